@@ -1,0 +1,144 @@
+"""The artifact: one zip file with a JSON manifest and `.npy` arrays. Loading it runs no code."""
+
+import hashlib
+import io
+import math
+import zipfile
+import zlib
+from typing import IO, Any, get_args
+
+import msgspec
+import numpy as np
+
+from chartwise.arrays import AnyArray, IntArray
+from chartwise.columns import Columns
+from chartwise.errors import InvalidArtifact, LimitExceeded
+from chartwise.kinds import AnyFit
+from chartwise.limits import Limits
+
+FORMAT_VERSION = 1
+_MANIFEST = "manifest.json"
+_CHECKSUM = "manifest.sha256"
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    msgspec.DecodeError,
+    EOFError,
+    KeyError,
+    NotImplementedError,
+    OSError,
+    OverflowError,
+    RuntimeError,
+    ValueError,
+)
+
+
+class Contents(msgspec.Struct, frozen=True, eq=False):
+    """All that a model stores. In the manifest, each array is replaced by its file's name."""
+
+    columns: Columns
+    n_rows: int
+    fit: AnyFit
+    id_hashes: IntArray | None = None
+    group_hashes: IntArray | None = None
+
+
+class _Header(msgspec.Struct):
+    format_version: int
+
+
+class _Manifest(_Header):
+    model: msgspec.Raw
+    checksums: dict[str, str]
+
+
+def write(contents: Contents, file: IO[bytes]) -> None:
+    """Write the same bytes for the same model, so that their digest identifies it."""
+    checksums: dict[str, str] = {}
+    with zipfile.ZipFile(file, "w") as archive:
+
+        def store(value: Any) -> Any:
+            if isinstance(value, np.generic):
+                return value.item()
+            name = f"arrays/{len(checksums)}.npy"
+            buffer = io.BytesIO()
+            np.lib.format.write_array(buffer, np.ascontiguousarray(value), (1, 0), False)
+            checksums[name] = _add(archive, name, buffer.getbuffer())
+            return name
+
+        model = msgspec.Raw(msgspec.json.encode(contents, enc_hook=store))
+        manifest = msgspec.json.encode(_Manifest(FORMAT_VERSION, model, checksums))
+        _add(archive, _CHECKSUM, _add(archive, _MANIFEST, manifest).encode())
+
+
+def read(file: IO[bytes], limits: Limits) -> Contents:
+    """Read an artifact, checking every byte and shape before any kernel can see them."""
+    try:
+        with zipfile.ZipFile(file) as archive:
+            contents = _read_archive(archive, limits)
+        contents.fit.validate()
+        count, names = contents.columns.count, contents.columns.names
+        if count != contents.fit.n_features or (names is not None and len(set(names)) != count):
+            raise ValueError("its column names do not match its model")
+    except (InvalidArtifact, LimitExceeded):
+        raise
+    except _DAMAGE as error:
+        raise InvalidArtifact(f"The file is not a whole chartwise artifact: {error}.") from error
+    return contents
+
+
+def _add(archive: zipfile.ZipFile, name: str, data: bytes | memoryview) -> str:
+    # A bare ZipInfo has a fixed date.
+    archive.writestr(zipfile.ZipInfo(name), data)
+    return hashlib.sha256(data).hexdigest()
+
+
+def _read_archive(archive: zipfile.ZipFile, limits: Limits) -> Contents:
+    size = sum(member.file_size for member in archive.infolist())
+    if size > limits.artifact_bytes:
+        raise LimitExceeded(
+            f"The artifact unpacks to {size:,} bytes; the limit is {limits.artifact_bytes:,}."
+        )
+    text = _member(archive, _MANIFEST)
+    version = msgspec.json.decode(text, type=_Header).format_version
+    if version != FORMAT_VERSION:
+        raise InvalidArtifact(
+            f"The artifact has format version {version}, but this release reads "
+            f"version {FORMAT_VERSION}. Upgrade chartwise.",
+            "unsupported_format_version",
+        )
+    _verify(_MANIFEST, text, _member(archive, _CHECKSUM).decode())
+    manifest = msgspec.json.decode(text, type=_Manifest)
+
+    def load(annotation: Any, name: Any) -> AnyArray:
+        # Each file is read once, or a short manifest could multiply it in memory.
+        checksum = manifest.checksums.pop(name)
+        data = _member(archive, name)
+        _verify(name, data, checksum)
+        return _parse_array(name, data, np.dtype(get_args(get_args(annotation)[1])[0]))
+
+    return msgspec.json.decode(manifest.model, type=Contents, dec_hook=load)
+
+
+def _member(archive: zipfile.ZipFile, name: str) -> bytes:
+    info = archive.getinfo(name)
+    if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ValueError(f"{name} is neither stored nor deflated")
+    # Asking for the declared size bounds what a false declaration can inflate.
+    with archive.open(info) as member:
+        return member.read(info.file_size)
+
+
+def _verify(name: str, data: bytes, checksum: str) -> None:
+    if hashlib.sha256(data).hexdigest() != checksum:
+        raise ValueError(f"{name} fails its checksum")
+
+
+def _parse_array(name: str, data: bytes, dtype: np.dtype[Any]) -> AnyArray:
+    stream = io.BytesIO(data)
+    np.lib.format.read_magic(stream)
+    shape, fortran_order, stored = np.lib.format.read_array_header_1_0(stream)
+    if stored != dtype or fortran_order:
+        raise ValueError(f"{name} must hold {dtype} in C order")
+    # The copy is aligned and writable, as the compiled kernels' signatures expect.
+    return np.frombuffer(data, dtype, math.prod(shape), stream.tell()).reshape(shape).copy()

@@ -1,0 +1,5 @@
+"""The charts kinds."""
+
+from chartwise.base import Fit
+
+FITS: tuple[type[Fit], ...] = ()

@@ -1,0 +1,133 @@
+"""Matching a table's columns to those that a model was trained on."""
+
+from collections import Counter
+from functools import cached_property
+from typing import Literal, TypeAlias
+
+import msgspec
+import numpy as np
+
+from chartwise.arrays import FloatArray
+from chartwise.errors import InvalidInput, quoted
+from chartwise.table import Table
+
+Absent: TypeAlias = Literal["error", "zero"]
+Unknown: TypeAlias = Literal["error", "ignore"]
+
+
+def fold(name: str) -> str:
+    """The form in which names that differ only in case or outer spaces are equal."""
+    return name.strip().casefold()
+
+
+class Columns(msgspec.Struct, frozen=True, dict=True):
+    count: int
+    names: tuple[str, ...] | None = None
+    set_aside: tuple[str, ...] = ()
+    """Columns of the training file that were not features. Later tables may have them too."""
+
+    def align(
+        self, table: Table, absent: Absent, unknown: Unknown
+    ) -> tuple[FloatArray, FloatArray | None]:
+        """Return the model's columns in the model's order, and any ignored unknown columns."""
+        if self.names is None or table.columns is None:
+            return self._by_position(table), None
+        if table.columns == self.names and table.absent is None and not table.unusable:
+            return table.values, None
+
+        for name, complaint in table.unusable.items():
+            needed = self._position(name) is not None
+            if needed or (unknown == "error" and fold(name) not in self._set_aside):
+                raise InvalidInput(complaint, "invalid_column")
+        sources, targets, strangers = [], [], []
+        for source, name in enumerate(table.columns):
+            if (target := self._position(name)) is not None:
+                sources.append(source)
+                targets.append(target)
+            elif fold(name) not in self._set_aside:
+                strangers.append(source)
+
+        X, times_given = self._gather(table, sources, targets)
+        complaints = []
+        if absent == "error" and not times_given.all():
+            row = int(np.argmin(times_given.all(axis=1)))
+            missing = quoted(self.names[index] for index in np.flatnonzero(times_given[row] == 0))
+            subject = "X" if table.absent is None else f"X row {row}"
+            complaints.append(
+                f"{subject} lacks the columns {missing}; add them, or say absent=zero."
+            )
+        code = "missing_column" if complaints else "unknown_column"
+        if strangers and unknown == "error":
+            complaints.append(
+                f"The model does not know the columns {quoted(table.columns[i] for i in strangers)}"
+                "; remove them, or say unknown=ignore."
+            )
+        if complaints:
+            raise InvalidInput(" ".join(complaints), code)
+        if not sources and strangers and table.absent is None:
+            raise InvalidInput(
+                f"X has none of the model's columns, which are {quoted(self.names)}.",
+                "missing_column",
+            )
+        return X, table.values[:, strangers] if strangers else None
+
+    def _by_position(self, table: Table) -> FloatArray:
+        for complaint in table.unusable.values():
+            raise InvalidInput(complaint, "invalid_column")
+        if table.absent is not None or table.values.shape[1] != self.count:
+            names = "" if self.names is None else f": {quoted(self.names)}"
+            fewest = table.values.shape[1]
+            if table.absent is not None:
+                fewest = int((~table.absent).sum(axis=1).min())
+            raise InvalidInput(
+                f"X has rows of {fewest} cells, but the model takes {self.count} columns{names}.",
+                "wrong_column_count",
+            )
+        return table.values
+
+    def _gather(
+        self, table: Table, sources: list[int], targets: list[int]
+    ) -> tuple[FloatArray, np.ndarray[tuple[int, int], np.dtype[np.uint8]]]:
+        """Place the columns, and count how often each row (or the whole table) gave each one."""
+        given = np.ones((1, len(sources)), np.bool_)
+        if table.absent is not None:
+            given = ~table.absent[:, sources]
+        X = np.zeros((len(table.values), self.count))
+        times_given = np.zeros((len(given), self.count), np.uint8)
+        if len(set(targets)) == len(targets):
+            X[:, targets] = table.values[:, sources]
+            times_given[:, targets] = given
+            return X, times_given
+        # Rows given as objects may each spell a name in their own way.
+        for index, (source, target) in enumerate(zip(sources, targets, strict=True)):
+            if (times_given[:, target] & given[:, index]).any():
+                assert table.columns is not None
+                rivals = (
+                    table.columns[s] for s, t in zip(sources, targets, strict=True) if t == target
+                )
+                raise InvalidInput(
+                    f"The columns {quoted(rivals)} name the same feature; keep one.",
+                    "repeated_column",
+                )
+            X[:, target] += table.values[:, source]
+            times_given[:, target] += given[:, index]
+        return X, times_given
+
+    def _position(self, name: str) -> int | None:
+        if (position := self._exact.get(name)) is not None or name in self.set_aside:
+            return position
+        return self._folded.get(fold(name))
+
+    @cached_property
+    def _exact(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.names or ())}
+
+    @cached_property
+    def _folded(self) -> dict[str, int]:
+        """Names that collide once folded are left out, so they match only exactly."""
+        counts = Counter(map(fold, self._exact))
+        return {fold(name): at for name, at in self._exact.items() if counts[fold(name)] == 1}
+
+    @cached_property
+    def _set_aside(self) -> frozenset[str]:
+        return frozenset(map(fold, self.set_aside))

@@ -1,0 +1,109 @@
+"""Training rows with their outcomes, groups and weights, checked once."""
+
+from collections.abc import Sequence, Sized
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from chartwise.arrays import AnyArray, FloatArray, IntArray
+from chartwise.errors import InvalidInput, quoted
+from chartwise.labels import as_outcomes
+from chartwise.table import LARGEST_CELL, refuse_gaps
+
+
+@dataclass(frozen=True)
+class Dataset:
+    X: FloatArray
+    """C-contiguous, of shape (n_rows, n_features). NaN is a gap. Never written to."""
+    features: tuple[str, ...] | None = None
+    y: AnyArray | None = None
+    """float64, bool, or str objects."""
+    groups: IntArray | None = None
+    """Rows of one subject share a number."""
+    weights: FloatArray | None = None
+
+    @classmethod
+    def checked(
+        cls,
+        X: FloatArray,
+        features: tuple[str, ...] | None = None,
+        y: Any = None,
+        groups: Any = None,
+        weights: Any = None,
+    ) -> "Dataset":
+        if X.shape[1] == 0:
+            raise InvalidInput("X has no feature columns; send at least one.", "empty_table")
+        check_lengths(len(X), y=y, groups=groups, weights=weights)
+        return cls(
+            X,
+            features,
+            None if y is None else as_outcomes(y),
+            None if groups is None else group_numbers(groups),
+            None if weights is None else _as_weights(weights),
+        )
+
+    def take(self, rows: IntArray) -> "Dataset":
+        return Dataset(
+            self.X[rows],
+            self.features,
+            None if self.y is None else self.y[rows],
+            None if self.groups is None else self.groups[rows],
+            None if self.weights is None else self.weights[rows],
+        )
+
+    def require_y(self, kind: str) -> AnyArray:
+        if self.y is None:
+            raise InvalidInput(
+                f"A {kind} model needs outcomes: send y, or name a file's column in target.",
+                "missing_target",
+            )
+        return self.y
+
+    def refuse_gaps(self, kind: str) -> None:
+        refuse_gaps(self.X, self.features, f"a {kind} model needs a number in every cell")
+
+    def refuse_weights(self, kind: str) -> None:
+        if self.weights is not None:
+            raise InvalidInput(f"A {kind} model takes no weights; leave them out.")
+
+
+def check_lengths(n_rows: int, **columns: Sized | None) -> None:
+    for name, values in columns.items():
+        if values is not None and len(values) != n_rows:
+            raise InvalidInput(
+                f"{name} has {len(values)} entries, but X has {n_rows} rows.", "wrong_length"
+            )
+
+
+def as_keys(name: str, values: Sequence[Any] | AnyArray) -> list[str]:
+    """Ids or groups as text, so that 7, 7.0 and "7" name the same thing."""
+    keys = []
+    for row, value in enumerate(values.tolist() if isinstance(values, np.ndarray) else values):
+        if value is None or value != value or value == "":
+            raise InvalidInput(f"{name} row {row} is missing; every row needs one.")
+        keys.append(str(int(value) if isinstance(value, float) and value.is_integer() else value))
+    return keys
+
+
+def group_numbers(groups: Sequence[Any] | AnyArray) -> IntArray:
+    """Number the groups from 0, in the order of their first rows."""
+    numbers: dict[str, int] = {}
+    keys = as_keys("groups", groups)
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.int64)
+
+
+def _as_weights(given: Any) -> FloatArray:
+    try:
+        weights = np.ascontiguousarray(given, dtype=np.float64).reshape(len(given))
+    except (TypeError, ValueError):
+        raise InvalidInput("weights must be a flat list of numbers.", "invalid_weights") from None
+    if (wrong := np.flatnonzero(~((weights >= 0) & (weights <= LARGEST_CELL)))).size:
+        raise InvalidInput(
+            f"weights row {wrong[0]} is {quoted([weights[wrong[0]].item()])}; "
+            f"a weight is a number from 0 to {LARGEST_CELL:g}.",
+            "invalid_weights",
+        )
+    if not weights.any():
+        raise InvalidInput("weights are all 0; at least one must be positive.", "invalid_weights")
+    return weights

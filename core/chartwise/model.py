@@ -1,0 +1,237 @@
+"""A fitted model as callers see it: tables in, named arrays out."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, cast
+
+import numpy as np
+
+from chartwise import artifact
+from chartwise.arrays import FloatArray, IntArray, Outputs
+from chartwise.base import Extra, Fit, FitContext, Operation, Spec
+from chartwise.columns import Absent, Columns, Unknown
+from chartwise.dataset import Dataset, as_keys, check_lengths
+from chartwise.errors import InvalidInput, UnsupportedOperation, quoted
+from chartwise.kinds import FITS, as_spec
+from chartwise.limits import DEFAULT_LIMITS, Limits
+from chartwise.table import as_table, refuse_gaps
+
+
+@dataclass(frozen=True)
+class Model:
+    """An immutable model, from `fit` or `load`.
+
+    `X` is an array, a data frame, or a list of rows. Its columns are matched by name when both
+    sides have names. `absent` and `unknown` default to the spec's.
+    """
+
+    contents: artifact.Contents
+    limits: Limits = DEFAULT_LIMITS
+
+    @property
+    def fit(self) -> Fit:
+        return self.contents.fit
+
+    @property
+    def spec(self) -> Spec:
+        return self.fit.spec
+
+    @property
+    def features(self) -> tuple[str, ...] | None:
+        return self.contents.columns.names
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return self.fit.warnings
+
+    def summary(self) -> Outputs:
+        return self.fit.summary()
+
+    def fitted(self) -> Outputs:
+        return self.fit.fitted()
+
+    def predict(
+        self,
+        X: Any,
+        *,
+        include: Iterable[str] = (),
+        absent: Absent | None = None,
+        unknown: Unknown | None = None,
+    ) -> Outputs:
+        rows, diagnostics = self._rows("predict", X, absent, unknown)
+        extras = cast("frozenset[Extra]", frozenset(include))
+        if not extras <= self.fit.extras:
+            raise UnsupportedOperation(
+                f"This {self.spec.kind} model cannot include "
+                f"{quoted(sorted(extras - self.fit.extras))}; "
+                f"it offers {quoted(sorted(self.fit.extras)) or 'no extras'}."
+            )
+        if classes := self.fit.label_classes:
+            self.limits.check_shape("The result", len(rows), len(classes.labels))
+        outputs = self.fit.predict(rows, extras)
+        outputs["diagnostics"] |= diagnostics
+        return outputs
+
+    def project(
+        self, X: Any, *, absent: Absent | None = None, unknown: Unknown | None = None
+    ) -> Outputs:
+        rows, diagnostics = self._rows("project", X, absent, unknown)
+        outputs = self.fit.project(rows)
+        outputs["diagnostics"] |= diagnostics
+        return outputs
+
+    def reconstruct(
+        self,
+        X: Any = None,
+        *,
+        scores: Any = None,
+        n_components: int | None = None,
+        components: Sequence[int] | None = None,
+        absent: Absent | None = None,
+        unknown: Unknown | None = None,
+    ) -> Outputs:
+        """Rebuild rows from the leading `n_components`, from the listed ones, or from all.
+
+        `scores` has a column for each component of the model, or for each one that is used.
+        """
+        self.require("reconstruct")
+        if (X is None) == (scores is None):
+            raise InvalidInput("Send exactly one of X and scores.")
+        n_scores = self.fit.n_scores
+        if X is not None:
+            given = self.project(X, absent=absent, unknown=unknown)["scores"]
+        else:
+            given = as_table(scores, limits=self.limits).values
+            if not self.fit.takes_gaps:
+                refuse_gaps(given, None, "scores need a number in every cell")
+        if n_components is None and components is None:
+            n_components = min(given.shape[1], n_scores)
+        used = _used_components(n_components, components, n_scores)
+        if given.shape[1] == n_scores:
+            given = np.ascontiguousarray(given[:, used])
+        elif given.shape[1] != len(used):
+            raise InvalidInput(
+                f"scores has {given.shape[1]} columns; expected one for each of the model's "
+                f"{n_scores} components, or for each of the {len(used)} that are used.",
+                "wrong_column_count",
+            )
+        self.limits.check_shape("The result", len(given), self.fit.n_features)
+        return self._table(self.fit.reconstruct(given, used))
+
+    def impute(
+        self, X: Any, *, absent: Absent | None = None, unknown: Unknown | None = None
+    ) -> Outputs:
+        rows, _ = self._rows("impute", X, absent, unknown)
+        return self._table(self.fit.impute(rows))
+
+    def simulate(self, n: int, *, seed: int = 0) -> Outputs:
+        self.require("simulate")
+        if n < 1 or seed < 0:
+            raise InvalidInput(f"n is {n} and seed is {seed}; n starts at 1, and seed at 0.")
+        self.limits.check_shape("The result", n, self.fit.n_features)
+        return self._table(self.fit.simulate(n, seed))
+
+    def save(self, file: str | os.PathLike[str] | IO[bytes]) -> None:
+        if isinstance(file, str | os.PathLike):
+            with Path(file).open("wb") as opened:
+                artifact.write(self.contents, opened)
+        else:
+            artifact.write(self.contents, file)
+
+    def require(self, operation: Operation) -> None:
+        if operation not in self.fit.operations:
+            raise UnsupportedOperation(
+                f"This {self.spec.kind} model cannot {operation}; "
+                f"it offers {quoted(sorted(self.fit.operations))}."
+            )
+
+    def _rows(
+        self, operation: Operation, X: Any, absent: Absent | None, unknown: Unknown | None
+    ) -> tuple[FloatArray, Outputs]:
+        """The rows in the model's own columns, and the diagnostics of matching them."""
+        self.require(operation)
+        fit, table = self.fit, as_table(X, limits=self.limits)
+        self.limits.check_shape("X, in the model's columns,", len(table.values), fit.n_features)
+        unknown = unknown or fit.spec.unknown
+        rows, ignored = self.contents.columns.align(table, absent or fit.spec.absent, unknown)
+        if operation != "impute" and not fit.takes_gaps:
+            refuse_gaps(rows, self.features, f"this {fit.spec.kind} model takes none here")
+        if unknown == "ignore" and fit.is_compositional:
+            return rows, {"unknown_share": _ignored_share(rows, ignored)}
+        return rows, {}
+
+    def _table(self, X: FloatArray) -> Outputs:
+        return {"features": self.features, "X": X}
+
+
+def fit(
+    spec: Spec | dict[str, Any],
+    X: Any,
+    y: Any = None,
+    *,
+    features: Sequence[str] | None = None,
+    groups: Any = None,
+    weights: Any = None,
+    ids: Any = None,
+    set_aside: Sequence[str] = (),
+    context: FitContext | None = None,
+) -> Model:
+    """Fit a model. `set_aside` names non-feature columns that later tables may also have."""
+    context = context or FitContext()
+    spec = as_spec(spec)
+    table = as_table(X, features, context.limits)
+    for complaint in table.unusable.values():
+        raise InvalidInput(complaint, "invalid_column")
+    n_rows, n_columns = table.values.shape
+    rows, _ = Columns(n_columns, table.columns).align(table, spec.absent, "error")
+    data = Dataset.checked(rows, table.columns, y, groups, weights)
+    check_lengths(n_rows, ids=ids)
+    id_hashes = None if ids is None else key_hashes(as_keys("ids", ids))
+    group_hashes = None if groups is None else key_hashes(as_keys("groups", groups))
+
+    trained = FITS[type(spec)].train(spec, data, context)
+    columns = Columns(trained.n_features)
+    if trained.keeps_columns:
+        columns = Columns(n_columns, table.columns, tuple(set_aside))
+    contents = artifact.Contents(columns, n_rows, trained, id_hashes, group_hashes)
+    return Model(contents, context.limits)
+
+
+def load(file: str | os.PathLike[str] | IO[bytes], limits: Limits = DEFAULT_LIMITS) -> Model:
+    """Open an artifact, as exported by the service or written by `Model.save`."""
+    if isinstance(file, str | os.PathLike):
+        with Path(file).open("rb") as opened:
+            return Model(artifact.read(opened, limits), limits)
+    return Model(artifact.read(file, limits), limits)
+
+
+def key_hashes(keys: Iterable[str]) -> IntArray:
+    """Sorted 64-bit hashes, which tell whether a key was in training without storing it."""
+    digests = b"".join(hashlib.blake2b(key.encode(), digest_size=8).digest() for key in set(keys))
+    return np.sort(np.frombuffer(digests, "<i8"))
+
+
+def _used_components(count: int | None, listed: Sequence[int] | None, n_scores: int) -> IntArray:
+    if listed is None:
+        if count is None or not 1 <= count <= n_scores:
+            raise InvalidInput(f"n_components is {count}; this model has 1 to {n_scores}.")
+        return np.arange(count)
+    if count is not None:
+        raise InvalidInput("Send at most one of n_components and components.")
+    if not listed or len(set(listed)) < len(listed) or min(listed) < 0 or max(listed) >= n_scores:
+        raise InvalidInput(
+            f"components is [{quoted(listed)}]; list distinct indices from 0 to {n_scores - 1}."
+        )
+    return np.array(listed, dtype=np.int64)
+
+
+def _ignored_share(rows: FloatArray, ignored: FloatArray | None) -> FloatArray:
+    if ignored is None:
+        return np.zeros(len(rows))
+    left_out = np.nansum(np.abs(ignored), axis=1)
+    total = left_out + np.nansum(rows, axis=1)
+    share: FloatArray = np.divide(left_out, total, out=np.zeros(len(rows)), where=total > 0)
+    return share

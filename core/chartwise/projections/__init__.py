@@ -1,0 +1,5 @@
+"""The projections kinds."""
+
+from chartwise.base import Fit
+
+FITS: tuple[type[Fit], ...] = ()

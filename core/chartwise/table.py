@@ -1,0 +1,193 @@
+"""The table that every input becomes: a float64 matrix, with column names if it has any."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from chartwise.arrays import BoolArray, FloatArray
+from chartwise.errors import InvalidInput, quoted
+from chartwise.limits import DEFAULT_LIMITS, Limits
+
+# Sums of squares of such cells stay finite in a table of any permitted size.
+LARGEST_CELL = 1e100
+_PLAIN_CELL_TYPES = frozenset({float, int, type(None)})
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    values: FloatArray
+    """C-contiguous, of shape (n_rows, n_columns). NaN is a gap."""
+    columns: tuple[str, ...] | None = None
+    absent: BoolArray | None = None
+    """Cells that a row given as an object did not mention. They hold 0."""
+    unusable: Mapping[str, str] = field(default_factory=dict)
+    """Columns left out of `values`, each with the complaint to make if a model needs it."""
+
+    def __post_init__(self) -> None:
+        n_rows, n_columns = self.values.shape
+        if n_rows == 0:
+            raise InvalidInput("X has no rows; send at least one.", "empty_table")
+        if self.columns is not None:
+            _check_names(self.columns, n_columns)
+        if self.values.size and not _within_range(self.values):
+            row, column = np.argwhere(np.abs(self.values) > LARGEST_CELL)[0]
+            raise InvalidInput(
+                f"{place(row, column, self.columns)} is {self.values[row, column]}; "
+                f"cells must lie within ±{LARGEST_CELL:g}.",
+                "invalid_cell",
+            )
+
+
+def place(row: int, column: int, columns: Sequence[str] | None) -> str:
+    """Name a cell for a message."""
+    return f"X row {row}, column {column if columns is None else quoted([columns[column]])}"
+
+
+def refuse_gaps(X: FloatArray, columns: Sequence[str] | None, remedy: str) -> None:
+    # A NaN spreads through the sum, which needs no mask of the table's size.
+    if np.isnan(X.sum()):
+        row, column = np.argwhere(np.isnan(X))[0]
+        raise InvalidInput(f"{place(row, column, columns)} is a gap; {remedy}.", "gap_not_allowed")
+
+
+def as_table(
+    X: Any, features: Sequence[str] | None = None, limits: Limits = DEFAULT_LIMITS
+) -> Table:
+    """Read a table, an array, a data frame, or a list of rows (lists, or dicts keyed by column)."""
+    if isinstance(X, Table):
+        return X
+    columns = None if features is None else tuple(features)
+    if isinstance(X, np.ndarray):
+        return _from_array(X, columns, limits)
+    if hasattr(X, "columns"):
+        return _from_frame(X, limits)
+    if not isinstance(X, list | tuple):
+        raise InvalidInput("X must be a list of rows.", "invalid_table")
+    if X and isinstance(X[0], dict):
+        return _from_objects(X, columns, limits)
+    return _from_lists(X, columns, limits)
+
+
+def _from_array(X: Any, columns: tuple[str, ...] | None, limits: Limits) -> Table:
+    if X.ndim != 2:
+        raise InvalidInput(f"X must have 2 dimensions, not {X.ndim}.", "invalid_table")
+    if X.dtype.kind not in "fiub":
+        return _from_lists(X.tolist(), columns, limits)
+    limits.check_shape("X", *X.shape)
+    return Table(np.ascontiguousarray(X, dtype=np.float64), columns)
+
+
+def _from_frame(frame: Any, limits: Limits) -> Table:
+    names = list(frame.columns)
+    if not all(isinstance(name, str) for name in names):
+        return _from_array(np.asarray(frame), None, limits)
+    _check_names(names, len(names))
+    limits.check_shape("X", *frame.shape)
+    numeric, unusable = {}, {}
+    for name in names:
+        column = np.asarray(frame[name])
+        if column.dtype.kind in "fiub":
+            numeric[name] = column
+        else:
+            unusable[name] = f"Column {quoted([name])} does not hold numbers; leave it out."
+    values = np.empty((len(frame), len(numeric)))
+    for index, column in enumerate(numeric.values()):
+        values[:, index] = column
+    return Table(values, tuple(numeric), unusable=unusable)
+
+
+def _from_lists(rows: Sequence[Any], columns: tuple[str, ...] | None, limits: Limits) -> Table:
+    width = 0
+    for index, row in enumerate(rows):
+        if not isinstance(row, list | tuple | np.ndarray):
+            raise InvalidInput(
+                f"X row {index} is {quoted([row])}; rows must be all lists or all objects. "
+                "Write a single row as [[…]].",
+                "invalid_table",
+            )
+        if index == 0:
+            width = len(row)
+            limits.check_shape("X", len(rows), width)
+        elif len(row) != width:
+            raise InvalidInput(
+                f"X row {index} has {len(row)} cells, but row 0 has {width}.", "ragged_rows"
+            )
+    if columns is not None and rows:
+        _check_names(columns, width)
+    # numpy alone would read the text "nan" or "2" as a number.
+    if not _PLAIN_CELL_TYPES.issuperset(map(type, chain.from_iterable(rows))):
+        for index, row in enumerate(rows):
+            for column, cell in enumerate(row):
+                if not _is_cell(cell):
+                    raise InvalidInput(_not_a_number(index, column, columns, cell), "invalid_cell")
+    return Table(_floats(rows).reshape(len(rows), width), columns)
+
+
+def _from_objects(rows: Sequence[Any], columns: tuple[str, ...] | None, limits: Limits) -> Table:
+    if columns is not None:
+        raise InvalidInput(
+            "features names the columns of list rows; rows given as objects name their own.",
+            "invalid_table",
+        )
+    for index, row in enumerate(rows):
+        if not isinstance(row, dict):
+            raise InvalidInput(
+                f"X row {index} is not an object; rows must be all lists or all objects.",
+                "invalid_table",
+            )
+    names = list(dict.fromkeys(chain.from_iterable(rows)))
+    limits.check_shape("X", len(rows), len(names))
+    unusable: dict[str, str] = {}
+    if not _PLAIN_CELL_TYPES.issuperset(map(type, chain.from_iterable(map(dict.values, rows)))):
+        for index, row in enumerate(rows):
+            for name, cell in row.items():
+                if name not in unusable and not _is_cell(cell):
+                    unusable[name] = _not_a_number(index, 0, [name], cell)
+    usable = tuple(name for name in names if name not in unusable)
+    absent = None
+    if any(len(row) < len(names) for row in rows):
+        absent = np.array([[name not in row for name in usable] for row in rows], dtype=np.bool_)
+    values = _floats([[row.get(name, 0.0) for name in usable] for row in rows])
+    return Table(values, usable, absent, unusable)
+
+
+def _floats(rows: Sequence[Any]) -> FloatArray:
+    try:
+        return np.array(rows, dtype=np.float64)
+    except OverflowError:
+        raise InvalidInput(
+            f"X holds an integer beyond ±{LARGEST_CELL:g}, the range of a cell.", "invalid_cell"
+        ) from None
+
+
+def _is_cell(cell: object) -> bool:
+    return cell is None or isinstance(cell, Real | np.bool_)
+
+
+def _not_a_number(row: int, column: int, columns: Sequence[str] | None, cell: object) -> str:
+    return f"{place(row, column, columns)} is {quoted([cell])}; expected a number or null."
+
+
+def _within_range(values: FloatArray) -> bool:
+    # fmax and fmin pass over gaps.
+    largest, smallest = np.fmax.reduce(values, axis=None), np.fmin.reduce(values, axis=None)
+    return not (largest > LARGEST_CELL or smallest < -LARGEST_CELL)
+
+
+def _check_names(names: Sequence[str], n_columns: int) -> None:
+    if len(names) != n_columns:
+        raise InvalidInput(
+            f"features has {len(names)} names, but the rows of X have {n_columns} cells.",
+            "invalid_table",
+        )
+    if len(set(names)) < n_columns:
+        repeated = (name for name, count in Counter(names).items() if count > 1)
+        raise InvalidInput(
+            f"Column names {quoted(repeated)} are repeated; give each column its own name.",
+            "repeated_column",
+        )

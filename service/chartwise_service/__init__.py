@@ -1,0 +1,1 @@
+"""The chartwise service: routes, use cases, wire formats and storage."""

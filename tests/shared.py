@@ -1,0 +1,15 @@
+"""Access to the reference vectors and public data, which live outside the repository."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+SHARED = Path(os.environ.get("CHARTWISE_SHARED", Path(__file__).parents[2] / "shared"))
+
+
+def shared_file(name):
+    """The path of a shared file. Skips the calling test if the folder is absent."""
+    if not SHARED.is_dir():
+        pytest.skip(f"needs {name} from the folder of shared reference data")
+    return SHARED / name
