@@ -1,7 +1,7 @@
 """Training rows with their outcomes, groups and weights, checked once."""
 
-from collections.abc import Sequence, Sized
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence, Sized
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,17 @@ from chartwise.arrays import AnyArray, FloatArray, IntArray
 from chartwise.errors import InvalidInput, quoted
 from chartwise.labels import as_outcomes
 from chartwise.table import LARGEST_CELL, refuse_gaps
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a pipeline's earlier steps made a table from, so that each fold can make it anew."""
+
+    data: "Dataset"
+    refit: Callable[["Dataset", FloatArray], tuple["Dataset", FloatArray]]
+    """Fits the steps on training rows alone, then passes on those and the held-out rows."""
+    refitted: dict[bytes, tuple["Dataset", FloatArray]] = field(default_factory=dict)
+    """The results so far, by held-out rows."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +33,8 @@ class Dataset:
     groups: IntArray | None = None
     """Rows of one subject share a number."""
     weights: FloatArray | None = None
+    origin: Origin | None = None
+    """Set in a pipeline. Cross-validate through `folds.divide`, which honours it."""
 
     @classmethod
     def checked(
@@ -50,6 +63,7 @@ class Dataset:
             None if self.y is None else self.y[rows],
             None if self.groups is None else self.groups[rows],
             None if self.weights is None else self.weights[rows],
+            self.origin and Origin(self.origin.data.take(rows), self.origin.refit),
         )
 
     def require_y(self, kind: str) -> AnyArray:

@@ -1,0 +1,34 @@
+"""Whether probabilities are true: the report, the alarm, and the maps that mend them."""
+
+from chartwise.calibration.alarm import Alarm, AlarmStatus
+from chartwise.calibration.comparison import BrierDifference, brier_difference
+from chartwise.calibration.curve import Curve
+from chartwise.calibration.maps import (
+    LogisticMap,
+    fit_logistic_map,
+    log_odds,
+    prevalence_shift,
+    prevalence_weights,
+)
+from chartwise.calibration.ordering import first_of_each_group, hashed_order, settled_count
+from chartwise.calibration.report import Histogram, Report, StatusFigures, compute_report
+
+__all__ = [
+    "Alarm",
+    "AlarmStatus",
+    "BrierDifference",
+    "Curve",
+    "Histogram",
+    "LogisticMap",
+    "Report",
+    "StatusFigures",
+    "brier_difference",
+    "compute_report",
+    "first_of_each_group",
+    "fit_logistic_map",
+    "hashed_order",
+    "log_odds",
+    "prevalence_shift",
+    "prevalence_weights",
+    "settled_count",
+]

@@ -1,0 +1,79 @@
+"""The isotonic reliability curve, and the band that a calibrated model's curve stays in."""
+
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from chartwise.arrays import FloatArray, IntArray
+
+_MOST_POINTS = 101
+_MOST_CELLS = 500
+_RESAMPLES = 200
+
+
+class Curve(msgspec.Struct, frozen=True):
+    """At most 101 points. `lower` and `upper` are a pointwise 95% band under calibration."""
+
+    predicted: tuple[float, ...]
+    observed: tuple[float, ...]
+    lower: tuple[float, ...]
+    upper: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """Pairs in ascending order of p, with equal p pooled."""
+
+    p: FloatArray
+    y: FloatArray
+    """The weighted mean outcome."""
+    weight: FloatArray
+    squared_weight: FloatArray
+
+    @classmethod
+    def of(cls, p: FloatArray, y: FloatArray, weights: FloatArray) -> "Pooled":
+        distinct, pool = np.unique(p, return_inverse=True)
+        total, positive, squared = (
+            np.bincount(pool, values).astype(np.float64, copy=False)
+            for values in (weights, weights * y, weights**2)
+        )
+        return cls(distinct, positive / total, total, squared)
+
+
+def isotonic(y: FloatArray, weights: FloatArray) -> FloatArray:
+    from scipy.optimize import isotonic_regression
+
+    return isotonic_regression(y, weights=weights).x
+
+
+def reliability_curve(pooled: Pooled, fitted: FloatArray) -> Curve:
+    """Thin the isotonic fit, and find its band by drawing outcomes from the probabilities.
+
+    Neighbouring probabilities are drawn together in cells, so the cost does not grow with n.
+    """
+    starts = _spread(pooled.p, _MOST_CELLS)
+    weight = np.add.reduceat(pooled.weight, starts)
+    predicted, observed = (
+        np.clip(np.add.reduceat(pooled.weight * values, starts) / weight, 0, 1)
+        for values in (pooled.p, fitted)
+    )
+    squared_weight = np.maximum(np.add.reduceat(pooled.squared_weight, starts), 1e-300)
+    trials = np.maximum(np.rint(weight**2 / squared_weight), 1).astype(np.int64)
+    draws = np.random.default_rng(0).binomial(trials, predicted, (_RESAMPLES, len(starts)))
+    # Lifting each resample clear of the one before lets a single pass fit them all.
+    lift = 2.0 * np.arange(_RESAMPLES)[:, None]
+    lifted = isotonic((draws / trials + lift).ravel(), np.tile(weight, _RESAMPLES))
+    shown = _spread(predicted, _MOST_POINTS)
+    curves = np.clip(lifted.reshape(draws.shape) - lift, 0, 1)[:, shown]
+    lower, upper = np.quantile(curves, [0.025, 0.975], axis=0).round(12)
+    return Curve(*(tuple(v.tolist()) for v in (predicted[shown], observed[shown], lower, upper)))
+
+
+def _spread(ascending: FloatArray, most: int) -> IntArray:
+    """Positions, half evenly spaced by rank and half by value, so that sparse tails show too."""
+    if len(ascending) <= most:
+        return np.arange(len(ascending))
+    by_rank = np.linspace(0, len(ascending) - 1, most // 2).astype(np.int64)
+    values = np.linspace(ascending[0], ascending[-1], most // 2, endpoint=False)
+    return np.union1d(by_rank, np.searchsorted(ascending, values))

@@ -1,0 +1,152 @@
+"""The calibration report on pairs of a probability and an outcome."""
+
+import math
+
+import msgspec
+import numpy as np
+
+from chartwise.arrays import AnyArray, FloatArray, IntArray
+from chartwise.calibration.alarm import AlarmStatus
+from chartwise.calibration.curve import Curve, Pooled, isotonic, reliability_curve
+from chartwise.calibration.maps import CLIP, fit_logistic_map, log_odds
+from chartwise.errors import InvalidInput
+
+_EDGES = np.arange(11) / 10
+
+
+class StatusFigures(msgspec.Struct, frozen=True):
+    n: int
+    """Rows with this status, abstentions included."""
+    brier: float | None
+
+
+class Histogram(msgspec.Struct, frozen=True):
+    """Probabilities in ten equal bins. Each holds its lower edge, and the last holds 1 too."""
+
+    edges: tuple[float, ...]
+    counts: tuple[int, ...]
+    shares: tuple[float, ...]
+    """Of the total weight, so after any reweighting."""
+
+    @classmethod
+    def of(cls, p: FloatArray, weights: FloatArray | None = None) -> "Histogram":
+        counts, mass = (np.bincount(_bins(p), w, len(_EDGES) - 1) for w in (None, weights))
+        shares = mass / (mass.sum() or 1)
+        return cls(tuple(_EDGES.tolist()), tuple(counts.tolist()), tuple(shares.tolist()))
+
+
+class Report(msgspec.Struct, frozen=True, kw_only=True):
+    """A figure that is undefined is null, and `notes` says why."""
+
+    n: int
+    pending: int = 0
+    coverage: float | None = None
+    brier: float | None = None
+    log_loss: float | None = None
+    auc: float | None = None
+    uncertainty: float | None = None
+    miscalibration: float | None = None
+    discrimination: float | None = None
+    intercept: float | None = None
+    slope: float | None = None
+    ece: float | None = None
+    curve: Curve | None = None
+    histogram: Histogram
+    by_status: dict[str, StatusFigures] = {}
+    alarm: AlarmStatus | None = None
+    notes: tuple[str, ...] = ()
+
+
+def compute_report(
+    p: FloatArray,
+    y: FloatArray,
+    *,
+    weights: FloatArray | None = None,
+    statuses: AnyArray | None = None,
+    pending: int = 0,
+    alarm: AlarmStatus | None = None,
+    notes: tuple[str, ...] = (),
+) -> Report:
+    """Report on probabilities `p`, where NaN abstains, and outcomes `y` within [0, 1].
+
+    Brier loss is split as by Dimitriadis, Gneiting and Jordan (2021). The alarm depends on the
+    order of the pairs, which only the caller knows, so it is passed in.
+
+    >>> p, y = np.repeat([0.1, 0.9], 4), np.array([0.0, 0, 0, 1, 0, 1, 1, 1])
+    >>> report = compute_report(p, y)
+    >>> [round(x, 4) for x in (report.brier, report.miscalibration, report.discrimination)]
+    [0.21, 0.0225, 0.0625]
+    """
+    if p.shape != y.shape or ((p < 0) | (p > 1)).any() or not ((y >= 0) & (y <= 1)).all():
+        raise InvalidInput("A report needs one outcome for each probability, all within [0, 1].")
+    w = np.ones(len(p)) if weights is None else weights / (weights.max(initial=0) or 1)
+    w = np.where(np.isnan(p), 0.0, w)
+    by_status = {} if statuses is None else _by_status(statuses, (p - y) ** 2, w)
+    if abstained := int(np.isnan(p).sum()):
+        notes += (f"Abstentions are left out of the figures: {abstained:,} here.",)
+    counted = w > 0
+    p, y, w = p[counted], y[counted].astype(np.float64), w[counted]
+    figures, reasons = _figures(p, y, w) if len(p) else ({}, ("There are no pairs to judge.",))
+    report = Report(
+        n=len(p),
+        pending=pending,
+        coverage=len(p) / (len(p) + pending) if len(p) + pending else None,
+        histogram=Histogram.of(p, w),
+        by_status=by_status,
+        alarm=alarm,
+        notes=notes + reasons,
+    )
+    return msgspec.structs.replace(report, **figures)
+
+
+def _bins(p: FloatArray) -> IntArray:
+    return np.searchsorted(_EDGES[1:-1], p, "right")
+
+
+def _by_status(statuses: AnyArray, losses: FloatArray, w: FloatArray) -> dict[str, StatusFigures]:
+    figures = {}
+    for status in sorted(set(statuses.tolist())):
+        rows = statuses == status
+        judged = rows & (w > 0)
+        brier = float(np.average(losses[judged], weights=w[judged])) if judged.any() else None
+        figures[status] = StatusFigures(int(rows.sum()), brier)
+    return figures
+
+
+def _figures(
+    p: FloatArray, y: FloatArray, w: FloatArray
+) -> tuple[dict[str, float | Curve], tuple[str, ...]]:
+    pooled = Pooled.of(p, y, w)
+    total = float(w.sum())
+    positives, negatives = pooled.weight * pooled.y, pooled.weight * (1 - pooled.y)
+    fitted = isotonic(pooled.y, pooled.weight)
+    brier = float(w @ (p - y) ** 2) / total
+    # The variance is ȳ(1 − ȳ) for outcomes of 0 and 1, and keeps the parts adding up for fractions.
+    share = float(w @ y) / total
+    uncertainty = float(w @ (y - share) ** 2) / total
+    discrimination = float(pooled.weight @ (fitted - share) ** 2) / total
+    log_likelihood = positives @ np.log(np.maximum(pooled.p, CLIP))
+    log_likelihood += negatives @ np.log(np.maximum(1 - pooled.p, CLIP))
+    gaps = np.bincount(_bins(pooled.p), positives - pooled.weight * pooled.p)
+    figures: dict[str, float | Curve] = {
+        "brier": brier,
+        "log_loss": abs(float(log_likelihood)) / total,
+        "uncertainty": uncertainty,
+        "miscalibration": max(brier - (uncertainty - discrimination), 0.0),
+        "discrimination": discrimination,
+        "ece": float(np.abs(gaps).sum()) / total,
+        "curve": reliability_curve(pooled, fitted),
+    }
+    if not (positives.any() and negatives.any()):
+        return figures, ("The outcomes have a single class, so auc, intercept and slope are null.",)
+    ranked_below = np.cumsum(negatives) - negatives / 2
+    figures["auc"] = float(positives / positives.sum() @ ranked_below / negatives.sum())
+    z = log_odds(pooled.p)
+    figures["intercept"] = fit_logistic_map(z, pooled.y, pooled.weight, penalty=math.inf).intercept
+    if z[-1] - z[0] < 1e-6:
+        return figures, ("The probabilities are all equal, so slope is null.",)
+    of_positives, of_negatives = z[positives > 0], z[negatives > 0]
+    if of_positives[0] >= of_negatives[-1] or of_negatives[0] >= of_positives[-1]:
+        return figures, ("The probabilities separate the classes, so slope is null.",)
+    line = fit_logistic_map(z, pooled.y, pooled.weight, penalty=0.0, may_reverse=True)
+    return figures | {"slope": line.slope}, ()
