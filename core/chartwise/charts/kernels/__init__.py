@@ -1,0 +1,1 @@
+"""The compiled per-row path: search, certificate, directions and the local fit."""

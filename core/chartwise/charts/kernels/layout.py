@@ -1,0 +1,88 @@
+"""What Python and the kernels pass to each other."""
+
+from typing import Literal, NamedTuple, TypeAlias, get_args
+
+import numpy as np
+
+from chartwise.arrays import AnyArray, FloatArray
+from chartwise.compiled import inlined
+
+BLOCK_BITS = 6
+BLOCK = 1 << BLOCK_BITS
+"""Rows in a leaf of the tree, or in a tile of the screen."""
+TREE_DEPTH = 256
+"""More than the depth of any tree."""
+
+KernelName: TypeAlias = Literal["gaussian", "tricube", "epanechnikov", "triangular"]
+KERNELS: tuple[KernelName, ...] = get_args(KernelName)
+GAUSSIAN, TRICUBE, EPANECHNIKOV, TRIANGULAR = range(len(KERNELS))
+
+# Statuses and certificates share one numbering, because a refusal is both.
+VERDICTS = (
+    *("not_requested", "one_face", "two_faces"),
+    *("converged", "constant"),
+    *("tied_maxima", "multiple_faces", "corner_clearance", "distance_mismatch"),
+    *("iteration_limit", "singular_hessian", "line_search_failed", "zero_weight"),
+)
+NOT_REQUESTED, ONE_FACE, TWO_FACES, CONVERGED, CONSTANT = range(5)
+TIED_MAXIMA, MULTIPLE_FACES, CORNER_CLEARANCE, DISTANCE_MISMATCH = range(5, 9)
+ITERATION_LIMIT, SINGULAR_HESSIAN, LINE_SEARCH_FAILED, ZERO_WEIGHT = range(9, 13)
+FIRST_FALLBACK = TIED_MAXIMA
+
+
+class Index(NamedTuple):
+    """Prepared training rows, each in a slot, with either a tree or a screen to search them."""
+
+    cells: FloatArray
+    """Of shape (n_leaves, n_columns, BLOCK) with a tree, and (n_rows, n_columns, 1) without."""
+    rows: AnyArray
+    """The training row in each slot, or -1 in a leaf's padding."""
+    faces: AnyArray
+    """The column of each slot's largest entry. Empty unless distances follow the surface."""
+    gaps: FloatArray
+    """1 minus each slot's second-largest entry."""
+    children: AnyArray
+    """Each node's first child, which the second follows, or ~leaf."""
+    boxes: FloatArray
+    """Each node's least and greatest values, of shape (n_nodes, 2, padded n_columns)."""
+    screen: AnyArray
+    """The rows in float32, of shape (n_tiles, n_columns, BLOCK)."""
+    norms: FloatArray
+    """The squared length of each row of the screen."""
+
+
+class Options(NamedTuple):
+    """The options that all of a model's charts share."""
+
+    unfold: bool
+    kernel: int
+    bandwidth: float
+    intercept_mass: float
+    max_iterations: int
+    tolerance: float
+    global_constant: float
+
+
+CHART = np.dtype(
+    [("support", "i8"), ("supervised", "i8"), ("dimension", "i8"), ("ridge", "f8")], align=True
+)
+"""One chart to fit. Charts are listed by falling support, then directions, then dimension."""
+
+RESULT = np.dtype(
+    [
+        *((name, "i4") for name in ("status", "certificate", "dimension", "iterations")),
+        *((name, "f8") for name in ("log_odds", "effective_support", "radius", "clearance")),
+        *((name, "f8") for name in ("distance_error", "variance_fraction", "gradient")),
+        ("standard_error", "f8"),
+    ],
+    align=True,
+)
+"""What one chart says of one query."""
+
+
+@inlined
+def cell(cells: FloatArray, slot: int, column: int) -> float:
+    lanes = cells.shape[2]
+    block = slot >> (BLOCK_BITS if lanes > 1 else 0)
+    value: float = cells[np.uint64(block), np.uint64(column), np.uint64(slot & (lanes - 1))]
+    return value
