@@ -68,7 +68,10 @@ def fit_charts(
     query, spare_row = np.zeros(padded(n_columns)), np.empty(n_columns)
     origin, spare_origin = new_origin(n_columns), new_origin(n_columns)
     pool, scratch = new_pool(widest), new_scratch(index, len(queries))
-    patch, frame = new_patch(widest if deepest else 0, n_columns), new_frame(widest, n_columns, deepest)
+    patch, frame = (
+        new_patch(widest if deepest else 0, n_columns),
+        new_frame(widest, n_columns, deepest),
+    )
     eigen, solver = new_eigen(largest_pca), new_solver(deepest)
 
     for row in range(len(queries)):
@@ -89,7 +92,7 @@ def fit_charts(
         k = count
         for chart in charts:
             if chart.support < k:
-                k, bound = keep_nearest(pool, index.rows, k, chart.support, np.int64(0), bound)
+                k, bound = keep_nearest(pool, index.rows, k, chart.support, 0, bound)
 
         k = n_varying = n_directions = supervised = -1
         certificate, other, clearance, error = layout.NOT_REQUESTED, -1, math.nan, math.nan
@@ -97,7 +100,9 @@ def fit_charts(
         for number, chart in enumerate(charts):
             if min(chart.support, count) != k:
                 k, supervised = min(chart.support, count), -1
-                radius, effective_support = _weigh(index.rows, outcomes, weights, options, pool, k, frame)
+                radius, effective_support = _weigh(
+                    index.rows, outcomes, weights, options, pool, k, frame
+                )
                 mean = dot(frame.shares, frame.outcomes, k)
                 if on_surface and options.unfold:
                     certificate, other, clearance, error = certify(
@@ -120,7 +125,9 @@ def fit_charts(
                 else:
                     n_directions = pca_directions(patch, n_varying, frame, k, wanted, eigen)
             dimension = min(chart.dimension, n_directions)
-            if dimension == 0 or not _fit(result, frame, k, dimension, chart.ridge, options, solver):
+            if dimension == 0 or not _fit(
+                result, frame, k, dimension, chart.ridge, options, solver
+            ):
                 continue
             if detailed:
                 result.variance_fraction = variance_fraction(patch, n_varying, frame, k, dimension)
