@@ -109,12 +109,13 @@ def _minimise(
             cross = curvature @ z
             hessian = [[curvature.sum(), cross], [cross, (curvature * z) @ z + penalty]]
             step = np.linalg.lstsq(hessian, gradient)[0].astype(np.float64)
-        if gradient @ step <= 1e-13 * current:
+        rounding = 1e-13 * (current + w.sum())
+        if gradient @ step <= rounding:
             intercept, slope = point - step
             return float(intercept), float(slope)
         bound = _LARGEST_LOG_ODDS + abs(point[1]) * reach
         step *= min(1.0, bound / (abs(step[0]) + abs(step[1]) * reach))
-        while (lowered := loss(point - step)) > current + 1e-12 * current:
+        while (lowered := loss(point - step)) > current + rounding:
             step /= 2
         current, point = lowered, point - step
     raise InvalidInput(
