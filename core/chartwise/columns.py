@@ -3,6 +3,7 @@
 from collections import Counter
 from functools import cached_property
 from typing import Literal, TypeAlias
+from unicodedata import normalize
 
 import msgspec
 import numpy as np
@@ -17,7 +18,8 @@ Unknown: TypeAlias = Literal["error", "ignore"]
 
 def fold(name: str) -> str:
     """The form in which names that differ only in case or outer spaces are equal."""
-    return name.strip().casefold()
+    # An accented letter is one character on Windows, and often two on macOS.
+    return normalize("NFC", name.strip().casefold())
 
 
 class Columns(msgspec.Struct, frozen=True, dict=True):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field
 from itertools import chain
 from numbers import Real
 from typing import Any
@@ -27,17 +27,19 @@ class Table:
     """Cells that a row given as an object did not mention. They hold 0."""
     unusable: Mapping[str, str] = field(default_factory=dict)
     """Columns left out of `values`, each with the complaint to make if a model needs it."""
+    first_row: InitVar[int] = 0
+    """Where these rows start in a table that is read in parts, for messages."""
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, first_row: int) -> None:
         n_rows, n_columns = self.values.shape
         if n_rows == 0:
             raise InvalidInput("X has no rows; send at least one.", "empty_table")
         if self.columns is not None:
-            _check_names(self.columns, n_columns)
+            check_names(self.columns, n_columns)
         if self.values.size and not _within_range(self.values):
             row, column = np.argwhere(np.abs(self.values) > LARGEST_CELL)[0]
             raise InvalidInput(
-                f"{place(row, column, self.columns)} is {self.values[row, column]}; "
+                f"{place(first_row + row, column, self.columns)} is {self.values[row, column]}; "
                 f"cells must lie within ±{LARGEST_CELL:g}.",
                 "invalid_cell",
             )
@@ -48,6 +50,12 @@ def place(row: int, column: int, columns: Sequence[str] | None) -> str:
     return f"X row {row}, column {column if columns is None else quoted([columns[column]])}"
 
 
+def ragged(row: int, n_cells: int, other_row: int, width: int) -> InvalidInput:
+    return InvalidInput(
+        f"X row {row} has {n_cells} cells, but row {other_row} has {width}.", "ragged_rows"
+    )
+
+
 def refuse_gaps(X: FloatArray, columns: Sequence[str] | None, remedy: str) -> None:
     # A NaN spreads through the sum, which needs no mask of the table's size.
     if np.isnan(X.sum()):
@@ -56,9 +64,15 @@ def refuse_gaps(X: FloatArray, columns: Sequence[str] | None, remedy: str) -> No
 
 
 def as_table(
-    X: Any, features: Sequence[str] | None = None, limits: Limits = DEFAULT_LIMITS
+    X: Any,
+    features: Sequence[str] | None = None,
+    limits: Limits = DEFAULT_LIMITS,
+    first_row: int = 0,
 ) -> Table:
-    """Read a table, an array, a data frame, or a list of rows (lists, or dicts keyed by column)."""
+    """Read a table, an array, a data frame, or a list of rows (lists, or dicts keyed by column).
+
+    If `X` is a later part of a list, messages count its rows from `first_row`.
+    """
     if isinstance(X, Table):
         return X
     columns = None if features is None else tuple(features)
@@ -69,8 +83,8 @@ def as_table(
     if not isinstance(X, list | tuple):
         raise InvalidInput("X must be a list of rows.", "invalid_table")
     if X and isinstance(X[0], dict):
-        return _from_objects(X, columns, limits)
-    return _from_lists(X, columns, limits)
+        return _from_objects(X, columns, limits, first_row)
+    return _from_lists(X, columns, limits, first_row)
 
 
 def _from_array(X: Any, columns: tuple[str, ...] | None, limits: Limits) -> Table:
@@ -86,7 +100,7 @@ def _from_frame(frame: Any, limits: Limits) -> Table:
     names = list(frame.columns)
     if not all(isinstance(name, str) for name in names):
         return _from_array(np.asarray(frame), None, limits)
-    _check_names(names, len(names))
+    check_names(names, len(names))
     limits.check_shape("X", *frame.shape)
     numeric, unusable = {}, {}
     for name in names:
@@ -101,50 +115,54 @@ def _from_frame(frame: Any, limits: Limits) -> Table:
     return Table(values, tuple(numeric), unusable=unusable)
 
 
-def _from_lists(rows: Sequence[Any], columns: tuple[str, ...] | None, limits: Limits) -> Table:
+def _from_lists(
+    rows: Sequence[Any], columns: tuple[str, ...] | None, limits: Limits, first_row: int = 0
+) -> Table:
     width = 0
-    for index, row in enumerate(rows):
+    for index, row in enumerate(rows, first_row):
         if not isinstance(row, list | tuple | np.ndarray):
             raise InvalidInput(
                 f"X row {index} is {quoted([row])}; rows must be all lists or all objects. "
                 "Write a single row as [[…]].",
                 "invalid_table",
             )
-        if index == 0:
+        if index == first_row:
             width = len(row)
             limits.check_shape("X", len(rows), width)
         elif len(row) != width:
-            raise InvalidInput(
-                f"X row {index} has {len(row)} cells, but row 0 has {width}.", "ragged_rows"
-            )
+            raise ragged(index, len(row), first_row, width)
     if columns is not None and rows:
-        _check_names(columns, width)
+        check_names(columns, width)
     # numpy alone would read the text "nan" or "2" as a number.
     if not _PLAIN_CELL_TYPES.issuperset(map(type, chain.from_iterable(rows))):
-        for index, row in enumerate(rows):
+        for index, row in enumerate(rows, first_row):
             for column, cell in enumerate(row):
                 if not _is_cell(cell):
                     raise InvalidInput(_not_a_number(index, column, columns, cell), "invalid_cell")
-    return Table(_floats(rows).reshape(len(rows), width), columns)
+    return Table(_floats(rows).reshape(len(rows), width), columns, first_row=first_row)
 
 
-def _from_objects(rows: Sequence[Any], columns: tuple[str, ...] | None, limits: Limits) -> Table:
+def _from_objects(
+    rows: Sequence[Any], columns: tuple[str, ...] | None, limits: Limits, first_row: int
+) -> Table:
     if columns is not None:
         raise InvalidInput(
             "features names the columns of list rows; rows given as objects name their own.",
             "invalid_table",
         )
-    for index, row in enumerate(rows):
+    for index, row in enumerate(rows, first_row):
         if not isinstance(row, dict):
             raise InvalidInput(
                 f"X row {index} is not an object; rows must be all lists or all objects.",
                 "invalid_table",
             )
     names = list(dict.fromkeys(chain.from_iterable(rows)))
+    if not all(isinstance(name, str) for name in names):
+        raise InvalidInput("The keys of X's rows are column names, so text.", "invalid_table")
     limits.check_shape("X", len(rows), len(names))
     unusable: dict[str, str] = {}
     if not _PLAIN_CELL_TYPES.issuperset(map(type, chain.from_iterable(map(dict.values, rows)))):
-        for index, row in enumerate(rows):
+        for index, row in enumerate(rows, first_row):
             for name, cell in row.items():
                 if name not in unusable and not _is_cell(cell):
                     unusable[name] = _not_a_number(index, 0, [name], cell)
@@ -153,7 +171,7 @@ def _from_objects(rows: Sequence[Any], columns: tuple[str, ...] | None, limits: 
     if any(len(row) < len(names) for row in rows):
         absent = np.array([[name not in row for name in usable] for row in rows], dtype=np.bool_)
     values = _floats([[row.get(name, 0.0) for name in usable] for row in rows])
-    return Table(values, usable, absent, unusable)
+    return Table(values, usable, absent, unusable, first_row)
 
 
 def _floats(rows: Sequence[Any]) -> FloatArray:
@@ -174,12 +192,15 @@ def _not_a_number(row: int, column: int, columns: Sequence[str] | None, cell: ob
 
 
 def _within_range(values: FloatArray) -> bool:
+    # One call settles most small tables. A gap, or an overflow, fails the comparison.
+    if values.size <= 4096 and np.vdot(values, values) < LARGEST_CELL:
+        return True
     # fmax and fmin pass over gaps.
     largest, smallest = np.fmax.reduce(values, axis=None), np.fmin.reduce(values, axis=None)
     return not (largest > LARGEST_CELL or smallest < -LARGEST_CELL)
 
 
-def _check_names(names: Sequence[str], n_columns: int) -> None:
+def check_names(names: Sequence[str], n_columns: int) -> None:
     if len(names) != n_columns:
         raise InvalidInput(
             f"features has {len(names)} names, but the rows of X have {n_columns} cells.",

@@ -13,12 +13,27 @@ from chartwise.limits import Limits
 from chartwise_service.wire.errors import Undecodable, UnsupportedMediaType
 from chartwise_service.wire.fields import MATRICES, given_twice
 from chartwise_service.wire.json_in import members
-from chartwise_service.wire.media import FILE_TYPES, JSON, MULTIPART
+from chartwise_service.wire.media import (
+    ARROW,
+    ARROW_MAGICS,
+    FILE_TYPES,
+    JSON,
+    MULTIPART,
+    NPY,
+    NPY_MAGIC,
+    PARQUET,
+    PARQUET_MAGIC,
+)
 from chartwise_service.wire.text import as_utf8
 
 _CHUNK_BYTES = 1 << 20
 _MOST_PARTS = 64
 _GZIP = b"\x1f\x8b"
+_SIGNATURES: dict[str, bytes | tuple[bytes, ...]] = {
+    NPY: NPY_MAGIC,
+    PARQUET: PARQUET_MAGIC,
+    ARROW: ARROW_MAGICS,
+}
 # What curl and other clients send when they are told nothing.
 _UNDECLARED = ("", "application/x-www-form-urlencoded", "text/plain", "application/octet-stream")
 _FILE_ALIASES = (
@@ -52,6 +67,8 @@ def open_body(content_type: str, body: bytes, limits: Limits) -> Body:
     body = _unpacked(body, limits)
     if not body and media_type not in FILE_TYPES:
         return Body({}, {})
+    if not body.startswith(_SIGNATURES.get(media_type, b"")):
+        raise Undecodable(f"The body is not {media_type}, as its Content-Type says.")
     if is_json or (media_type not in FILE_TYPES and _looks_like_json(body)):
         return Body(members(body if body[:1] == b"{" else as_utf8(body)), {})
     if media_type == "application/x-www-form-urlencoded" and b"\n" not in body:

@@ -1,19 +1,23 @@
 """JSON bodies, read in pieces so that no single call holds the GIL for long."""
 
 import re
+from collections.abc import Iterator
 from functools import cache
+from itertools import islice, pairwise
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import msgspec
 
 from chartwise.errors import ChartwiseError, InvalidInput, quoted
 from chartwise_service.wire.errors import Undecodable
+from chartwise_service.wire.json_scan import find_arrays
 
 T = TypeVar("T")
 
-PIECE_BYTES = 1 << 17
-WHOLE_BYTES = 1 << 18
-"""A body up to this size is read in one go."""
+# A body up to this size is read in one go.
+_WHOLE_BYTES = 1 << 17
+_MOST_ARRAYS = 64
+_BLANK = re.compile(rb"\s*")
 
 JSON_ERRORS = (msgspec.DecodeError, UnicodeError, RecursionError)
 _MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
@@ -25,10 +29,14 @@ class LongArray(NamedTuple):
     body: bytes
     cuts: list[int]
 
-    def piece(self, index: int) -> bytes:
-        """The entries between two cuts, as an array of their own."""
-        inside = memoryview(self.body)[self.cuts[index] + 1 : self.cuts[index + 1]]
-        return b"".join((b"[", inside, b"]"))
+    def pieces(self, name: str) -> Iterator[bytes]:
+        """The entries between each two cuts, as an array of their own."""
+        for start, end in pairwise(self.cuts):
+            if len(self.cuts) > 2 and _BLANK.fullmatch(self.body, start + 1, end):
+                raise Undecodable(
+                    f"{name} is not valid JSON: a spare comma near byte {start}.", "invalid_json"
+                )
+            yield b"".join((b"[", memoryview(self.body)[start + 1 : end], b"]"))
 
 
 Member: TypeAlias = msgspec.Raw | bytes | LongArray
@@ -50,6 +58,8 @@ def _decoder(type: Any) -> msgspec.json.Decoder[Any]:
 def members(body: bytes) -> dict[str, Any]:
     """The members of a JSON object, each a `Member` that is yet to be decoded."""
     try:
+        if len(body) > _WHOLE_BYTES and (found := _members_of_long(body)) is not None:
+            return found
         return _MEMBERS.decode(body)
     except msgspec.ValidationError:
         raise InvalidInput('The body must be a JSON object, such as {"X": [[1, 2]]}.') from None
@@ -57,12 +67,32 @@ def members(body: bytes) -> dict[str, Any]:
         raise refusal(error, body) from None
 
 
+def _members_of_long(body: bytes) -> dict[str, Member] | None:
+    """Decode the object with `[index]` in place of each array. None if it is malformed."""
+    arrays = list(islice(find_arrays(body), _MOST_ARRAYS + 1))
+    if len(arrays) > _MOST_ARRAYS:
+        raise InvalidInput("The body has more fields than any request takes.", "unknown_field")
+    outline, end = [], 0
+    for index, cuts in enumerate(arrays):
+        outline += [body[end : cuts[0]], b"[%d]" % index]
+        end = cuts[-1] + 1
+    try:
+        found: dict[str, Any] = _MEMBERS.decode(b"".join([*outline, body[end:]]))
+    except JSON_ERRORS:
+        return None
+    for name, member in found.items():
+        if (text := bytes(member)).startswith(b"["):
+            found[name] = LongArray(body, arrays[int(text[1:-1])])
+    return found
+
+
 def decode_member(name: str, member: Member, decoder: msgspec.json.Decoder[Any]) -> Any:
     if not isinstance(member, LongArray):
         return decode_piece(name, member, decoder)
-    entries: list[Any] = []
-    for index in range(len(member.cuts) - 1):
-        entries += decode_piece(name, member.piece(index), decoder, len(entries))
+    pieces = member.pieces(name)
+    entries = decode_piece(name, next(pieces), decoder)
+    for piece in pieces:
+        entries += decode_piece(name, piece, decoder, len(entries))
     return entries
 
 

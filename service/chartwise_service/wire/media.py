@@ -15,6 +15,11 @@ PARQUET = "application/vnd.apache.parquet"
 ARROW = "application/vnd.apache.arrow.stream"
 NPY = "application/x-npy"
 
+# How the binary formats start. Arrow has a stream format and a file format.
+PARQUET_MAGIC = b"PAR1"
+ARROW_MAGICS = (b"\xff\xff\xff\xff", b"ARROW1")
+NPY_MAGIC = b"\x93NUMPY"
+
 FILE_TYPES = (CSV, TSV, PARQUET, ARROW, NPY)
 REPLY_TYPES = (JSON, CSV, ARROW, NPY)
 """In order of preference."""

@@ -1,13 +1,12 @@
 """Named arrays into the bytes of a reply."""
 
-import io
-
 import numpy as np
 
 from chartwise.arrays import AnyArray, Outputs
 from chartwise_service.wire.errors import NotAcceptable
 from chartwise_service.wire.json_out import encode_json
 from chartwise_service.wire.media import CSV, JSON, NPY
+from chartwise_service.wire.npy import write_npy
 
 _MAIN_ARRAYS = ("X", "probabilities", "prediction", "scores", "distances", "coordinates")
 _COLUMN_STEMS = {
@@ -28,7 +27,7 @@ def encode(outputs: Outputs, media_type: str) -> bytes:
     if not arrays or (main is None and media_type == NPY):
         raise NotAcceptable(f"This reply is not a table; accept {JSON}.")
     if main is not None and media_type == NPY:
-        return _npy(main)
+        return write_npy(main)
 
     from chartwise_service.wire import tables_out
 
@@ -74,10 +73,3 @@ def _column_names(name: str, array: AnyArray, outputs: Outputs) -> list[str]:
         labels = outputs["classes"]
         return [stem + (str(c).lower() if isinstance(c, bool) else str(c)) for c in labels]
     return [f"{stem}{index}" for index in range(array[0].size)]
-
-
-def _npy(array: AnyArray) -> bytes:
-    array = np.ascontiguousarray(array)
-    header = io.BytesIO()
-    np.lib.format.write_array_header_1_0(header, np.lib.format.header_data_from_array_1_0(array))
-    return b"".join([header.getvalue(), array.data])

@@ -8,17 +8,19 @@ import msgspec
 from chartwise.dataset import as_keys, check_lengths
 from chartwise.errors import InvalidInput
 from chartwise.limits import Limits
-from chartwise.table import Table
+from chartwise.table import Table, as_table
 from chartwise_service.wire.bodies import open_body
 from chartwise_service.wire.fields import MATRICES, ROLES, Schema, given_twice, schema_of
 from chartwise_service.wire.forms import FileOptions, Form
 from chartwise_service.wire.json_in import members
 from chartwise_service.wire.json_rows import read_rows
-from chartwise_service.wire.media import JSON
+from chartwise_service.wire.media import JSON, NPY_MAGIC
+from chartwise_service.wire.npy import read_npy
 
 F = TypeVar("F", bound=Form)
 
 _SLICE_ROWS = 16_384
+_NULL = msgspec.Raw(b"null")
 
 
 class Payload(msgspec.Struct, frozen=True):
@@ -58,6 +60,8 @@ def decode(
         given = members(payload.body)
     else:
         given, parts, file, metadata = open_body(payload.content_type, payload.body, limits)
+        if not payload.body and texts.keys() & schema.file_options:
+            raise InvalidInput("The file is empty; send a header and rows.", "empty_table")
         for name in parts.keys() & texts.keys():
             raise given_twice(name)
         texts = parts | texts
@@ -73,11 +77,15 @@ def decode(
                 table = read_rows(name, content.pop(name), values.get("features"), limits)
                 setattr(decoded, "table" if name == "X" else name, table)
     else:
-        from chartwise_service.wire.files import read_file
-
         _check_sources(schema, content, options)
-        chosen = FileOptions(**options)
-        content |= read_file(file, metadata, decoded.fields, chosen, limits, set_aside)
+        features = values.get("features")
+        if file.startswith(NPY_MAGIC) and not options and metadata is None:
+            content["table"] = as_table(read_npy(file, limits), features, limits)
+        else:
+            from chartwise_service.wire.files import read_file
+
+            chosen = FileOptions(**options)
+            content |= read_file(file, metadata, decoded.fields, chosen, limits, set_aside)
     for name, value in content.items():
         setattr(decoded, name, _keys(name, value) if name in ("ids", "groups") else value)
     if content or decoded.table is None or "y" in schema.fields or decoded.scores is not None:
@@ -97,7 +105,7 @@ def _sort_fields(
             raise schema.unknown(name, has_file)
         if name not in MATRICES:
             values[name] = field.from_json(name, member)
-        elif len(member) != 4 or bytes(member) != b"null":
+        elif member != _NULL:
             content[name] = member
     for name, text in texts.items():
         if name in given:

@@ -9,9 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from chartwise.arrays import AnyArray
-
-FORMULA_SIGNS = ("=", "+", "-", "@", "\t", "\r")
-"""A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first."""
+from chartwise_service.wire.text import FORMULA_SIGNS
 
 _SLICE_ROWS = 32_768
 

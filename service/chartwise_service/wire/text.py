@@ -2,6 +2,9 @@
 
 from chartwise_service.wire.errors import Undecodable
 
+FORMULA_SIGNS = ("=", "+", "-", "@", "\t", "\r")
+"""A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first."""
+
 
 def as_utf8(data: bytes) -> bytes:
     """Recode text as editors and spreadsheets save it: Unicode with a BOM, UTF-8, Windows-1252."""

@@ -1,0 +1,164 @@
+"""Parquet and Arrow files into a sheet, with their unpacked size checked first."""
+
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from chartwise.errors import ChartwiseError
+from chartwise.limits import Limits
+from chartwise_service.wire.bodies import check_unpacked
+from chartwise_service.wire.errors import Undecodable
+from chartwise_service.wire.sheet import Sheet
+
+_ROLES = 4
+_TEXT = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary())
+_READY = {kind.id for kind in (pa.float64(), pa.float32(), pa.int64(), pa.int32(), pa.string())}
+
+
+class _PandasMetadata(msgspec.Struct):
+    index_columns: list[str | dict[str, Any]] = []
+
+
+def read_parquet(data: bytes, limits: Limits) -> Sheet:
+    import pyarrow.parquet
+
+    with _reading("Parquet"):
+        about = pyarrow.parquet.read_metadata(pa.BufferReader(data))
+        groups = [about.row_group(at) for at in range(about.num_row_groups)]
+        _check_shape(sum(group.num_rows for group in groups), about.num_columns, limits)
+        size = sum(group.total_byte_size for group in groups)
+        check_unpacked(size, limits)
+        leaves = [about.schema.column(at) for at in range(about.num_columns)]
+        texts = []
+        for at, leaf in enumerate(leaves):
+            if leaf.physical_type == "BYTE_ARRAY":
+                texts.append(at)
+            if leaf.max_repetition_level or leaf.physical_type == "FIXED_LEN_BYTE_ARRAY":
+                # One stored value may stand for any number of these.
+                n_values = sum(group.column(at).num_values for group in groups)
+                size += n_values * max(leaf.length, 8)
+                check_unpacked(size, limits)
+        # As a dictionary, a long text that is repeated takes up its memory only once.
+        file = pyarrow.parquet.ParquetFile(
+            pa.BufferReader(data), metadata=about, read_dictionary=texts
+        )
+        return _sheet(file.read(use_threads=False), limits)
+
+
+def read_arrow(data: bytes, limits: Limits) -> Sheet:
+    with _reading("Arrow"):
+        is_file = data.startswith(b"ARROW1")
+        # The file format is the stream format between a padded signature and an index.
+        stream = pa.py_buffer(data).slice(data.index(b"\xff\xff\xff\xff") if is_file else 0)
+        n_rows = size = 0
+        for message in pa.ipc.MessageReader.open_stream(stream):
+            if message.type != "schema":
+                more_rows, more_bytes = _batch_size(message)
+                n_rows, size = n_rows + more_rows, size + more_bytes
+                check_unpacked(size, limits)
+        reader = pa.ipc.open_stream(stream, options=pa.ipc.IpcReadOptions(use_threads=False))
+        _check_shape(n_rows, len(reader.schema), limits)
+        return _sheet(reader.read_all(), limits)
+
+
+@contextmanager
+def _reading(format_name: str) -> Iterator[None]:
+    try:
+        yield
+    except ChartwiseError:
+        raise
+    except (pa.ArrowException, OSError, ValueError, LookupError, OverflowError, struct.error) as e:
+        raise Undecodable(f"The {format_name} file cannot be read: {e!s:.200}") from None
+
+
+def _check_shape(n_rows: int, n_columns: int, limits: Limits) -> None:
+    limits.check_shape("The file", n_rows, max(n_columns - _ROLES, 1))
+
+
+def _batch_size(message: Any) -> tuple[int, int]:
+    """The rows and unpacked bytes of a batch, which pyarrow tells only after unpacking it.
+
+    The numbers are those of the fields in Arrow's Message.fbs.
+    """
+    metadata = message.metadata.to_pybytes()
+
+    def number(layout: str, at: int) -> int:
+        return int(struct.unpack_from(layout, metadata, at)[0])
+
+    def field(table: int, index: int) -> int:
+        slots, slot = table - number("<i", table), 4 + 2 * index
+        offset = number("<H", slots + slot) if slot < number("<H", slots) else 0
+        return table + offset if offset else 0
+
+    def follow(at: int) -> int:
+        return at + number("<I", at)
+
+    batch = follow(field(follow(0), 2))
+    if message.type == "dictionary":
+        batch, n_rows = follow(field(batch, 1)), 0
+    else:
+        n_rows = max(number("<q", at), 0) if (at := field(batch, 0)) else 0
+    body = message.body or b""
+    if not field(batch, 3):
+        return n_rows, len(body)
+    # A compressed buffer starts with its unpacked length.
+    buffers = follow(field(batch, 2))
+    spans = metadata[buffers + 4 : buffers + 4 + 16 * number("<I", buffers)]
+    starts = (start for start, length in struct.iter_unpack("<qq", spans) if length)
+    return n_rows, sum(max(struct.unpack_from("<q", body, start)[0], 0) for start in starts)
+
+
+def _sheet(cells: Any, limits: Limits) -> Sheet:
+    # Offsets are used unchecked from here on.
+    cells.validate(full=True)
+    schema = cells.schema
+    if not _READY.issuperset([kind.id for kind in schema.types]):
+        columns, size = [], 0
+        for column in cells.columns:
+            size += _text_size(column)
+            check_unpacked(size, limits)
+            columns.append(_plain(column))
+        cells = pa.Table.from_arrays(columns, schema.names)
+    index: tuple[str, ...] = ()
+    if pandas := (schema.metadata or {}).get(b"pandas"):
+        listed = msgspec.json.decode(pandas, type=_PandasMetadata).index_columns
+        index = tuple(name for name in listed if isinstance(name, str))
+    return Sheet(cells, schema.names, index=index)
+
+
+def _text_size(column: Any) -> int:
+    """The bytes that a column takes once every row has its own copy of its text."""
+    if column.type == pa.string_view():
+        views = (memoryview(c.buffers()[1]).cast("B").cast("i") for c in column.chunks if len(c))
+        return sum(sum(view[::4]) for view in views)
+    if not pa.types.is_dictionary(column.type) or column.type.value_type not in _TEXT:
+        return 0
+    return sum(
+        pc.sum(pc.binary_length(chunk.dictionary.cast(pa.large_binary())).take(chunk.indices))
+        .as_py() or 0
+        for chunk in column.chunks
+    )  # fmt: skip
+
+
+def _plain(column: Any) -> Any:
+    """Text as string, and numbers in a type that pyarrow makes matrices of."""
+    kind = column.type
+    if pa.types.is_dictionary(kind) and not pa.types.is_nested(kind.value_type):
+        if kind.value_type in _TEXT:
+            chunks = [c.dictionary.cast(pa.string()).take(c.indices) for c in column.chunks]
+            return pa.chunked_array(chunks, pa.string())
+        if pa.types.is_primitive(kind.value_type):
+            return _plain(column.cast(kind.value_type))
+    if kind in _TEXT:
+        return column.cast(pa.string())
+    if pa.types.is_decimal(kind):
+        # Through text, which gives the nearest float.
+        return column.cast(pa.string())
+    if pa.types.is_float16(kind) or pa.types.is_null(kind):
+        return column.cast(pa.float64())
+    return column

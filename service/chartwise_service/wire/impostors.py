@@ -1,0 +1,101 @@
+"""Rows and columns of numbers that are probably not data: totals, ids and groups."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from chartwise.arrays import FloatArray
+from chartwise.errors import InvalidInput, quoted
+from chartwise_service.wire.cells import read_numbers
+from chartwise_service.wire.sheet import Sheet
+
+_TOTAL = re.compile(r"((grand|row) )?(totals?|sums?|summe|gesamt|mean|average)\W*", re.IGNORECASE)
+_KEY = re.compile(
+    r"(?i:#|(sample|subject|patient|participant|person|donor|group|batch|cluster|site|record|row)"
+    r"([ _.-]?(id|no|nr|num|number|name))?|ids?|idx|index|level_0|unnamed: \d+|.*[ _.-]id)"
+    r"|.*[a-z](ID|Id)"
+)
+# In a shorter table, one row may well be the sum of the others.
+_FEWEST_SUMMED = 4
+_SAY_TOTALS = "Say totals=true to leave it out, or totals=false if it is data."
+
+
+def is_key(name: str) -> bool:
+    """Whether a column of this name usually holds ids or groups."""
+    return bool(_KEY.fullmatch(name))
+
+
+def without_totals_row(sheet: Sheet, features: list[int], totals: bool | None) -> Sheet:
+    """Drop a last row that is labelled as a total and adds up, or that the request says is one."""
+    cells = sheet.cells
+    if totals is False or cells.num_rows < 2:
+        return sheet
+    if totals is None:
+        texts = (cells[at][-1].as_py() for at in _text_columns(sheet))
+        label = next((text.strip() for text in texts if text and text.strip()), "")
+        if not _TOTAL.fullmatch(label):
+            return sheet
+        numbers = sheet.select(features)
+        above, _ = read_numbers(replace(numbers, cells=numbers.cells[:-1]))
+        last, _ = read_numbers(replace(numbers, cells=numbers.cells[-1:]))
+        if not _adds_up(above, last[0]):
+            raise InvalidInput(
+                f"The last row is labelled {quoted([label])}. {_SAY_TOTALS}", "ambiguous_totals"
+            )
+    return replace(sheet, cells=cells[:-1])
+
+
+def refuse_bare_totals_row(values: FloatArray) -> None:
+    if len(values) <= _FEWEST_SUMMED:
+        return
+    # A few columns rule out nearly every table, at little cost.
+    if not all(_adds_up(part[:-1], part[-1], True) for part in (values[:, :2], values)):
+        return
+    # Sparse and centred columns add up to their last cell by chance.
+    clear = np.abs(values[-1]) > np.fmax.reduce(np.abs(values[:-1]), axis=0)
+    if np.count_nonzero(clear) >= 2:
+        raise InvalidInput(
+            f"The last row is the sum of the rows above it. {_SAY_TOTALS}", "ambiguous_totals"
+        )
+
+
+def refuse_doubtful_columns(
+    names: Sequence[str], values: FloatArray, kept: Collection[str]
+) -> None:
+    doubtful = [name for name in names if is_key(name) and name not in kept]
+    if doubtful:
+        raise InvalidInput(
+            f"The columns {quoted(doubtful)} hold numbers, but are named like ids or groups. "
+            "Name each in group, id or drop, or in keep if it is a feature.",
+            "ambiguous_column",
+        )
+    for at, name in enumerate(names):
+        if (
+            _TOTAL.fullmatch(name)
+            and name not in kept
+            and _adds_up(np.delete(values, at, axis=1).T, values[:, at])
+        ):
+            raise InvalidInput(
+                f"Column {quoted([name])} is the sum of the others. Name it in drop, or in "
+                "keep if it is a feature.",
+                "ambiguous_column",
+            )
+
+
+def _text_columns(sheet: Sheet) -> list[int]:
+    """Among the first few, where a total's label stands."""
+    first = range(min(len(sheet.names), 3))
+    return [at for at in first if pa.types.is_string(sheet.cells.schema.field(at).type)]
+
+
+def _adds_up(parts: FloatArray, totals: FloatArray, or_blank: bool = False) -> bool:
+    """Whether the totals that are given are the sums of the rows of `parts`, up to rounding."""
+    with np.errstate(all="ignore"):
+        sums = parts.sum(axis=0)
+        if np.isnan(sums.sum()):
+            sums = np.nansum(parts, axis=0)
+        wrong = np.abs(sums - totals) > 1e-3 * np.abs(totals) + 1e-12
+    return not wrong.any() and (or_blank or not np.isnan(totals).all())

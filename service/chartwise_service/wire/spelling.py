@@ -1,0 +1,42 @@
+"""How people spell numbers and gaps. The patterns suit both Python's `re` and pyarrow."""
+
+import re
+
+GAPS = ("", "NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "null", "NULL", "#N/A", "<NA>")
+TRUTHS = {
+    spelled: float(word == "true")
+    for word in ("true", "false")
+    for spelled in (word, word.title(), word.upper())
+}
+MARKS = {"point": ".", "comma": ","}
+OTHER_MARK = {".": ",", ",": "."}
+SPACERS = " \u00a0\u202f'’"
+"""These, too, separate thousands."""
+
+
+def number_pattern(mark: str, spacers: str) -> str:
+    """A number with this decimal mark, whose thousands may be set apart by any of `spacers`."""
+    whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{spacers}][0-9]{{3}})+)"
+    return f"^[-+−]?(?:{whole}(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)?$"
+
+
+NUMBERS = {mark: number_pattern(mark, other + SPACERS) for mark, other in OTHER_MARK.items()}
+"""A cell that fits one of these and not the other proves the decimal mark. 1,234 fits both."""
+
+_WITH_POINT, _WITH_COMMA = (re.compile(NUMBERS[mark]).match for mark in ".,")
+
+
+def is_number(cell: str) -> bool:
+    return bool(_WITH_POINT(cell) or _WITH_COMMA(cell))
+
+
+def proven_mark(cells: list[str]) -> str | None:
+    """The decimal mark of the first cell that can be read in only one way.
+
+    >>> proven_mark(["7", "1,234", "1.234"]), proven_mark(["1.234", "0,125"])
+    (None, ',')
+    """
+    for cell in cells:
+        if (point := bool(_WITH_POINT(cell))) != bool(_WITH_COMMA(cell)):
+            return "." if point else ","
+    return None
