@@ -1,0 +1,1 @@
+"""The database and the object store. Every call blocks, so callers use threads."""

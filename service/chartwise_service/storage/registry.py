@@ -1,0 +1,117 @@
+"""Reading the registry of models, versions and aliases."""
+
+from collections import defaultdict
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+
+from chartwise_service.storage.records import (
+    AliasMove,
+    Entry,
+    Facts,
+    ListedVersion,
+    ModelIndex,
+    ModelInfo,
+    StoredArtifact,
+    Version,
+    as_time,
+)
+from chartwise_service.storage.schema import alias_moves, aliases, models, versions
+
+_LISTED = (versions.c.version, versions.c.created_at, versions.c.digest, versions.c.facts)
+
+
+def revisions(connection: sa.Connection) -> dict[str, str]:
+    """Each model that has a version, with a token that changes whenever the model does."""
+    has_version = sa.exists().where(versions.c.model == models.c.name)
+    rows = connection.execute(sa.select(models.c.name, models.c.revision).where(has_version))
+    return {row.name: row.revision for row in rows}
+
+
+def model_index(connection: sa.Connection, name: str) -> ModelIndex:
+    revision = connection.scalar(sa.select(models.c.revision).where(models.c.name == name))
+    artifact = (versions.c.artifact_key, versions.c.digest, versions.c.artifact_bytes)
+    rows = connection.execute(
+        sa.select(versions.c.id, versions.c.version, *artifact)
+        .where(versions.c.model == name)
+        .order_by(versions.c.version)
+    )
+    entries = {
+        row.version: Entry(row.id, name, row.version, StoredArtifact(*row[2:])) for row in rows
+    }
+    return ModelIndex(name, revision, entries, _aliases(connection, [name])[name])
+
+
+def model_info(index: ModelIndex) -> ModelInfo:
+    index.require_model()
+    return ModelInfo(index.name, max(index.entries), len(index.entries), index.aliases)
+
+
+def list_models(connection: sa.Connection, after: str, limit: int) -> list[ModelInfo]:
+    rows = connection.execute(
+        sa.select(versions.c.model, sa.func.max(versions.c.version), sa.func.count())
+        .where(versions.c.model > after)
+        .group_by(versions.c.model)
+        .order_by(versions.c.model)
+        .limit(limit)
+    ).all()
+    by_model = _aliases(connection, [row.model for row in rows])
+    return [ModelInfo(name, latest, count, by_model[name]) for name, latest, count in rows]
+
+
+def list_versions(
+    connection: sa.Connection, index: ModelIndex, after: int, limit: int
+) -> list[ListedVersion]:
+    rows = connection.execute(
+        sa.select(*_LISTED)
+        .where(versions.c.model == index.name, versions.c.version > after)
+        .order_by(versions.c.version)
+        .limit(limit)
+    )
+    return [ListedVersion(**_listed_fields(row, index)) for row in rows]
+
+
+def version(connection: sa.Connection, index: ModelIndex, entry: Entry) -> Version:
+    query = sa.select(*_LISTED, versions.c.summary).where(versions.c.id == entry.id)
+    row = connection.execute(query).one()
+    return Version(**_listed_fields(row, index), summary=msgspec.json.decode(row.summary))
+
+
+def facts(connection: sa.Connection, entry: Entry) -> Facts:
+    text = connection.execute(sa.select(versions.c.facts).where(versions.c.id == entry.id))
+    return msgspec.json.decode(text.scalar_one(), type=Facts)
+
+
+def alias_history(
+    connection: sa.Connection, name: str, alias: str, after: int, limit: int
+) -> list[AliasMove]:
+    moves = alias_moves.c
+    rows = connection.execute(
+        alias_moves.select()
+        .where(moves.model == name, moves.alias == alias, moves.id > after)
+        .order_by(moves.id)
+        .limit(limit)
+    )
+    return [
+        AliasMove(row.id, row.previous, row.version, row.forced, as_time(row.moved_at))
+        for row in rows
+    ]
+
+
+def _aliases(connection: sa.Connection, names: list[str]) -> dict[str, dict[str, int]]:
+    by_model: dict[str, dict[str, int]] = defaultdict(dict)
+    query = aliases.select().where(aliases.c.model.in_(names)).order_by(aliases.c.alias)
+    for row in connection.execute(query):
+        by_model[row.model][row.alias] = row.version
+    return by_model
+
+
+def _listed_fields(row: sa.Row[*tuple[Any, ...]], index: ModelIndex) -> dict[str, Any]:
+    return msgspec.structs.asdict(msgspec.json.decode(row.facts, type=Facts)) | {
+        "model": index.name,
+        "version": row.version,
+        "created_at": as_time(row.created_at),
+        "digest": row.digest,
+        "aliases": index.aliases_of(row.version),
+    }

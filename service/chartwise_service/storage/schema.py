@@ -1,0 +1,91 @@
+"""The tables, as the latest migration leaves them. Times are seconds since the epoch."""
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    ForeignKeyConstraint,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+)
+
+metadata = MetaData()
+
+# A row outlives its model's deletion, so that no version number is used twice.
+models = Table(
+    "models",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("last_version", Integer, nullable=False),
+    # Random, and new after every change. A counter could repeat after a restore.
+    Column("revision", Text, nullable=False),
+)
+
+versions = Table(
+    "versions",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("model", Text, ForeignKey("models.name"), nullable=False),
+    Column("version", Integer, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("digest", Text, nullable=False),
+    Column("artifact_key", Text, nullable=False),
+    Column("artifact_bytes", BigInteger, nullable=False),
+    # JSON, which can hold any text of a user's. PostgreSQL's own text cannot hold NUL.
+    Column("facts", Text, nullable=False),
+    Column("summary", Text, nullable=False),
+    UniqueConstraint("model", "version", name="versions_number"),
+    sqlite_autoincrement=True,
+)
+
+aliases = Table(
+    "aliases",
+    metadata,
+    Column("model", Text, primary_key=True),
+    Column("alias", Text, primary_key=True),
+    Column("version", Integer, nullable=False),
+    ForeignKeyConstraint(["model", "version"], ["versions.model", "versions.version"]),
+)
+
+alias_moves = Table(
+    "alias_moves",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("model", Text, nullable=False),
+    Column("alias", Text, nullable=False),
+    Column("previous", Integer),
+    Column("version", Integer),
+    Column("forced", Boolean, nullable=False),
+    Column("moved_at", Double, nullable=False),
+    Index("alias_moves_by_alias", "model", "alias", "id"),
+    sqlite_autoincrement=True,
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("model", Text, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("task", Text, nullable=False),
+    Column("idempotency_key", Text),
+    Column("fingerprint", Text),
+    Column("progress", Double, nullable=False),
+    Column("attempts", Integer, nullable=False),
+    Column("lease", Text),
+    Column("lease_until", Double),
+    Column("version", Integer),
+    Column("failure", Text),
+    Column("created_at", Double, nullable=False),
+    UniqueConstraint("model", "idempotency_key", name="jobs_idempotency"),
+    Index("jobs_by_state", "state", "created_at"),
+)
+
+# Objects to delete. They are listed in the transaction that disowns them, so none is forgotten.
+trash = Table("trash", metadata, Column("key", Text, primary_key=True))
