@@ -1,0 +1,1 @@
+"""What the service does, whichever route or protocol asks for it."""

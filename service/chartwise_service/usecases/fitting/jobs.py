@@ -1,0 +1,140 @@
+"""Submitting jobs, following them and cancelling them."""
+
+import asyncio
+import hashlib
+import re
+import time
+import uuid
+from collections.abc import Sequence
+from typing import Literal
+
+import msgspec
+
+from chartwise import Limits
+from chartwise.errors import quoted
+from chartwise.kinds import as_spec
+from chartwise_service import wire
+from chartwise_service.errors import Conflict, NotFound, Overloaded, Unavailable
+from chartwise_service.names import check_name
+from chartwise_service.storage import queue
+from chartwise_service.storage.database import Database
+from chartwise_service.storage.objects import Objects
+from chartwise_service.storage.queue import UNFINISHED, Job, Task
+from chartwise_service.storage.trash import empty_trash
+from chartwise_service.usecases.catalog import Catalog
+from chartwise_service.usecases.fitting.failures import as_error
+from chartwise_service.usecases.fitting.worker import Worker
+from chartwise_service.wire.forms import FitForm
+
+Action = Literal["fit", "import"]
+_QUICK_CHECK_BYTES = 2**20
+_OUTAGE_PATIENCE_SECONDS = 10
+
+
+class Jobs:
+    def __init__(
+        self,
+        database: Database,
+        objects: Objects,
+        catalog: Catalog,
+        workers: Sequence[Worker],
+        limits: Limits,
+        most_queued: int,
+    ) -> None:
+        self._database, self._objects, self._catalog = database, objects, catalog
+        self._workers, self._limits, self._most_queued = workers, limits, most_queued
+
+    async def run(self, name: str, action: Action, payload: wire.Payload, key: str | None) -> int:
+        """Submit a job and wait for it. Return the number of its version, or raise its error."""
+        job = await asyncio.to_thread(self._submit, name, action, payload, key)
+        started = last_seen = time.monotonic()
+        while job.state in UNFINISHED:
+            await asyncio.sleep(min(0.25, 0.005 + (time.monotonic() - started) / 20))
+            try:
+                job = await asyncio.to_thread(self.get, job.id)
+                last_seen = time.monotonic()
+            except Unavailable:
+                if time.monotonic() - last_seen > _OUTAGE_PATIENCE_SECONDS:
+                    raise
+        await asyncio.to_thread(self._tidy_up, job, keep=key is not None)
+        if job.failure is not None:
+            raise as_error(job.failure)
+        if job.version is None:
+            raise Conflict("The job was cancelled.", "job_cancelled")
+        return job.version
+
+    def start(self, name: str, action: Action, payload: wire.Payload, key: str | None) -> Job:
+        """Submit a job without waiting. A small request's mistakes are still reported at once."""
+        if action == "fit" and len(payload.body) <= _QUICK_CHECK_BYTES:
+            as_spec(wire.decode(payload, FitForm, self._limits).fields.spec)
+        return self._submit(name, action, payload, key)
+
+    def get(self, job_id: str) -> Job:
+        if re.fullmatch("[0-9a-f]{32}", job_id):
+            with self._database.read() as connection:
+                if job := queue.find(connection, id=job_id):
+                    return job
+        raise NotFound(f"There is no job {quoted([job_id])}.", "job_not_found")
+
+    def unfinished(self, name: str) -> list[Job]:
+        with self._database.read() as connection:
+            return queue.unfinished(connection, check_name(name))
+
+    def cancel(self, job_id: str) -> Job:
+        """A job that has ended stays as it is."""
+        job = self.get(job_id)
+        with self._database.write() as connection:
+            queue.cancel(connection, job)
+        empty_trash(self._database, self._objects)
+        return self.get(job_id)
+
+    def _submit(self, name: str, action: Action, payload: wire.Payload, key: str | None) -> Job:
+        check_name(name)
+        key_hash = None if key is None else hashlib.sha256(key.encode()).hexdigest()
+        fingerprint = None if key is None else _fingerprint(action, payload)
+        while True:
+            if job := self._admit(name, key_hash, fingerprint):
+                return job
+            task = Task(action, f"uploads/{uuid.uuid4().hex}", payload.content_type, payload.query)
+            self._objects.put(task.upload_key, payload.body)
+            with self._database.write() as connection:
+                job = queue.add(connection, name, task, key_hash, fingerprint)
+            if job is not None:
+                for worker in self._workers:
+                    worker.wake()
+                return job
+            # A twin request took the key first.
+            self._objects.delete(task.upload_key)
+
+    def _admit(self, name: str, key_hash: str | None, fingerprint: str | None) -> Job | None:
+        """Return the job that this request repeats, or check that there is room for a new one."""
+        with self._database.read() as connection:
+            if key_hash and (job := queue.find(connection, model=name, idempotency_key=key_hash)):
+                if job.fingerprint != fingerprint:
+                    raise Conflict(
+                        "This Idempotency-Key was used for a different request; choose a new one.",
+                        "idempotency_key_reused",
+                    )
+                return job
+            if queue.count_unfinished(connection)["queued"] >= self._most_queued:
+                raise Overloaded(f"{self._most_queued} jobs are waiting already; try again later.")
+        return None
+
+    def _tidy_up(self, job: Job, *, keep: bool) -> None:
+        if not keep:
+            with self._database.write() as connection:
+                queue.remove(connection, job)
+        empty_trash(self._database, self._objects)
+        self._catalog.refresh_model(job.model)
+
+
+def _fingerprint(action: Action, payload: wire.Payload) -> str:
+    """Equal for equal requests, though clients choose a new multipart boundary each time."""
+    digest = hashlib.sha256(msgspec.json.encode([action, payload.query], order="sorted"))
+    body, start = memoryview(payload.body), 0
+    if boundary := re.search(r'boundary="?([^";]+)', payload.content_type):
+        for match in re.finditer(re.escape(boundary[1].encode()), payload.body):
+            digest.update(body[start : match.start()])
+            start = match.end()
+    digest.update(body[start:])
+    return digest.hexdigest()

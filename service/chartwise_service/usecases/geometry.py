@@ -1,0 +1,39 @@
+"""Questions about the simplex surface, which need no model."""
+
+from functools import partial
+
+import numpy as np
+
+from chartwise import InvalidInput, Limits, charts
+from chartwise.arrays import FloatArray, Outputs
+from chartwise.table import Table, as_table, refuse_gaps
+from chartwise_service.usecases.batches import Batches
+from chartwise_service.wire import Decoded, forms
+
+
+async def distances(
+    batches: Batches, limits: Limits, request: Decoded[forms.DistancesForm]
+) -> Outputs:
+    X = _complete_rows(request.table, limits)
+    return await batches.run(_cost(X), partial(charts.surface_distances, X))
+
+
+async def unfold(batches: Batches, limits: Limits, request: Decoded[forms.UnfoldForm]) -> Outputs:
+    X = _complete_rows(request.table, limits)
+    query = np.array(request.fields.query, dtype=np.float64)
+    return await batches.run(_cost(X), partial(charts.unfold, X, query))
+
+
+def _complete_rows(table: Table | None, limits: Limits) -> FloatArray:
+    table = as_table(table)
+    for complaint in table.unusable.values():
+        raise InvalidInput(complaint, "invalid_column")
+    if table.absent is not None:
+        raise InvalidInput("Every row of X must name the same columns.", "missing_column")
+    refuse_gaps(table.values, table.columns, "a composition needs a number in every cell")
+    limits.check_shape("The table of pairs of rows", len(table.values), len(table.values))
+    return table.values
+
+
+def _cost(X: FloatArray) -> float:
+    return 0.02 * len(X) * X.size

@@ -1,0 +1,120 @@
+"""Using a version: from a decoded request to named arrays."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from chartwise import Model
+from chartwise.arrays import Outputs
+from chartwise.table import Table
+from chartwise_service.metrics import Metrics
+from chartwise_service.names import Ref
+from chartwise_service.storage.records import Entry
+from chartwise_service.usecases.artifacts import BrokenVersion
+from chartwise_service.usecases.batches import LONG, Batches
+from chartwise_service.usecases.cache import ModelCache
+from chartwise_service.usecases.catalog import Catalog
+from chartwise_service.wire import Decoded, forms
+
+# Least squares for each pattern of gaps costs far more than a projection.
+_IMPUTE_FACTOR = 100
+
+
+class Served(NamedTuple):
+    entry: Entry
+    model: Model
+
+
+class Inference:
+    def __init__(
+        self, catalog: Catalog, cache: ModelCache, batches: Batches, metrics: Metrics
+    ) -> None:
+        self._catalog, self._cache, self._batches, self._metrics = catalog, cache, batches, metrics
+
+    async def open(self, name: str, ref: Ref) -> Served:
+        entry = await self._catalog.resolve(name, ref)
+        try:
+            return Served(entry, await self._cache.get(entry))
+        except BrokenVersion:
+            # Its artifact is also missing if another replica has just deleted it.
+            index = await asyncio.to_thread(self._catalog.refresh_model, name)
+            entry = index.resolve(ref)
+            return Served(entry, await self._cache.get(entry))
+
+    async def predict(self, served: Served, request: Decoded[forms.PredictForm]) -> Outputs:
+        fields = request.fields
+        predict = partial(
+            served.model.predict,
+            request.table,
+            include=fields.include,
+            absent=fields.absent,
+            unknown=fields.unknown,
+        )
+        outputs = await self._run(served, _n_rows(request.table), predict)
+        self._metrics.count_predictions(served.entry.model, served.entry.version, outputs)
+        return _with_ids(outputs, request.ids)
+
+    async def project(self, served: Served, request: Decoded[forms.RowsForm]) -> Outputs:
+        fields = request.fields
+        project = partial(
+            served.model.project, request.table, absent=fields.absent, unknown=fields.unknown
+        )
+        return _with_ids(await self._run(served, _n_rows(request.table), project), request.ids)
+
+    async def reconstruct(self, served: Served, request: Decoded[forms.ReconstructForm]) -> Outputs:
+        fields = request.fields
+        reconstruct = partial(
+            served.model.reconstruct,
+            request.table,
+            scores=request.scores,
+            n_components=fields.n_components,
+            components=fields.components,
+            absent=fields.absent,
+            unknown=fields.unknown,
+        )
+        work = 2 * _n_rows(request.table or request.scores)
+        return _with_ids(await self._run(served, work, reconstruct), request.ids)
+
+    async def impute(self, served: Served, request: Decoded[forms.RowsForm]) -> Outputs:
+        fields = request.fields
+        impute = partial(
+            served.model.impute, request.table, absent=fields.absent, unknown=fields.unknown
+        )
+        work = _IMPUTE_FACTOR * _n_rows(request.table)
+        return _with_ids(await self._run(served, work, impute), request.ids)
+
+    async def simulate(self, served: Served, request: Decoded[forms.SimulateForm]) -> Outputs:
+        fields = request.fields
+        simulate = partial(served.model.simulate, fields.n, seed=fields.seed)
+        return await self._run(served, 2 * fields.n, simulate)
+
+    async def evaluate(self, served: Served, request: Decoded[forms.EvaluateForm]) -> Outputs:
+        fields = request.fields
+        evaluate = partial(
+            served.model.evaluate,
+            request.table,
+            request.y,
+            groups=request.groups,
+            ordered=fields.ordered,
+            sampling=fields.sampling,
+            absent=fields.absent,
+            unknown=fields.unknown,
+        )
+        return await self._run(served, LONG, evaluate)
+
+    async def _run(
+        self, served: Served, rows_of_work: float, operation: Callable[[], Outputs]
+    ) -> Outputs:
+        outputs = await self._batches.run(rows_of_work * served.model.fit.row_cost, operation)
+        return {"model": served.entry.model, "version": served.entry.version, **outputs}
+
+
+def _n_rows(table: Table | None) -> int:
+    return 0 if table is None else len(table.values)
+
+
+def _with_ids(outputs: Outputs, ids: list[str] | None) -> Outputs:
+    return outputs if ids is None else outputs | {"ids": np.array(ids, dtype=object)}
