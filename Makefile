@@ -1,13 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install lock lint test
+.PHONY: run test lint install kernels lock openapi
+
+run: kernels
+	$(BIN)/chartwise serve --demo
+
+kernels: install
+	@echo "Compiling the kernels. The first time, this takes a minute or so."
+	$(BIN)/chartwise compile
 
 install: .venv/installed
 
 .venv/installed: pyproject.toml requirements.lock
 	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv; }
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --requirement requirements.lock --editable .
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python \
+		--requirement requirements.lock --editable .
 	touch $@
 
 # Keeps the pinned versions, and adds what pyproject.toml newly asks for.
@@ -21,5 +29,8 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint
+openapi: install
+	$(BIN)/chartwise openapi > openapi/openapi.json
+
+test: lint kernels
 	$(BIN)/pytest

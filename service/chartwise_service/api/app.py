@@ -1,0 +1,58 @@
+"""The application, put together from its routes."""
+
+from typing import Any
+
+from litestar import Litestar
+from litestar.datastructures import State
+from litestar.di import Provide
+
+from chartwise_service.api import access
+from chartwise_service.api.gate import Gate
+from chartwise_service.api.problems import problem_response
+from chartwise_service.api.requests import BodyBudget
+from chartwise_service.api.routes import aliases, docs, geometry, inference, jobs, probes, versions
+from chartwise_service.keys import Keys
+from chartwise_service.usecases.services import Services
+
+_FAMILIES: dict[str, Any] = {
+    "Fitting": jobs.ROUTES,
+    "Using a model": inference.ROUTES,
+    "Versions": versions.ROUTES,
+    "Aliases": aliases.ROUTES,
+    "Geometry": geometry.ROUTES,
+    "Operations": probes.ROUTES,
+    "Docs": docs.ROUTES,
+}
+
+
+def create_app(services: Services) -> Gate:
+    keys = Keys(services.settings.api_keys)
+    app = create_routes(guards=[access.guard] if keys else [], lifespan=[services.serving()])
+    app.state.update(
+        services=services,
+        keys=keys,
+        body_budget=BodyBudget(services.settings.max_buffered_bytes),
+        draining=False,
+    )
+    return Gate(app)
+
+
+def create_routes(**options: Any) -> Litestar:
+    """The routes alone, which is all that the OpenAPI document needs."""
+    for tag, routes in _FAMILIES.items():
+        for route in routes:
+            route.opt["tag"] = tag
+    return Litestar(
+        [route for routes in _FAMILIES.values() for route in routes],
+        dependencies={"services": Provide(_services, sync_to_thread=False)},
+        exception_handlers={Exception: problem_response},
+        state=State({"tags": list(_FAMILIES)}),
+        logging_config=None,
+        openapi_config=None,
+        **options,
+    )
+
+
+def _services(state: State) -> Services:
+    services: Services = state["services"]
+    return services

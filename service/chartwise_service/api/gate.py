@@ -1,0 +1,75 @@
+"""The outermost ASGI layer: it checks the site, and counts and logs every request.
+
+Litestar's own middleware for these costs a quarter of the throughput of one-row requests.
+"""
+
+import time
+from http import HTTPMethod
+from typing import Any
+
+from litestar import Litestar, Request
+
+from chartwise_service.api.access import check_site
+from chartwise_service.api.problems import problem_response
+from chartwise_service.api.requests import BodyBudget
+from chartwise_service.errors import Forbidden
+from chartwise_service.logs import log
+from chartwise_service.metrics import Metrics
+
+_METHODS = frozenset(method.value for method in HTTPMethod)
+_CLOSE = (b"connection", b"close")
+
+
+class Gate:
+    def __init__(self, app: Litestar) -> None:
+        self.app = app
+        self._metrics: Metrics = app.state["services"].metrics
+        self._budget: BodyBudget = app.state["body_budget"]
+        self._has_keys = bool(app.state["keys"])
+        self._logs_all = app.state["services"].settings.log_level == "debug"
+        self._draining = False
+
+    def drain(self) -> None:
+        """Fail the readiness probe, and ask each client to take its next request elsewhere."""
+        self._draining = self.app.state["draining"] = True
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+        started = time.perf_counter()
+        state = scope.setdefault("state", {})
+        state["headers"] = dict(scope["headers"])
+        status = 500
+
+        async def note_status(message: Any) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                if self._draining:
+                    message["headers"] = [*message["headers"], _CLOSE]
+            await send(message)
+
+        try:
+            check_site(state["headers"], has_keys=self._has_keys)
+            await self.app(scope, receive, note_status)
+        except Forbidden as error:
+            request: Request[Any, Any, Any] = Request(scope | {"litestar_app": self.app})
+            response = problem_response(request, error).to_asgi_response(None, request)
+            await response(scope, receive, note_status)
+        finally:
+            self._budget.release(state)
+            self._record(scope, status, time.perf_counter() - started)
+
+    def _record(self, scope: Any, status: int, seconds: float) -> None:
+        route = scope.get("path_template", "unmatched")
+        method = scope["method"] if scope["method"] in _METHODS else "other"
+        self._metrics.count_request(route, method, status, seconds)
+        if status >= 400 or self._logs_all:
+            log.info(
+                "request",
+                method=method,
+                path=scope["path"],
+                status=status,
+                code=scope["state"].get("problem"),
+                seconds=round(seconds, 6),
+            )

@@ -1,0 +1,195 @@
+"""The OpenAPI document, built from each route's `Contract`.
+
+Litestar's generator cannot see bodies that are decoded strictly, and it omits discriminators
+and `additionalProperties`. msgspec's schemas have them.
+"""
+
+import inspect
+import re
+from collections.abc import Iterator
+from functools import cache
+from http import HTTPStatus
+from importlib.metadata import version
+from typing import Any, TypeAlias
+
+import msgspec
+from litestar import Litestar
+from litestar.routes import HTTPRoute
+
+from chartwise.kinds import AnySpec
+from chartwise_service import wire
+from chartwise_service.api import problems
+from chartwise_service.api.contract import Contract, Media
+from chartwise_service.names import NAME_PATTERN, NUMBER_PATTERN
+
+Json: TypeAlias = dict[str, Any]
+
+_BINARY = {"type": "string", "format": "binary"}
+_NAME = f"^{NAME_PATTERN}$"
+_PATH_PARAMETERS = {
+    "name": ("The model's name.", _NAME, "demo"),
+    "alias": ("The alias's name.", _NAME, "production"),
+    "ref": (
+        "A version's number, an alias or `latest`.",
+        f"^({NUMBER_PATTERN}|{NAME_PATTERN})$",
+        "1",
+    ),
+    "job_id": ("The job's id.", "^[0-9a-f]{32}$", "0" * 32),
+}
+# A file supplies these, so they are no parameters beside it.
+_FROM_FILE = {"X", "y", "features", "ids", "groups", "weights", "scores"}
+_DESCRIPTION = (
+    "Fit, version and serve local probability models, projections and discriminants. "
+    "Errors are problem documents with a stable `code`. "
+    "A table is JSON, a file in a multipart form, or a file as the whole body, "
+    "with the other fields in the query string."
+)
+
+
+@cache
+def document(app: Litestar) -> Json:
+    routes = list(_documented(app))
+    schemas = _Schemas([handler.opt["contract"] for _, _, handler in routes])
+    paths: dict[str, Json] = {}
+    for path, method, handler in routes:
+        paths.setdefault(path, {})[method] = _operation(path, handler, schemas)
+    problem = {problems.MEDIA_TYPE: {"schema": schemas.of(problems.Problem)}}
+    return {
+        "openapi": "3.1.0",
+        "info": {
+            "title": "chartwise",
+            "version": version("chartwise"),
+            "description": _DESCRIPTION,
+        },
+        "tags": [{"name": tag} for tag in app.state["tags"] if _uses(tag, routes)],
+        "paths": dict(sorted(paths.items())),
+        "components": {
+            "schemas": schemas.components(),
+            "responses": {"Problem": {"description": "A refusal.", "content": problem}},
+            "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
+        },
+    }
+
+
+class _Schemas:
+    """JSON Schemas for all the types that the contracts name, with shared components."""
+
+    def __init__(self, contracts: list[Contract]) -> None:
+        named = [each for c in contracts for each in (c.body, c.query, *c.replies.values())]
+        types = [AnySpec, problems.Problem, wire.FileOptions]
+        types += [each for each in named if each is not None and not isinstance(each, Media)]
+        schemas, self._components = msgspec.json.schema_components(
+            types, ref_template="#/components/schemas/{name}"
+        )
+        self._by_type = dict(zip(types, schemas, strict=True))
+        self._inlined = {c.query.__name__ for c in contracts if c.query} | {"FileOptions"}
+        # The form leaves the spec to the core, which checks it with better messages.
+        self.fields(wire.FitForm)["spec"] = self.of(AnySpec)
+
+    def of(self, annotation: Any) -> Json:
+        return self._by_type[annotation]
+
+    def fields(self, struct: Any) -> dict[str, Json]:
+        fields: dict[str, Json] = self._components[struct.__name__]["properties"]
+        return fields
+
+    def components(self) -> Json:
+        return {
+            name: self._components[name] for name in sorted(self._components.keys() - self._inlined)
+        }
+
+
+def _documented(app: Litestar) -> Iterator[tuple[str, str, Any]]:
+    for route in app.routes:
+        assert isinstance(route, HTTPRoute)
+        for method, (handler, _) in sorted(route.route_handler_map.items()):
+            if "contract" in handler.opt and handler.opt["contract"].replies:
+                yield route.path_format, method.lower(), handler
+
+
+def _uses(tag: str, routes: list[tuple[str, str, Any]]) -> bool:
+    return any(handler.opt["tag"] == tag for _, _, handler in routes)
+
+
+def _operation(path: str, handler: Any, schemas: _Schemas) -> Json:
+    contract: Contract = handler.opt["contract"]
+    problem = {"$ref": "#/components/responses/Problem"}
+    operation: Json = {
+        "operationId": handler.handler_name,
+        "tags": [handler.opt["tag"]],
+        "summary": inspect.getdoc(handler.fn),
+        "parameters": list(_parameters(path, contract, schemas)),
+        "responses": {
+            **{str(status): _response(status, contract, schemas) for status in contract.replies},
+            "4XX": problem,
+            "5XX": problem,
+        },
+    }
+    if contract.access is not None:
+        operation["description"] = (
+            f"If the server has keys, this needs the scope `{contract.access}`."
+        )
+        operation["security"] = [{"key": []}, {}]
+    if contract.body is not None:
+        operation["requestBody"] = {"required": True, "content": _bodies(contract, schemas)}
+    return operation
+
+
+def _parameters(path: str, contract: Contract, schemas: _Schemas) -> Iterator[Json]:
+    for name in re.findall(r"{(\w+)}", path):
+        description, pattern, example = _PATH_PARAMETERS[name]
+        schema = {"type": "string", "pattern": pattern, "description": description}
+        yield _parameter(name, "path", schema) | {"required": True, "example": example}
+    query = dict(schemas.fields(contract.query)) if contract.query else {}
+    if contract.takes_files:
+        query |= _beside_a_file(contract, schemas)
+    for name, schema in query.items():
+        yield _parameter(name, "query", schema)
+    for name, description in contract.headers.items():
+        yield _parameter(name, "header", {"type": "string", "description": description})
+
+
+def _parameter(name: str, place: str, schema: Json) -> Json:
+    described = {"description": schema["description"]} if "description" in schema else {}
+    schema = {key: value for key, value in schema.items() if key != "description"}
+    parameter = {"name": name, "in": place, **described, "schema": schema}
+    return parameter | {"explode": False} if schema.get("type") == "array" else parameter
+
+
+def _beside_a_file(contract: Contract, schemas: _Schemas) -> dict[str, Json]:
+    """The fields that go with a file, as text: none is null, and none is sent by default."""
+    fields = schemas.fields(contract.body) | schemas.fields(wire.FileOptions)
+    plain = {}
+    for name, schema in fields.items():
+        if name == "spec":
+            plain[name] = {"type": "string", "description": "The spec, as JSON text."}
+        elif name not in _FROM_FILE:
+            kept = {key: value for key, value in schema.items() if key not in ("anyOf", "default")}
+            plain[name] = schema.get("anyOf", [{}])[0] | kept
+    return plain
+
+
+def _bodies(contract: Contract, schemas: _Schemas) -> Json:
+    content = _content(contract.body, schemas)
+    if contract.example is not None:
+        content[wire.JSON]["example"] = contract.example
+    if contract.takes_files:
+        parts = {"file": _BINARY, "metadata": _BINARY, **_beside_a_file(contract, schemas)}
+        form = {"type": "object", "properties": parts, "required": ["file"]}
+        content["multipart/form-data"] = {"schema": form}
+        content |= _content(Media(tuple(wire.FILE_TYPES)), schemas)
+    return content
+
+
+def _response(status: int, contract: Contract, schemas: _Schemas) -> Json:
+    response: Json = {"description": HTTPStatus(status).phrase}
+    if (body := contract.replies[status]) is not None:
+        files = Media(tuple(wire.REPLY_TYPES) if contract.gives_files else ())
+        response["content"] = _content(files, schemas) | _content(body, schemas)
+    return response
+
+
+def _content(body: Any, schemas: _Schemas) -> Json:
+    if isinstance(body, Media):
+        return {media_type: {"schema": _BINARY} for media_type in body.types}
+    return {wire.JSON: {"schema": schemas.of(body)}}

@@ -1,0 +1,72 @@
+"""Errors as RFC 9457 problem documents. This is the one place that gives them statuses."""
+
+from http import HTTPStatus
+from typing import Any
+
+import msgspec
+from litestar import Request, Response
+from litestar.exceptions import HTTPException
+
+from chartwise.errors import ChartwiseError, InvalidInput, LimitExceeded, quoted
+from chartwise_service import errors
+from chartwise_service.logs import log
+from chartwise_service.wire.errors import NotAcceptable, Undecodable, UnsupportedMediaType
+
+MEDIA_TYPE = "application/problem+json"
+_STATUSES: dict[type[ChartwiseError], int] = {
+    Undecodable: 400,
+    errors.Unauthenticated: 401,
+    errors.Forbidden: 403,
+    errors.NotFound: 404,
+    NotAcceptable: 406,
+    errors.Conflict: 409,
+    errors.PreconditionFailed: 412,
+    LimitExceeded: 413,
+    UnsupportedMediaType: 415,
+    InvalidInput: 422,
+    errors.Overloaded: 429,
+    errors.Unavailable: 503,
+}
+
+
+class Problem(msgspec.Struct):
+    """An error. `code` is stable, and `detail` names the cause and the remedy."""
+
+    type: str
+    title: str
+    status: int
+    code: str
+    detail: str
+
+
+def as_problem(error: Exception) -> Problem:
+    if isinstance(error, ChartwiseError):
+        status = next((_STATUSES[base] for base in type(error).mro() if base in _STATUSES), 500)
+        code, detail = error.code, str(error)
+    elif isinstance(error, HTTPException):
+        status, detail = error.status_code, error.detail
+        code = HTTPStatus(status).name.lower()
+    else:
+        status, code = 500, "internal_error"
+        detail = "The request failed through a fault in chartwise; the server's log has details."
+    return Problem("about:blank", HTTPStatus(status).phrase, status, code, detail)
+
+
+def problem_response(request: Request[Any, Any, Any], error: Exception) -> Response[bytes]:
+    problem = as_problem(error)
+    headers = dict(getattr(error, "headers", None) or {})
+    if problem.code == "not_found":
+        problem.detail = f"There is no route {quoted([request.scope['path']])}; /docs lists them."
+    elif problem.status == 401:
+        headers["WWW-Authenticate"] = "Bearer"
+    elif problem.status in (429, 503):
+        headers["Retry-After"] = "1"
+    elif problem.code == "internal_error":
+        log.error("request failed", exc_info=error)
+    request.scope["state"]["problem"] = problem.code
+    return Response(
+        msgspec.json.encode(problem),
+        status_code=problem.status,
+        media_type=MEDIA_TYPE,
+        headers=headers,
+    )

@@ -1,0 +1,95 @@
+"""The shapes of the columnar replies, for the OpenAPI document. Tests hold real replies to them."""
+
+from typing import Any
+
+import msgspec
+from msgspec import UNSET, UnsetType
+
+from chartwise.calibration import Report
+from chartwise.labels import Label
+
+Numbers = list[float | None]
+Matrix = list[Numbers]
+
+
+class FromVersion(msgspec.Struct, kw_only=True):
+    model: str
+    version: int
+
+
+class Diagnostics(msgspec.Struct, kw_only=True):
+    """How far to trust each row's answer. Charts give every field, other kinds the first two."""
+
+    status: list[str]
+    fallback: list[bool]
+    certificate: list[str] | UnsetType = UNSET
+    dimension: list[int] | UnsetType = UNSET
+    iterations: list[int] | UnsetType = UNSET
+    effective_support: Numbers | UnsetType = UNSET
+    out_of_support: list[bool] | UnsetType = UNSET
+    fallback_share: Numbers | UnsetType = UNSET
+    unknown_share: Numbers | UnsetType = UNSET
+    radius: Numbers | UnsetType = UNSET
+    clearance: Numbers | UnsetType = UNSET
+    distance_error: Numbers | UnsetType = UNSET
+    variance_fraction: Numbers | UnsetType = UNSET
+    gradient: Numbers | UnsetType = UNSET
+
+
+class Predictions(FromVersion, kw_only=True):
+    """One entry per row. `probability` needs a positive class; a regression gives `prediction`."""
+
+    diagnostics: Diagnostics
+    classes: list[Label] | UnsetType = UNSET
+    probabilities: Matrix | UnsetType = UNSET
+    positive: Label | UnsetType = UNSET
+    probability: Numbers | UnsetType = UNSET
+    predicted: list[Label | None] | UnsetType = UNSET
+    prediction: Numbers | UnsetType = UNSET
+    decision: Numbers | UnsetType = UNSET
+    lower: Numbers | UnsetType = UNSET
+    upper: Numbers | UnsetType = UNSET
+    explanation: Any = UNSET
+    ids: list[str] | UnsetType = UNSET
+
+
+class ScoreDiagnostics(msgspec.Struct, kw_only=True):
+    """For PCA: Hotelling's T², the squared residual, and whether either is past its limit."""
+
+    t2: Numbers | UnsetType = UNSET
+    q: Numbers | UnsetType = UNSET
+    outlier: list[bool] | UnsetType = UNSET
+    unknown_share: Numbers | UnsetType = UNSET
+
+
+class Scores(FromVersion, kw_only=True):
+    scores: Matrix
+    diagnostics: ScoreDiagnostics
+    ids: list[str] | UnsetType = UNSET
+
+
+class Rows(FromVersion, kw_only=True):
+    """Rows in the model's columns."""
+
+    features: list[str] | None
+    X: Matrix
+    ids: list[str] | UnsetType = UNSET
+
+
+class Evaluation(Report, frozen=True, kw_only=True):
+    """A version's calibration. A figure that is undefined is null, and `notes` says why."""
+
+    model: str
+    version: int
+
+
+class Distances(msgspec.Struct):
+    distances: list[list[float]]
+
+
+class Unfolding(msgspec.Struct):
+    """`coordinates` is null unless `certified`."""
+
+    certified: bool
+    certificate: str
+    coordinates: list[list[float]] | None

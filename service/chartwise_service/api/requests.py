@@ -1,0 +1,129 @@
+"""Reading the parts of a request, for Litestar's handlers and for plain ASGI ones alike."""
+
+from typing import Annotated, Any, TypeVar
+from urllib.parse import parse_qsl
+
+import msgspec
+from litestar import Request
+from litestar.types import Receive, Scope
+from msgspec import Meta
+
+from chartwise.errors import InvalidInput, LimitExceeded, quoted
+from chartwise_service import wire
+from chartwise_service.errors import Overloaded
+from chartwise_service.usecases.services import Services
+from chartwise_service.wire.errors import Undecodable
+
+T = TypeVar("T")
+AnyRequest = Request[Any, Any, Any]
+_SMALL_BODY_BYTES = 2**20
+
+
+class Query(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The base of every route's query parameters."""
+
+
+class VersionQuery(Query, frozen=True):
+    version: Annotated[str, Meta(description="A number, an alias or `latest`.")] = "production"
+
+
+class PageQuery(Query, frozen=True):
+    limit: Annotated[int, Meta(ge=1, le=1000, description="Most items in the reply.")] = 100
+    cursor: Annotated[
+        str, Meta(pattern=r"^[a-z0-9_-]{0,63}$", description="`next` of the previous reply.")
+    ] = ""
+
+    @property
+    def after_number(self) -> int:
+        if self.cursor and not (self.cursor.isdecimal() and len(self.cursor) < 10):
+            raise InvalidInput("cursor must be the `next` of an earlier reply from this list.")
+        return int(self.cursor or 0)
+
+
+def services_of(scope: Scope) -> Services:
+    services: Services = scope["litestar_app"].state["services"]
+    return services
+
+
+def headers_of(scope: Scope) -> dict[bytes, bytes]:
+    """The headers by lower-case name, as the gate has gathered them."""
+    headers: dict[bytes, bytes] = scope["state"]["headers"]
+    return headers
+
+
+def header(scope: Scope, name: bytes) -> str:
+    return headers_of(scope).get(name, b"").decode("latin-1")
+
+
+def query_of(scope: Scope) -> dict[str, str]:
+    if not scope["query_string"]:
+        return {}
+    query: dict[str, str] = {}
+    for name, value in parse_qsl(scope["query_string"].decode(errors="replace"), True):
+        if name in query:
+            raise InvalidInput(
+                f"The query gives {quoted([name])} twice; give it once, with commas in a list."
+            )
+        query[name] = value
+    return query
+
+
+def parse_query(request: AnyRequest, query_type: type[T]) -> T:
+    try:
+        return msgspec.convert(query_of(request.scope), query_type, strict=False)
+    except msgspec.ValidationError as error:
+        raise InvalidInput(f"The query string: {error}".replace("`$.", "`")) from None
+
+
+async def parse_json(request: AnyRequest, body_type: type[T]) -> T:
+    return wire.decode_json(await read_body(request.scope, request.receive, 2**20), body_type)
+
+
+async def read_payload(scope: Scope, receive: Receive, most_bytes: int) -> wire.Payload:
+    query = query_of(scope)
+    body = await read_body(scope, receive, most_bytes)
+    return wire.Payload(header(scope, b"content-type"), body, query)
+
+
+async def read_body(scope: Scope, receive: Receive, most_bytes: int) -> bytes:
+    """Read a body, refusing it as soon as it is known to be too large."""
+    reserved = int(headers_of(scope).get(b"content-length", 0))
+    if reserved > _SMALL_BODY_BYTES or reserved > most_bytes:
+        _reserve(scope, reserved, most_bytes)
+    chunks, size = [], 0
+    while True:
+        message = await receive()
+        if message["type"] != "http.request":
+            raise Undecodable("The connection closed before the body had arrived.")
+        chunks.append(message["body"])
+        size += len(message["body"])
+        if size > reserved:
+            _reserve(scope, size, most_bytes)
+        if not message.get("more_body"):
+            return b"".join(chunks)
+
+
+class BodyBudget:
+    """Bounds the memory of all large bodies in progress. The gate releases each request's."""
+
+    def __init__(self, most_bytes: int) -> None:
+        self._most_bytes = most_bytes
+        self._held: dict[int, int] = {}
+
+    def hold(self, request_state: dict[str, Any], size: int) -> None:
+        others = sum(self._held.values()) - self._held.get(id(request_state), 0)
+        if others and others + size > self._most_bytes:
+            raise Overloaded("Too many large bodies are in progress; try again shortly.")
+        self._held[id(request_state)] = size
+
+    def release(self, request_state: dict[str, Any]) -> None:
+        self._held.pop(id(request_state), None)
+
+
+def _reserve(scope: Scope, size: int, most_bytes: int) -> None:
+    if size > most_bytes:
+        raise LimitExceeded(
+            f"The body is larger than this route's limit of {most_bytes:,} bytes.", "body_too_large"
+        )
+    if size > _SMALL_BODY_BYTES:
+        scope["litestar_app"].state["body_budget"].hold(scope["state"], size)

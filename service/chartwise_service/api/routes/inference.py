@@ -1,0 +1,97 @@
+"""Routes that use a version."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from litestar.handlers import HTTPRouteHandler
+from litestar.types import Scope
+
+from chartwise.arrays import Outputs
+from chartwise_service import wire
+from chartwise_service.api import replies
+from chartwise_service.api.contract import MODEL, Contract
+from chartwise_service.api.requests import VersionQuery
+from chartwise_service.api.tables import decode, table_route
+from chartwise_service.names import PRODUCTION, parse_ref
+from chartwise_service.usecases.inference import Inference, Served
+from chartwise_service.usecases.services import Services
+from chartwise_service.wire import forms
+
+_ROWS = [[1.0, 0.9, 0.3], [0.8, 1.0, 0.4]]
+
+
+def _route(
+    use_case: Callable[[Inference, Served, wire.Decoded[Any]], Awaitable[Outputs]],
+    summary: str,
+    form: Any,
+    reply: Any,
+    example: Any,
+    *,
+    takes_files: bool = True,
+    gives_files: bool = True,
+) -> HTTPRouteHandler:
+    async def answer(services: Services, scope: Scope, payload: wire.Payload) -> Outputs:
+        ref = parse_ref(payload.query.pop("version", PRODUCTION))
+        served = await services.inference.open(scope["path_params"]["name"], ref)
+        request = await decode(services, payload, form, served.model.contents.columns.set_aside)
+        return await use_case(services.inference, served, request)
+
+    contract = Contract(
+        "predict",
+        {200: reply},
+        body=form,
+        query=VersionQuery,
+        takes_files=takes_files,
+        gives_files=gives_files,
+        example=example,
+    )
+    name = use_case.__name__
+    return table_route(f"{MODEL}/{name}", name, summary, contract, answer)
+
+
+ROUTES = [
+    _route(
+        Inference.predict,
+        "Predict each row, with diagnostics.",
+        forms.PredictForm,
+        replies.Predictions,
+        {"X": _ROWS},
+    ),
+    _route(
+        Inference.project,
+        "Score each row on the model's components.",
+        forms.RowsForm,
+        replies.Scores,
+        {"X": _ROWS},
+    ),
+    _route(
+        Inference.reconstruct,
+        "Rebuild rows in their original units, from rows or from scores.",
+        forms.ReconstructForm,
+        replies.Rows,
+        {"X": _ROWS, "n_components": 1},
+    ),
+    _route(
+        Inference.impute,
+        "Fill the gaps of each row. Observed cells stay as they are.",
+        forms.RowsForm,
+        replies.Rows,
+        {"X": [[1.0, None, 0.3]]},
+    ),
+    _route(
+        Inference.simulate,
+        "Draw new rows from the model.",
+        forms.SimulateForm,
+        replies.Rows,
+        {"n": 3, "seed": 1},
+        takes_files=False,
+    ),
+    _route(
+        Inference.evaluate,
+        "Report how well the model is calibrated on labelled rows. Nothing is stored.",
+        forms.EvaluateForm,
+        replies.Evaluation,
+        {"X": _ROWS, "y": [0, 1]},
+        gives_files=False,
+    ),
+]

@@ -1,0 +1,133 @@
+"""Routes that make versions, and that follow the jobs which do so."""
+
+import asyncio
+import re
+from datetime import datetime
+from typing import Annotated
+
+import msgspec
+from litestar import Response, delete, get, post
+from msgspec import Meta
+
+from chartwise_service.api.contract import MODEL, Contract, Media
+from chartwise_service.api.problems import Problem, as_problem
+from chartwise_service.api.requests import AnyRequest, Query, header, parse_query, read_payload
+from chartwise_service.api.routes.versions import ZIP, naming
+from chartwise_service.names import check_name
+from chartwise_service.storage import queue
+from chartwise_service.storage.records import Version
+from chartwise_service.usecases.fitting.failures import as_error
+from chartwise_service.usecases.fitting.jobs import Action
+from chartwise_service.usecases.services import Services
+from chartwise_service.wire.errors import UnsupportedMediaType
+from chartwise_service.wire.forms import FitForm
+
+_JOB = "/v1/jobs/{job_id:str}"
+_HEADERS = {
+    "Prefer": "`respond-async` answers at once, with a job.",
+    "Idempotency-Key": "A repeat of the request with the same key returns the first result.",
+}
+_EXAMPLE = {
+    "spec": {
+        "kind": "chart",
+        "geometry": "simplex",
+        "directions": "pls",
+        "support_size": 4,
+        "dimension": 1,
+        "ridge": 1,
+    },
+    "features": ["iners", "crispatus", "gardnerella"],
+    "X": [[90, 80, 20], [95, 70, 30], [70, 90, 25], [60, 95, 35], [85, 82, 28], [75, 88, 22]],
+    "y": [1, 1, 0, 0, 1, 0],
+}
+
+
+class Job(msgspec.Struct):
+    """A fit or an import. `progress` runs from 0 to 1."""
+
+    id: str
+    state: queue.JobState
+    progress: float
+    model: str
+    version: int | None
+    error: Problem | None
+    created_at: datetime
+
+    @classmethod
+    def of(cls, job: queue.Job) -> "Job":
+        error = None if job.failure is None else as_problem(as_error(job.failure))
+        return cls(job.id, job.state, job.progress, job.model, job.version, error, job.created_at)
+
+
+class ImportQuery(Query, frozen=True):
+    description: Annotated[str, Meta(description="A note kept with the version.")] = ""
+
+
+@post(
+    MODEL + "/versions",
+    contract=Contract(
+        "manage",
+        {201: Version, 202: Job},
+        body=FitForm,
+        headers=_HEADERS,
+        takes_files=True,
+        example=_EXAMPLE,
+    ),
+)
+async def fit(request: AnyRequest, services: Services, name: str) -> Response[Version | Job]:
+    """Fit a new version. A model's first version gets the alias `production`."""
+    return await _make_version(request, services, name, "fit")
+
+
+@post(
+    MODEL + "/artifacts",
+    contract=Contract(
+        "manage", {201: Version, 202: Job}, body=Media((ZIP,)), query=ImportQuery, headers=_HEADERS
+    ),
+)
+async def import_artifact(
+    request: AnyRequest, services: Services, name: str
+) -> Response[Version | Job]:
+    """Add an exported or saved artifact as a new version."""
+    parse_query(request, ImportQuery)
+    if header(request.scope, b"content-type").startswith(
+        ("multipart/", "text/", "application/json")
+    ):
+        raise UnsupportedMediaType(f"Send the artifact as the whole body, with the type {ZIP}.")
+    return await _make_version(request, services, name, "import")
+
+
+@get(_JOB, contract=Contract("read", {200: Job}))
+async def get_job(services: Services, job_id: str) -> Job:
+    """Show a job."""
+    return Job.of(await asyncio.to_thread(services.jobs.get, job_id))
+
+
+@delete(_JOB, status_code=200, contract=Contract("manage", {200: Job}))
+async def cancel_job(services: Services, job_id: str) -> Job:
+    """Cancel a job. One that has ended stays as it is."""
+    return Job.of(await asyncio.to_thread(services.jobs.cancel, job_id))
+
+
+async def _make_version(
+    request: AnyRequest, services: Services, name: str, action: Action
+) -> Response[Version | Job]:
+    check_name(name)
+    scope = request.scope
+    payload = await read_payload(scope, request.receive, services.settings.max_training_bytes)
+    key = header(scope, b"idempotency-key") or None
+    if re.search(r"\brespond-async\b", header(scope, b"prefer"), re.IGNORECASE):
+        job = await asyncio.to_thread(services.jobs.start, name, action, payload, key)
+        headers = {"Location": f"/v1/jobs/{job.id}", "Preference-Applied": "respond-async"}
+        return Response(Job.of(job), status_code=202, headers=headers)
+    number = await services.jobs.run(name, action, payload, key)
+    return await created(services, name, number)
+
+
+async def created(services: Services, name: str, number: int) -> Response[Version | Job]:
+    version = await asyncio.to_thread(services.versions.version, name, number)
+    location = {"Location": f"/v1/models/{name}/versions/{number}"}
+    return Response(version, status_code=201, headers=naming(name, number) | location)
+
+
+ROUTES = [fit, import_artifact, get_job, cancel_job]

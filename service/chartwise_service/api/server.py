@@ -1,0 +1,71 @@
+"""Running the application on uvicorn."""
+
+import socket
+import time
+from types import FrameType
+
+import uvicorn
+from prometheus_client import start_http_server
+
+from chartwise import InvalidInput
+from chartwise_service.api.access import is_loopback
+from chartwise_service.api.app import create_app
+from chartwise_service.api.gate import Gate
+from chartwise_service.keys import Keys
+from chartwise_service.settings import Settings
+from chartwise_service.usecases.services import Services
+
+
+class _Server(uvicorn.Server):
+    """On a stop signal, it goes on answering until load balancers have noticed."""
+
+    def __init__(self, gate: Gate, settings: Settings) -> None:
+        super().__init__(
+            uvicorn.Config(
+                gate,
+                loop="uvloop",
+                http="httptools",
+                ws="none",
+                lifespan="on",
+                log_config=None,
+                access_log=False,
+                proxy_headers=False,
+                server_header=False,
+                # Longer than the minute for which load balancers keep an idle connection.
+                timeout_keep_alive=75,
+                timeout_graceful_shutdown=settings.shutdown_seconds,
+            )
+        )
+        self._gate, self._drain_seconds = gate, settings.drain_seconds
+        self._stop_at: float | None = None
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        if self._stop_at is None:
+            self._gate.drain()
+            self._stop_at = time.monotonic() + self._drain_seconds
+        else:
+            self.should_exit = self.force_exit = True
+
+    async def on_tick(self, counter: int) -> bool:
+        drained = self._stop_at is not None and time.monotonic() >= self._stop_at
+        return await super().on_tick(counter) or drained
+
+
+def check_exposure(settings: Settings) -> None:
+    if not Keys(settings.api_keys) and not is_loopback(settings.host):
+        raise InvalidInput(
+            f"Without keys, chartwise listens on loopback only, not on {settings.host}. "
+            "Set CHARTWISE_API_KEYS to scope:key,… to serve other machines."
+        )
+
+
+def listen(settings: Settings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    return socket.create_server((settings.host, settings.port), family=family, backlog=2048)
+
+
+def serve(services: Services, listener: socket.socket) -> None:
+    settings = services.settings
+    if settings.metrics_port is not None:
+        start_http_server(settings.metrics_port, settings.host, services.metrics.registry)
+    _Server(create_app(services), settings).run([listener])

@@ -1,0 +1,94 @@
+"""Routes that take a table and give one.
+
+Their handlers take no parameters and return an ASGI application, because Litestar's parsing,
+injection and response classes would cost more than a one-row prediction does.
+"""
+
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+from litestar import post
+from litestar.handlers import HTTPRouteHandler
+from litestar.types import ASGIApp, Receive, Scope, Send
+
+from chartwise.arrays import Outputs
+from chartwise_service import wire
+from chartwise_service.api.contract import Contract
+from chartwise_service.api.requests import header, read_payload, services_of
+from chartwise_service.usecases.batches import LONG
+from chartwise_service.usecases.services import Services
+from chartwise_service.wire.media import JSON, NPY
+
+F = TypeVar("F", bound=wire.Form)
+Answer = Callable[[Services, Scope, wire.Payload], Awaitable[Outputs]]
+
+# Other formats may be compressed, so their size says nothing about their cost.
+_MICROSECONDS_PER_BYTE = {JSON: 0.01, NPY: 0.001}
+_MICROSECONDS_PER_CELL = {JSON: 0.05, NPY: 0.002}
+
+
+def table_route(
+    path: str, name: str, summary: str, contract: Contract, answer: Answer
+) -> HTTPRouteHandler:
+    async def handle(scope: Scope, receive: Receive, send: Send) -> None:
+        services = services_of(scope)
+        media_type = wire.choose_format(header(scope, b"accept")) if contract.gives_files else JSON
+        payload = await read_payload(scope, receive, services.settings.max_body_bytes)
+        outputs = await answer(services, scope, payload)
+        body = await encode(services, outputs, media_type)
+        await send_reply(send, body, media_type, version_headers(outputs))
+
+    return asgi_handler(path, name, summary, contract, handle)
+
+
+def asgi_handler(
+    path: str, name: str, summary: str, contract: Contract, app: ASGIApp
+) -> HTTPRouteHandler:
+    async def handler() -> ASGIApp:
+        return app
+
+    handler.__name__, handler.__doc__ = name, summary
+    return post(path, contract=contract)(handler)
+
+
+async def decode(
+    services: Services, payload: wire.Payload, form: type[F], set_aside: Sequence[str] = ()
+) -> wire.Decoded[F]:
+    rate = _MICROSECONDS_PER_BYTE.get(payload.content_type.partition(";")[0] or JSON, LONG)
+    work = partial(wire.decode, payload, form, services.limits, set_aside)
+    return await services.batches.run(rate * (len(payload.body) + 1), work)
+
+
+async def encode(services: Services, outputs: Outputs, media_type: str) -> bytes:
+    cost = _MICROSECONDS_PER_CELL.get(media_type, LONG) * (_cells(outputs) + 1)
+    work = partial(wire.encode, outputs, media_type)
+    return await services.batches.run(cost, work, admitted=True)
+
+
+def version_headers(outputs: Outputs) -> list[tuple[bytes, bytes]]:
+    if "version" not in outputs:
+        return []
+    model, version = outputs["model"].encode(), b"%d" % outputs["version"]
+    return [(b"chartwise-model", model), (b"chartwise-version", version)]
+
+
+async def send_reply(
+    send: Send, body: bytes, media_type: str, headers: list[tuple[bytes, bytes]]
+) -> None:
+    charset = b"; charset=utf-8" if media_type.startswith("text/") else b""
+    headers.append((b"content-type", media_type.encode() + charset))
+    headers.append((b"content-length", b"%d" % len(body)))
+    await send({"type": "http.response.start", "status": 200, "headers": headers})
+    await send({"type": "http.response.body", "body": body, "more_body": False})
+
+
+def _cells(outputs: Outputs) -> int:
+    cells = 0
+    for value in outputs.values():
+        if type(value) is np.ndarray:
+            cells += value.size
+        elif type(value) is dict:
+            cells += _cells(value)
+    return cells

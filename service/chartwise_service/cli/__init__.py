@@ -1,0 +1,15 @@
+"""The `chartwise` command. Commands import what they need as they run, so that help is instant."""
+
+import click
+
+from chartwise_service.cli import server
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="chartwise")
+def main() -> None:
+    """Fit, version and serve local probability models, projections and discriminants."""
+
+
+for command in server.COMMANDS:
+    main.add_command(command)

@@ -1,0 +1,97 @@
+"""Commands that run the service, or prepare it."""
+
+import json
+import signal
+import threading
+
+import click
+
+from chartwise_service.cli.options import STORAGE, with_settings
+from chartwise_service.settings import Settings
+
+_SERVER_ONLY = {"port", "api_keys", "demo", "drain_seconds", "shutdown_seconds", "cache_bytes"}
+
+
+@click.command()
+@with_settings()
+def serve(settings: Settings) -> None:
+    """Serve the API."""
+    from chartwise.steps import compile_kernels
+    from chartwise_service.api import server
+    from chartwise_service.logs import log
+    from chartwise_service.usecases import demo
+    from chartwise_service.usecases.services import Services
+
+    server.check_exposure(settings)
+    services = Services(settings)
+    services.prepare_database()
+    compile_kernels()
+    if settings.demo:
+        demo.seed_demo(services)
+    listener = server.listen(settings)
+    host = f"[{settings.host}]" if ":" in settings.host else settings.host
+    url = f"http://{host}:{listener.getsockname()[1]}"
+    log.info("listening", url=url)
+    if settings.demo:
+        body = json.dumps({"X": [demo.EXAMPLE_ROW]})
+        click.echo(
+            f"\nchartwise is serving a synthetic model. The API's docs are at {url}/docs. Try:\n\n"
+            f"  curl {url}/v1/models/{demo.NAME}/predict"
+            f" -H 'Content-Type: application/json' -d '{body}'\n"
+        )
+    server.serve(services, listener)
+
+
+@click.command()
+@with_settings([name for name in Settings.__struct_fields__ if name not in _SERVER_ONLY])
+def worker(settings: Settings) -> None:
+    """Run queued fits, beside servers that share this database and artifact store."""
+    from prometheus_client import start_http_server
+
+    from chartwise.steps import compile_kernels
+    from chartwise_service.logs import log
+    from chartwise_service.usecases.services import Services
+
+    if settings.fit_workers == 0:
+        raise click.UsageError("A worker needs --fit-workers of 1 or more.")
+    services = Services(settings)
+    services.prepare_database()
+    compile_kernels()
+    if settings.metrics_port is not None:
+        start_http_server(settings.metrics_port, settings.host, services.metrics.registry)
+    stopping = threading.Event()
+    for stop_signal in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop_signal, lambda *_: stopping.set())
+    with services.working():
+        log.info("working")
+        stopping.wait()
+
+
+@click.command()
+@with_settings(STORAGE)
+def migrate(settings: Settings) -> None:
+    """Bring the database up to date."""
+    from chartwise_service.storage.database import Database
+
+    Database(settings).migrate()
+
+
+@click.command("compile")
+@with_settings(["data_dir"])
+def compile_(settings: Settings) -> None:
+    """Compile the numerical kernels into their cache, so that the service starts quickly."""
+    from chartwise.steps import compile_kernels
+
+    compile_kernels()
+
+
+@click.command()
+def openapi() -> None:
+    """Print the OpenAPI document."""
+    from chartwise_service.api.app import create_routes
+    from chartwise_service.api.openapi import document
+
+    click.echo(json.dumps(document(create_routes()), indent=2, ensure_ascii=False))
+
+
+COMMANDS = [serve, worker, migrate, compile_, openapi]
