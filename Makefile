@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint install kernels lock openapi
+.PHONY: run test lint install kernels lock openapi bench peers
 
 run: kernels
 	$(BIN)/chartwise serve --demo
@@ -34,3 +34,14 @@ openapi: install
 
 test: lint kernels
 	$(BIN)/pytest
+
+peers: .peers/mlserver/installed .peers/kserve/installed
+
+.peers/%/installed: tests/benchmarks/peers/%.txt | install
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .peers/$*
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .peers/$*/bin/python --requirement $<
+	touch $@
+
+# Needs wrk, two idle cores and the shared data. ONLY="serving charts" runs some of them.
+bench: kernels peers
+	$(BIN)/python -m tests.benchmarks $(ONLY)
