@@ -15,6 +15,7 @@ from chartwise.columns import Columns
 from chartwise.errors import InvalidArtifact, LimitExceeded
 from chartwise.kinds import AnyFit
 from chartwise.limits import Limits
+from chartwise.recalibration import Recalibration
 
 FORMAT_VERSION = 1
 _MANIFEST = "manifest.json"
@@ -41,6 +42,7 @@ class Contents(msgspec.Struct, frozen=True, eq=False):
     fit: AnyFit
     id_hashes: IntArray | None = None
     group_hashes: IntArray | None = None
+    recalibration: Recalibration | None = None
 
 
 class _Header(msgspec.Struct):
@@ -80,6 +82,8 @@ def read(file: IO[bytes], limits: Limits) -> Contents:
         count, names = contents.columns.count, contents.columns.names
         if count != contents.fit.n_features or (names is not None and len(set(names)) != count):
             raise ValueError("its column names do not match its model")
+        if contents.recalibration and not contents.fit.label_classes:
+            raise ValueError("only a classifier can be recalibrated")
     except (InvalidArtifact, LimitExceeded):
         raise
     except _DAMAGE as error:

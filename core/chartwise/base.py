@@ -36,6 +36,10 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     def kind(self) -> str:
         return str(self.__struct_config__.tag)
 
+    def for_other_rows(self) -> Self:
+        """This spec without options that list training rows, for a refit inside a fold."""
+        return self
+
 
 class ClassifierSpec(Spec, frozen=True, kw_only=True):
     """Options of every kind that predicts classes."""
@@ -47,10 +51,12 @@ class ClassifierSpec(Spec, frozen=True, kw_only=True):
 
 @dataclass(frozen=True)
 class FitContext:
-    """What a fit takes from its surroundings. None of it changes the result."""
+    """What a fit takes from its surroundings. None of it changes the model's answers."""
 
     limits: Limits = DEFAULT_LIMITS
     report_progress: Callable[[float], None] = lambda share_done: None
+    validates: bool = True
+    """False for a pipeline's earlier steps, which only project."""
 
 
 class Fit(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, tag_field="kind"):
@@ -88,6 +94,11 @@ class Fit(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, tag_fi
     def label_classes(self) -> Classes | None:
         """The classes that `predict` tells apart, for a classifier."""
         return None
+
+    @property
+    def classifier_spec(self) -> ClassifierSpec | None:
+        """The spec that holds `threshold` and `prevalence`, for a classifier."""
+        return self.spec if isinstance(self.spec, ClassifierSpec) else None
 
     @property
     def n_scores(self) -> int:

@@ -1,24 +1,18 @@
 """Every kind, as the tagged unions that decode specs and stored fits."""
 
-from functools import reduce
-from operator import or_
-from typing import TYPE_CHECKING, Any, get_type_hints
+from typing import Any, TypeAlias, cast
 
 import msgspec
 
 from chartwise.base import Fit, Spec
 from chartwise.errors import InvalidInput, quoted
-from chartwise.steps import STEP_FITS
+from chartwise.pipeline import PipelineFit, PipelineSpec
+from chartwise.steps import FIT_OF_STEP, StepFit, StepSpec
 
-FITS: dict[type[Spec], type[Fit]] = {get_type_hints(fit)["spec"]: fit for fit in STEP_FITS}
+FITS: dict[type[Spec], type[Fit]] = {**FIT_OF_STEP, PipelineSpec: PipelineFit}
 KINDS = tuple(str(spec.__struct_config__.tag) for spec in FITS)
-
-if TYPE_CHECKING:
-    AnySpec = Spec
-    AnyFit = Fit
-else:
-    AnySpec = reduce(or_, FITS.keys(), Spec if not FITS else next(iter(FITS)))
-    AnyFit = reduce(or_, FITS.values(), Fit if not FITS else next(iter(FITS.values())))
+AnySpec: TypeAlias = StepSpec | PipelineSpec
+AnyFit: TypeAlias = StepFit | PipelineFit
 
 
 def as_spec(spec: Any) -> Spec:
@@ -32,6 +26,6 @@ def as_spec(spec: Any) -> Spec:
             "invalid_spec",
         )
     try:
-        return msgspec.convert(spec, AnySpec)
+        return cast("Spec", msgspec.convert(spec, AnySpec))
     except msgspec.ValidationError as error:
         raise InvalidInput(f"spec: {error}".replace("`$.", "`spec."), "invalid_spec") from None

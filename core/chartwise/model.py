@@ -7,16 +7,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, cast
 
+import msgspec
 import numpy as np
 
-from chartwise import artifact
+from chartwise import artifact, evaluation
 from chartwise.arrays import FloatArray, IntArray, Outputs
-from chartwise.base import Extra, Fit, FitContext, Operation, Spec
+from chartwise.base import ClassifierSpec, Extra, Fit, FitContext, Operation, Spec
 from chartwise.columns import Absent, Columns, Unknown
-from chartwise.dataset import Dataset, as_keys, check_lengths
+from chartwise.dataset import Dataset, as_keys, check_lengths, group_numbers
 from chartwise.errors import InvalidInput, UnsupportedOperation, quoted
 from chartwise.kinds import FITS, as_spec
+from chartwise.labels import Classes, as_outcomes
 from chartwise.limits import DEFAULT_LIMITS, Limits
+from chartwise.recalibration import Recalibration
 from chartwise.table import as_table, refuse_gaps
 
 
@@ -45,10 +48,12 @@ class Model:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return self.fit.warnings
+        recalibration = self.contents.recalibration
+        return self.fit.warnings + (recalibration.warnings if recalibration else ())
 
     def summary(self) -> Outputs:
-        return self.fit.summary()
+        summary, recalibration = self.fit.summary(), self.contents.recalibration
+        return recalibration.amend(summary) if recalibration else summary
 
     def fitted(self) -> Outputs:
         return self.fit.fitted()
@@ -73,7 +78,50 @@ class Model:
             self.limits.check_shape("The result", len(rows), len(classes.labels))
         outputs = self.fit.predict(rows, extras)
         outputs["diagnostics"] |= diagnostics
+        if recalibration := self.contents.recalibration:
+            classes, spec = self._classifier("be recalibrated")
+            return recalibration.apply(outputs, classes, spec.threshold)
         return outputs
+
+    def evaluate(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        groups: Any = None,
+        ordered: bool = False,
+        sampling: evaluation.Sampling | None = None,
+        absent: Absent | None = None,
+        unknown: Unknown | None = None,
+    ) -> Outputs:
+        """The calibration report on these rows. Its alarm shuffles them, unless `ordered`."""
+        classes, spec = self._classifier("be evaluated")
+        prevalence, recalibration = spec.prevalence, self.contents.recalibration
+        evaluation.check_sampling(sampling, prevalence)
+        if y is None:
+            raise InvalidInput(
+                "Evaluation needs outcomes: send y, or name a file's column in target.",
+                "missing_target",
+            )
+        if recalibration:
+            prevalence = recalibration.share
+        outputs = self.predict(X, absent=absent, unknown=unknown)
+        check_lengths(len(outputs["probabilities"]), y=y, groups=groups)
+        report = evaluation.evaluate(
+            outputs,
+            classes,
+            as_outcomes(y),
+            None if groups is None else group_numbers(groups),
+            shuffle_seed=None if ordered else self.spec.seed,
+            shift_from=prevalence if sampling == "case_control" else None,
+        )
+        return cast("Outputs", msgspec.to_builtins(report))
+
+    def recalibrated(self, recalibration: Recalibration) -> "Model":
+        """This model with its log odds mapped, by `fit_recalibration` on its own predictions."""
+        self._classifier("be recalibrated")
+        whole = recalibration.following(self.contents.recalibration)
+        return Model(msgspec.structs.replace(self.contents, recalibration=whole), self.limits)
 
     def project(
         self, X: Any, *, absent: Absent | None = None, unknown: Unknown | None = None
@@ -147,6 +195,14 @@ class Model:
                 f"This {self.spec.kind} model cannot {operation}; "
                 f"it offers {quoted(sorted(self.fit.operations))}."
             )
+
+    def _classifier(self, action: str) -> tuple[Classes, ClassifierSpec]:
+        classes, spec = self.fit.label_classes, self.fit.classifier_spec
+        if classes is None or spec is None:
+            raise UnsupportedOperation(
+                f"This {self.spec.kind} model cannot {action}, as it gives no probabilities."
+            )
+        return classes, spec
 
     def _rows(
         self, operation: Operation, X: Any, absent: Absent | None, unknown: Unknown | None
