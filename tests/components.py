@@ -4,13 +4,17 @@ import os
 import shutil
 import socket
 import time
+from pathlib import Path
 
 import pytest
+
+# Where .ci/run puts programs from conda-forge, and where Debian puts PostgreSQL's.
+FOLDERS = [Path(__file__).parents[1] / ".tools/bin", *Path("/usr/lib/postgresql").glob("*/bin")]
 
 
 def program(name):
     """The path of a program. Without it, a test fails in CI and is skipped elsewhere."""
-    path = shutil.which(name)
+    path = shutil.which(name, path=os.pathsep.join(map(str, FOLDERS))) or shutil.which(name)
     if path is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {name}; .ci/run installs it")
     return path

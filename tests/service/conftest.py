@@ -1,34 +1,85 @@
+"""A test that uses `server`, `start` or `store` runs on both set-ups.
+
+`folder` is SQLite with a folder, and `shared` is PostgreSQL with MinIO. Mark a slow test, or one
+that storage cannot affect, with `pytest.mark.setups("folder")`.
+"""
+
+from contextlib import closing
 from itertools import count
 
 import pytest
 from playwright.sync_api import sync_playwright
 
 from tests.components import program
-from tests.service.running import Server, new_name
+from tests.service.running import Server, Worker, new_name
+from tests.service.stores import FolderStore, Minio, Postgres, SharedStore
+
+
+def pytest_generate_tests(metafunc):
+    if "setup_name" in metafunc.fixturenames:
+        marker = metafunc.definition.get_closest_marker("setups")
+        names = marker.args if marker else ("folder", "shared")
+        metafunc.parametrize("setup_name", names, indirect=True, scope="session")
 
 
 @pytest.fixture(scope="session")
-def server(tmp_path_factory):
+def setup_name(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with closing(Postgres()) as postgres:
+        yield postgres
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    with closing(Minio(tmp_path_factory.mktemp("minio"))) as minio:
+        yield minio
+
+
+@pytest.fixture(scope="session")
+def new_store(request):
+    """Makes an empty store of the named set-up."""
+
+    def new_store(setup_name, folder):
+        if setup_name == "folder":
+            return FolderStore(folder)
+        return SharedStore(folder, *map(request.getfixturevalue, ("postgres", "minio")))
+
+    return new_store
+
+
+@pytest.fixture(scope="session")
+def server(setup_name, new_store, tmp_path_factory):
     """One server for the tests that only add models of their own."""
     folder = tmp_path_factory.mktemp("server")
-    server = Server(folder / "log", data_dir=folder / "data")
-    yield server
-    server.close()
+    store = new_store(setup_name, folder / "data")
+    with closing(Server(folder / "log", **store.settings)) as server:
+        yield server
 
 
 @pytest.fixture
-def start(tmp_path):
-    """Starts servers that share one new store."""
-    servers, numbers = [], count()
+def store(setup_name, new_store, tmp_path):
+    """The new store that this test's servers and workers share."""
+    return new_store(setup_name, tmp_path / "data")
 
-    def start(**settings):
-        log_file = tmp_path / f"server-{next(numbers)}.log"
-        servers.append(Server(log_file, **{"data_dir": tmp_path / "data"} | settings))
-        return servers[-1]
+
+@pytest.fixture
+def start(store, tmp_path):
+    """Starts a server on `store`, or with `worker=True` a worker."""
+    processes, numbers = [], count()
+
+    def start(*, worker=False, **settings):
+        log_file = tmp_path / f"process-{next(numbers)}.log"
+        process = (Worker if worker else Server)(log_file, **store.settings | settings)
+        processes.append(process)
+        return process
 
     yield start
-    for server in servers:
-        server.close()
+    for process in processes:
+        process.close()
 
 
 @pytest.fixture

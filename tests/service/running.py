@@ -40,8 +40,24 @@ def new_name():
 
 
 def environment(settings):
-    variables = {f"CHARTWISE_{name.upper()}": str(value) for name, value in settings.items()}
-    return os.environ | variables
+    """A name in capitals is a variable as it stands. The caller's own stores are never used."""
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if not re.match(r"AWS_|PG|CHARTWISE_", name)
+    }
+    return inherited | {
+        name if name.isupper() else f"CHARTWISE_{name.upper()}": str(value)
+        for name, value in settings.items()
+    }
+
+
+def run(*arguments, **settings):
+    """Run a `chartwise` command to its end."""
+    command = [*COMMAND, *map(str, arguments)]
+    return subprocess.run(
+        command, env=environment(settings), capture_output=True, text=True, timeout=300
+    )
 
 
 class Process:
@@ -71,6 +87,14 @@ class Process:
     def kill(self):
         self.process.kill()
         self.process.wait()
+
+    def close(self):
+        self.kill()
+
+
+class Worker(Process):
+    def __init__(self, log_file, **settings):
+        super().__init__("worker", log_file, "working", **settings)
 
 
 class Server(Process):

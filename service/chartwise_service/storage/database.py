@@ -2,13 +2,15 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy import exc
 
+from chartwise import InvalidInput
+from chartwise.extras import require_extra
 from chartwise_service.errors import Unavailable
 from chartwise_service.logs import log
 from chartwise_service.settings import Settings
@@ -63,6 +65,7 @@ class Database:
 
         with self.write() as connection:
             if not self.is_sqlite:
+                connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
                 connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
             config = Config(attributes={"connection": connection})
             config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
@@ -113,10 +116,31 @@ def _sqlite_engine(path: Path) -> sa.Engine:
 
 
 def _postgresql_engine(url: str) -> sa.Engine:
-    return sa.create_engine(
-        sa.make_url(url).set(drivername="postgresql+psycopg"),
+    require_extra("postgres", "psycopg", "PostgreSQL")
+    engine = sa.create_engine(
+        _parse_url(url).set(drivername="postgresql+psycopg"),
         connect_args={"connect_timeout": 3, "tcp_user_timeout": 1000 * _WAIT_SECONDS},
         pool_pre_ping=True,
         pool_timeout=_WAIT_SECONDS,
         hide_parameters=True,
+    )
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: Any, _record: object) -> None:
+        connection.execute(f"SET lock_timeout = '{_WAIT_SECONDS}s'")
+        connection.commit()
+
+    return engine
+
+
+def _parse_url(url: str) -> sa.URL:
+    """No message quotes the URL, or what a wrong split of it would take for the host."""
+    if url.count("@") <= 1:
+        with suppress(exc.ArgumentError, ValueError):
+            parsed = sa.make_url(url.strip())
+            if parsed.get_backend_name() in ("postgres", "postgresql"):
+                return parsed
+    raise InvalidInput(
+        "The database URL must have the form postgresql://user:password@host:port/database. "
+        "Write any @ in the user or the password as %40."
     )

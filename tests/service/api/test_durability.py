@@ -1,20 +1,7 @@
-import shutil
-import sqlite3
-from contextlib import closing
-
 from tests.components import eventually
 from tests.service.running import CHART, expect, expect_problem, labelled_rows
 
 ROWS = labelled_rows(seed=5)["X"]
-
-
-def stored_objects(tmp_path):
-    return sorted(path for path in (tmp_path / "data/objects").rglob("*") if path.is_file())
-
-
-def artifact_of(version, tmp_path):
-    (path,) = (path for path in stored_objects(tmp_path) if version["digest"] in path.name)
-    return path
 
 
 def test_an_acknowledged_version_survives_a_kill(start):
@@ -28,7 +15,7 @@ def test_an_acknowledged_version_survives_a_kill(start):
     assert start().use("kept", "predict", X=ROWS) == before
 
 
-def test_bad_input_and_deletion_leave_nothing_behind(start, tmp_path):
+def test_bad_input_and_deletion_leave_nothing_behind(start, store):
     server = start()
     rows = labelled_rows()
     for body, named in [
@@ -44,21 +31,20 @@ def test_bad_input_and_deletion_leave_nothing_behind(start, tmp_path):
         assert named in expect(422, reply)["detail"]
 
     assert server.http.get("/v1/models").json() == {"items": [], "next": None}
-    assert stored_objects(tmp_path) == []
+    assert store.keys() == []
     assert server.fit("bad")["version"] == 1
     expect(204, server.http.delete("/v1/models/bad?force=true"))
-    assert sum(path.stat().st_size for path in stored_objects(tmp_path)) == 0
+    assert store.keys() == ["numbers/bad/1"]
 
 
-def test_a_damaged_artifact_is_never_promoted_and_harms_no_other_version(start, tmp_path):
+def test_a_damaged_artifact_is_never_promoted_and_harms_no_other_version(start, store):
     server = start()
     server.fit("hurt")
     second = server.fit("hurt", **labelled_rows(seed=1))
     other = server.fit("other", **labelled_rows(seed=2))
     server.use("hurt", "predict", {"version": 2}, X=ROWS)
     for version in (second, other):
-        path = artifact_of(version, tmp_path)
-        path.write_bytes(path.read_bytes()[:-100])
+        store.truncate(version)
 
     expect_problem(409, "broken_version", server.promote("hurt", 2))
     server.kill()
@@ -70,23 +56,27 @@ def test_a_damaged_artifact_is_never_promoted_and_harms_no_other_version(start, 
     assert server.samples("chartwise_broken_versions")[0].value == 1
 
 
-def test_a_server_whose_versions_are_all_broken_is_not_ready(start, tmp_path):
+def test_a_server_whose_versions_are_all_broken_is_not_ready(start, store):
     server = start()
-    artifact_of(server.fit("only"), tmp_path).unlink()
+    store.objects.delete(store.key_of(server.fit("only")))
     server.kill()
 
     server = start(wait_until_ready=False)
     eventually(lambda: "No aliased version" in server.http.get("/readyz").text)
 
 
-def test_a_restored_database_does_not_reuse_a_number(start, tmp_path):
-    database, backup = tmp_path / "data/chartwise.db", tmp_path / "backup.db"
-    server = start()
+def test_a_database_that_is_set_back_reuses_no_number_and_leaves_no_stale_model(start, store):
+    server, replica = start(), start(fit_workers=0)
     server.fit("model")
-    with closing(sqlite3.connect(database)) as live, closing(sqlite3.connect(backup)) as copy:
-        live.backup(copy)
-    server.fit("model")
-    assert server.stop() == 0
-    shutil.copy(backup, database)
+    before = store.rows()
+    server.fit("model", **labelled_rows(seed=1))
+    expect(200, server.promote("model", 2))
+    eventually(lambda: replica.use("model", "predict", X=ROWS)["version"] == 2)
 
-    assert start().fit("model")["version"] == 3
+    store.replace_rows(before)
+
+    assert server.fit("model", **labelled_rows(seed=2))["version"] == 3
+    for each in (server, replica):
+        eventually(lambda each=each: each.use("model", "predict", X=ROWS)["version"] == 1)
+        reply = each.http.post("/v1/models/model/predict?version=2", json={"X": ROWS})
+        expect_problem(404, "version_not_found", reply)

@@ -6,6 +6,8 @@ import pytest
 from tests.components import eventually
 from tests.service.running import COMMAND, environment, expect, expect_problem
 
+pytestmark = pytest.mark.setups("folder")
+
 
 @pytest.mark.parametrize("host", ["evil.example", "localhost.evil.example", "evil@localhost", "["])
 def test_a_foreign_host_is_refused(server, host):
