@@ -18,8 +18,8 @@ Unknown: TypeAlias = Literal["error", "ignore"]
 
 def fold(name: str) -> str:
     """The form in which names that differ only in case or outer spaces are equal."""
-    # An accented letter is one character on Windows, and often two on macOS.
-    return normalize("NFC", name.strip().casefold())
+    # The same letter may be stored as one character or two, and in a wide form.
+    return normalize("NFKC", name).strip().casefold()
 
 
 class Columns(msgspec.Struct, frozen=True, dict=True):

@@ -91,7 +91,7 @@ def one_small_request():
         "diagnostics": {"status": np.array(["converged"], object), "fallback": np.array([False])},
     }
     (seconds,) = seconds_each(1, lambda: (read(), encode(outputs, JSON)))
-    return Figure("JSON in and out, one row of 6: µs", seconds * 1e6, 12, 10, at_most=True)
+    return Figure("JSON in and out, one row of 6: µs", seconds * 1e6, 10, at_most=True)
 
 
 def waits(X, bodies):

@@ -12,7 +12,7 @@ from chartwise.errors import InvalidInput, LimitExceeded, quoted
 from chartwise.limits import Limits
 from chartwise_service.wire.errors import Undecodable, UnsupportedMediaType
 from chartwise_service.wire.fields import MATRICES, given_twice
-from chartwise_service.wire.json_in import members
+from chartwise_service.wire.json_in import as_member, members
 from chartwise_service.wire.media import (
     ARROW,
     ARROW_MAGICS,
@@ -98,10 +98,11 @@ def _open_form(body: bytes, boundary: str, limits: Limits) -> Body:
         raise InvalidInput("metadata describes the samples of a file; send that as the part file.")
     matrices = {name: parts.pop(name) for name in MATRICES if name in parts}
     for name, content in matrices.items():
-        if not content.lstrip().startswith(b"["):
+        if not content[:256].lstrip().startswith(b"["):
             raise InvalidInput(f"The part {name} must be JSON; send a file as the part file.")
     texts = {name: as_utf8(content).decode() for name, content in parts.items()}
-    return Body(matrices, texts, file, metadata)
+    matrix_members = {name: as_member(name, content) for name, content in matrices.items()}
+    return Body(matrix_members, texts, file, metadata)
 
 
 def _parts(body: bytes, boundary: str) -> Iterator[tuple[str, bytes]]:

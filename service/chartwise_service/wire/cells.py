@@ -20,7 +20,7 @@ from chartwise_service.wire.spelling import (
     number_pattern,
 )
 
-_NAME_IT = "If it is not a feature, name it in target, id, group or drop."
+_NAME_IT = "If it is not a feature, name it in drop, or in target, id or group."
 _SLICE_CELLS = 1 << 17
 _SLICE_ROWS = 1 << 14
 _NUMERIC = {
@@ -91,7 +91,12 @@ def read_keys(sheet: Sheet, at: int, verbatim: bool) -> list[str]:
     """Ids or groups, as they are written."""
     if pa.types.is_floating(sheet.cells[at].type):
         return as_keys(f"Column {quoted([sheet.names[at]])},", _listed(sheet.cells[at]))
-    return _listed(_filled_text(sheet, at, verbatim))
+    text = _filled_text(sheet, at, verbatim)
+    # pandas writes whole numbers so once their column has had a gap.
+    floats = not verbatim and text[0].as_py().endswith(".0")
+    if floats and pc.all(pc.match_substring_regex(text, r"^[0-9]+\.0$")).as_py():
+        text = pc.utf8_slice_codeunits(text, 0, -2)
+    return _listed(text)
 
 
 def _matrix(cells: Any, has_float64: bool) -> FloatArray:

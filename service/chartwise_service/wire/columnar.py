@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -17,7 +18,7 @@ from chartwise_service.wire.sheet import Sheet
 
 _ROLES = 4
 _TEXT = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary())
-_READY = {kind.id for kind in (pa.float64(), pa.float32(), pa.int64(), pa.int32(), pa.string())}
+_READY = {kind.id for kind in (pa.float64(), pa.float32(), pa.int64(), pa.int32())}
 
 
 class _PandasMetadata(msgspec.Struct):
@@ -33,21 +34,33 @@ def read_parquet(data: bytes, limits: Limits) -> Sheet:
         _check_shape(sum(group.num_rows for group in groups), about.num_columns, limits)
         size = sum(group.total_byte_size for group in groups)
         check_unpacked(size, limits)
-        leaves = [about.schema.column(at) for at in range(about.num_columns)]
-        texts = []
-        for at, leaf in enumerate(leaves):
-            if leaf.physical_type == "BYTE_ARRAY":
-                texts.append(at)
+        repeatable, longest_delta = [], 0
+        for at in range(about.num_columns):
+            leaf = about.schema.column(at)
             if leaf.max_repetition_level or leaf.physical_type == "FIXED_LEN_BYTE_ARRAY":
                 # One stored value may stand for any number of these.
-                n_values = sum(group.column(at).num_values for group in groups)
-                size += n_values * max(leaf.length, 8)
+                size += sum(group.column(at).num_values for group in groups) * max(leaf.length, 8)
                 check_unpacked(size, limits)
+            if leaf.physical_type == "BYTE_ARRAY":
+                chunks = [group.column(at) for group in groups]
+                if any("DELTA" in encoding for c in chunks for encoding in c.encodings):
+                    longest_delta += max(chunk.total_uncompressed_size for chunk in chunks)
+                else:
+                    repeatable.append(at)
         # As a dictionary, a long text that is repeated takes up its memory only once.
         file = pyarrow.parquet.ParquetFile(
-            pa.BufferReader(data), metadata=about, read_dictionary=texts
+            pa.BufferReader(data), metadata=about, read_dictionary=repeatable
         )
-        return _sheet(file.read(use_threads=False), limits)
+        if longest_delta <= 0:
+            return _sheet(file.read(use_threads=False), limits)
+        # pyarrow makes no dictionary of delta-encoded text, so that is read in safe steps.
+        batches, size = [], 0
+        step = min(max(limits.artifact_bytes // longest_delta, 1), 65_536)
+        for batch in file.iter_batches(step, use_threads=False):
+            size += batch.nbytes
+            check_unpacked(size, limits)
+            batches.append(batch)
+        return _sheet(pa.Table.from_batches(batches, file.schema_arrow), limits)
 
 
 def read_arrow(data: bytes, limits: Limits) -> Sheet:
@@ -134,15 +147,18 @@ def _sheet(cells: Any, limits: Limits) -> Sheet:
 def _text_size(column: Any) -> int:
     """The bytes that a column takes once every row has its own copy of its text."""
     if column.type == pa.string_view():
-        views = (memoryview(c.buffers()[1]).cast("B").cast("i") for c in column.chunks if len(c))
-        return sum(sum(view[::4]) for view in views)
+        # A view is four integers, and the first is its length.
+        views = (np.frombuffer(c.buffers()[1], "<u4", 4 * len(c)) for c in column.chunks if len(c))
+        return sum(int(view[::4].sum(dtype=np.int64)) for view in views)
+    if column.type in _TEXT:
+        return int(column.nbytes)
     if not pa.types.is_dictionary(column.type) or column.type.value_type not in _TEXT:
         return 0
-    return sum(
-        pc.sum(pc.binary_length(chunk.dictionary.cast(pa.large_binary())).take(chunk.indices))
-        .as_py() or 0
+    lengths = (
+        pc.binary_length(chunk.dictionary.cast(pa.large_binary())).take(chunk.indices)
         for chunk in column.chunks
-    )  # fmt: skip
+    )
+    return sum(pc.sum(length, min_count=0).as_py() for length in lengths)
 
 
 def _plain(column: Any) -> Any:
@@ -154,10 +170,8 @@ def _plain(column: Any) -> Any:
             return pa.chunked_array(chunks, pa.string())
         if pa.types.is_primitive(kind.value_type):
             return _plain(column.cast(kind.value_type))
-    if kind in _TEXT:
-        return column.cast(pa.string())
-    if pa.types.is_decimal(kind):
-        # Through text, which gives the nearest float.
+    # Decimals go through text, which gives the nearest float.
+    if kind in _TEXT or pa.types.is_decimal(kind):
         return column.cast(pa.string())
     if pa.types.is_float16(kind) or pa.types.is_null(kind):
         return column.cast(pa.float64())

@@ -17,9 +17,8 @@ from chartwise_service.wire.forms import FileOptions
 from chartwise_service.wire.layout import Layout, find_layout
 from chartwise_service.wire.sheet import Sheet
 from chartwise_service.wire.spelling import GAPS, MARKS, is_number, proven_mark
-from chartwise_service.wire.text import as_utf8
+from chartwise_service.wire.text import as_utf8, whole_lines
 
-_SLICE_BYTES = 1 << 17
 _BLOCK_BYTES = 1 << 20
 _NUMBER_START = frozenset("0123456789-+.,")
 
@@ -127,12 +126,9 @@ def _may_have_blank_rows(cells: Any) -> bool:
 def _without_clutter(data: bytes, layout: Layout, padded: bool) -> Iterator[bytes]:
     """The rows, without blank lines and comments, in slices that end with a line."""
     clutter, separator = _clutter(layout.separator), layout.separator.encode()
-    start = layout.start
-    while start < len(data):
-        end = data.find(b"\n", start + _SLICE_BYTES) + 1 or len(data)
-        rows = clutter.sub(b"", b"\n" + data[start:end].removesuffix(b"\n"))
+    for lines in whole_lines(data, layout.start):
+        rows = clutter.sub(b"", b"\n" + lines.removesuffix(b"\n"))
         yield rows.replace(separator + b' "', separator + b'"') if padded else rows
-        start = end
     yield b"\n"
 
 
@@ -148,10 +144,10 @@ def _clutter(separator: str) -> re.Pattern[bytes]:
     return re.compile(pattern.encode(), re.MULTILINE)
 
 
-def _count(data: bytes, byte: bytes) -> int:
-    codes, step = np.frombuffer(data, np.uint8), _BLOCK_BYTES
-    slices = (codes[at : at + step] for at in range(0, len(codes), step))
-    return sum(int(np.count_nonzero(part == ord(byte))) for part in slices)
+def _most_lines(data: bytes) -> int:
+    """Line ends, and a few other control characters, counted quickly."""
+    codes = (np.frombuffer(lines, np.uint8) for lines in whole_lines(data))
+    return sum(int(np.count_nonzero((part >= ord("\n")) & (part <= ord("\r")))) for part in codes)
 
 
 def _check_size(data: bytes, layout: Layout, n_numeric: int, limits: Limits) -> None:
@@ -161,7 +157,7 @@ def _check_size(data: bytes, layout: Layout, n_numeric: int, limits: Limits) -> 
     n_features = max(n_numeric, width - 4, 1)
     limits.check_shape("The file", 1, n_features)
     most_rows = min(limits.rows, limits.cells // n_features)
-    if len(data) <= most_rows * width or _count(data, b"\n") + _count(data, b"\r") <= most_rows:
+    if len(data) <= most_rows * width or _most_lines(data) <= most_rows:
         return
     n_rows = 0
     for rows in _without_clutter(data, layout, padded=False):

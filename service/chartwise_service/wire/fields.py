@@ -8,8 +8,9 @@ import msgspec
 from msgspec import inspect
 
 from chartwise.errors import InvalidInput, quoted
+from chartwise.limits import Limits
 from chartwise_service.wire.forms import FileOptions, Form
-from chartwise_service.wire.json_in import decode_member
+from chartwise_service.wire.json_in import as_member, decode_member
 
 MATRICES = ("X", "scores")
 ROLES = {"target": "y", "id": "ids", "group": "groups", "weight": "weights"}
@@ -22,17 +23,17 @@ class Field(NamedTuple):
     shape: inspect.Type
     """The type, without its description and its alternative of None."""
 
-    def from_json(self, name: str, member: Any) -> Any:
+    def from_json(self, name: str, member: Any, limits: Limits) -> Any:
         try:
-            return decode_member(name, member, self.decoder)
+            return decode_member(name, member, self.decoder, limits)
         except InvalidInput as error:
             raise InvalidInput(f"{error}{self._choices()}", error.code) from None
 
-    def from_text(self, name: str, text: str) -> Any:
+    def from_text(self, name: str, text: str, limits: Limits) -> Any:
         """Read a field as it is typed in a query string or a form."""
         is_list = isinstance(self.shape, inspect.CollectionType)
         if isinstance(self.shape, inspect.DictType) or (is_list and text.lstrip()[:1] == "["):
-            return self.from_json(name, text.encode(errors="replace"))
+            return self.from_json(name, as_member(name, text.encode(errors="replace")), limits)
         try:
             given = _split(name, text) if is_list else text
             return msgspec.convert(given, self.annotation, strict=False)
@@ -101,5 +102,5 @@ def _split(name: str, text: str) -> list[Any]:
         return entries
     try:
         return msgspec.json.decode(f"[{text}]", type=list[bool | float | None])
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, RecursionError):
         return entries

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import msgspec
 
-from chartwise.errors import ChartwiseError, InvalidInput, quoted
+from chartwise.errors import ChartwiseError, InvalidInput, LimitExceeded, quoted
+from chartwise.limits import Limits
 from chartwise_service.wire.errors import Undecodable
 from chartwise_service.wire.json_scan import find_arrays
 
@@ -17,6 +18,8 @@ T = TypeVar("T")
 # A body up to this size is read in one go.
 _WHOLE_BYTES = 1 << 17
 _MOST_ARRAYS = 64
+# As Python objects, JSON takes up to thirty times its size.
+_MOST_PIECE_BYTES = 1 << 25
 _BLANK = re.compile(rb"\s*")
 
 JSON_ERRORS = (msgspec.DecodeError, UnicodeError, RecursionError)
@@ -86,13 +89,26 @@ def _members_of_long(body: bytes) -> dict[str, Member] | None:
     return found
 
 
-def decode_member(name: str, member: Member, decoder: msgspec.json.Decoder[Any]) -> Any:
+def as_member(name: str, text: bytes) -> Member:
+    """A field that came as JSON text of its own."""
+    if len(text) > _WHOLE_BYTES:
+        found = _members_of_long(b"".join((b'{"', name.encode(), b'":', text, b"}")))
+        if found is not None and len(found) == 1:
+            return found[name]
+    return text
+
+
+def decode_member(
+    name: str, member: Member, decoder: msgspec.json.Decoder[Any], limits: Limits
+) -> Any:
     if not isinstance(member, LongArray):
         return decode_piece(name, member, decoder)
     pieces = member.pieces(name)
     entries = decode_piece(name, next(pieces), decoder)
     for piece in pieces:
         entries += decode_piece(name, piece, decoder, len(entries))
+        if len(entries) > max(limits.rows, limits.columns):
+            limits.check_shape(f"The start of {name}", len(entries), 1)
     return entries
 
 
@@ -100,6 +116,8 @@ def decode_piece(
     name: str, piece: msgspec.Raw | bytes, decoder: msgspec.json.Decoder[Any], first: int = 0
 ) -> Any:
     """Decode a field, or those of its entries that start at `first`."""
+    if len(piece) > _MOST_PIECE_BYTES:
+        raise LimitExceeded(f"{name} has an entry of over {_MOST_PIECE_BYTES:,} bytes, the limit.")
     try:
         return decoder.decode(piece)
     except JSON_ERRORS as error:

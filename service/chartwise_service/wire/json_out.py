@@ -63,7 +63,7 @@ def _dumps(value: Any) -> bytes:
 def _for_orjson(value: Any) -> Any:
     if not isinstance(value, np.ndarray):
         return orjson.Fragment(_GENERAL.encode(value))
-    if value.flags.c_contiguous or value.dtype.kind == "O":
+    if value.dtype.hasobject or value.flags.c_contiguous:
         return value.tolist()
     return np.ascontiguousarray(value)
 

@@ -1,30 +1,41 @@
 """A JSON list of rows into a table."""
 
+import threading
+
 import msgspec
 import numpy as np
 import simdjson
 
 from chartwise.arrays import FloatArray
-from chartwise.errors import InvalidInput
+from chartwise.errors import InvalidInput, LimitExceeded
 from chartwise.limits import Limits
 from chartwise.table import Table, as_table, ragged
 from chartwise_service.wire.json_in import JSON_ERRORS, LongArray, Member, decode_piece
+from chartwise_service.wire.json_scan import WINDOW_BYTES
 
 # Below this size, Python's floats cost less than simdjson's set-up and the checks after it.
 _FEW_BYTES = 1024
+_MANY_BYTES = 4 * WINDOW_BYTES
 _ANYTHING = msgspec.json.Decoder()
 _NUMBERS = msgspec.json.Decoder(list[list[float | None]])
 
 
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.parser = simdjson.Parser()
+
+
+_THREAD = _PerThread()
+
+
 def read_rows(name: str, member: Member, features: list[str] | None, limits: Limits) -> Table:
     if not isinstance(member, LongArray):
-        return _read_part(name, member, features, limits, 0, None)
-    parser = simdjson.Parser()
+        return _read_part(name, member, features, limits, 0)
     parts: list[Table] = []
     names: dict[str, None] = {}
     n_rows = 0
     for piece in member.pieces(name):
-        part = _read_part(name, piece, features, limits, n_rows, parser)
+        part = _read_part(name, piece, features, limits, n_rows)
         width = part.values.shape[1]
         if parts and (part.columns is None) != (parts[0].columns is None):
             raise InvalidInput(
@@ -47,12 +58,15 @@ def _read_part(
     features: list[str] | None,
     limits: Limits,
     first_row: int,
-    parser: simdjson.Parser | None,
 ) -> Table:
     if len(piece) < _FEW_BYTES:
         values = _few_numbers(piece)
     else:
-        values = _many_numbers(bytes(piece), parser or simdjson.Parser())
+        piece = bytes(piece)
+        # A piece has no more than one long row, and a cell takes at least two bytes.
+        if len(piece) > _MANY_BYTES and piece.count(b",") > limits.columns + _MANY_BYTES // 2:
+            raise LimitExceeded(f"{name} has a row of over {limits.columns:,} cells, the limit.")
+        values = _many_numbers(piece)
     if values is None:
         # The core reads the other forms of rows, and words the complaints.
         return as_table(
@@ -70,10 +84,12 @@ def _few_numbers(piece: msgspec.Raw | bytes) -> FloatArray | None:
         return None
 
 
-def _many_numbers(piece: bytes, parser: simdjson.Parser) -> FloatArray | None:
+def _many_numbers(piece: bytes) -> FloatArray | None:
     """Read equally long lists of numbers without making Python objects of them."""
     if b'"' in piece or b"n" in piece:
         return None
+    # A parser keeps the memory of its largest document.
+    parser = _THREAD.parser if len(piece) <= _MANY_BYTES else simdjson.Parser()
     try:
         rows = parser.parse(piece)
         if not isinstance(rows, simdjson.Array):

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-_WINDOW_BYTES = 1 << 18
+WINDOW_BYTES = 1 << 18
+"""A long array is cut about this often."""
+
 _QUOTE = ord('"')
 _DEPTH_STEP = np.zeros(256, np.int8)
 _DEPTH_STEP[list(b"[{")] = 1
@@ -55,7 +57,7 @@ def _windows(body: bytes) -> Iterator[tuple[int, bytes]]:
     """Consecutive parts of the body, with escaped quotes blanked out."""
     start = 0
     while start < len(body):
-        window = body[start : start + _WINDOW_BYTES]
+        window = body[start : start + WINDOW_BYTES]
         if b"\\" in window:
             window = window.replace(b"\\\\", b"  ").replace(b'\\"', b"  ")
         yield start, window

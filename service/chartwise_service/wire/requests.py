@@ -66,19 +66,18 @@ def decode(
             raise given_twice(name)
         texts = parts | texts
 
-    values, content, options = _sort_fields(schema, given, texts, file is not None)
+    values, content, options = _sort_fields(schema, given, texts, file is not None, limits)
     for name in schema.required:
         if name not in values:
             raise InvalidInput(f"The field {name} is required.", "missing_field")
-    decoded = Decoded(form(**values))
+    decoded, features = Decoded(form(**values)), values.get("features")
     if file is None:
-        for name in MATRICES:
-            if name in content:
-                table = read_rows(name, content.pop(name), values.get("features"), limits)
-                setattr(decoded, "table" if name == "X" else name, table)
+        if "X" in content:
+            decoded.table = read_rows("X", content.pop("X"), features, limits)
+        if "scores" in content:
+            content["scores"] = read_rows("scores", content["scores"], features, limits)
     else:
         _check_sources(schema, content, options)
-        features = values.get("features")
         if file.startswith(NPY_MAGIC) and not options and metadata is None:
             content["table"] = as_table(read_npy(file, limits), features, limits)
         else:
@@ -88,13 +87,13 @@ def decode(
             content |= read_file(file, metadata, decoded.fields, chosen, limits, set_aside)
     for name, value in content.items():
         setattr(decoded, name, _keys(name, value) if name in ("ids", "groups") else value)
-    if content or decoded.table is None or "y" in schema.fields or decoded.scores is not None:
+    if content or decoded.table is None or "y" in schema.fields:
         _check_complete(decoded, schema, limits)
     return decoded
 
 
 def _sort_fields(
-    schema: Schema, given: dict[str, Any], texts: dict[str, str], has_file: bool
+    schema: Schema, given: dict[str, Any], texts: dict[str, str], has_file: bool, limits: Limits
 ) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
     """Return the form's own values, what has an entry per row, and the options for a file."""
     values: dict[str, Any] = {}
@@ -104,20 +103,20 @@ def _sort_fields(
         if (field := schema.fields.get(name)) is None:
             raise schema.unknown(name, has_file)
         if name not in MATRICES:
-            values[name] = field.from_json(name, member)
+            values[name] = field.from_json(name, member, limits)
         elif member != _NULL:
             content[name] = member
     for name, text in texts.items():
         if name in given:
             raise given_twice(name)
         if has_file and name in schema.file_options:
-            options[name] = schema.file_options[name].from_text(name, text)
+            options[name] = schema.file_options[name].from_text(name, text, limits)
         elif name not in schema.fields:
             raise schema.unknown(name, has_file)
         elif name in MATRICES:
             content[name] = text.encode(errors="replace")
         else:
-            values[name] = schema.fields[name].from_text(name, text)
+            values[name] = schema.fields[name].from_text(name, text, limits)
     if values:
         for name in ROLES.values():
             if (value := values.pop(name, None)) is not None:

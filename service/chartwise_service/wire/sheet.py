@@ -104,6 +104,12 @@ def transposed(sheet: Sheet, id_option: str | None) -> Sheet:
         raise InvalidInput("The file has no samples beside its first column.", "empty_table")
     columns = [sheet.cells[at] for at in samples]
     numeric = all(pa.types.is_floating(c.type) or pa.types.is_integer(c.type) for c in columns)
+    if not numeric and (sheet.decimal or sheet.usual_decimal) == ",":
+        # Numbers that go back to text must be spelled like those that still are.
+        columns = [
+            c if c.type == pa.string() else pc.replace_substring(c.cast(pa.string()), ".", ",")
+            for c in columns
+        ]
     flat = joined(columns, pa.float64() if numeric else pa.string())
     flat = flat.take(np.arange(len(flat)).reshape(len(samples), -1).T.ravel())
     turned = [flat.slice(start, len(samples)) for start in range(0, len(flat), len(samples))]
@@ -122,6 +128,11 @@ def transposed(sheet: Sheet, id_option: str | None) -> Sheet:
 
 def joined(columns: list[Any], kind: Any) -> Any:
     """The columns, one after the other, as one array of this type."""
+    for column in columns:
+        if column.type.num_fields:
+            raise InvalidInput(
+                f"A column holds {column.type!s:.80}; expected numbers or text.", "invalid_column"
+            )
     cast = (c if c.type == kind else c.cast(kind, safe=False) for c in columns)
     return pa.chunked_array([chunk for c in cast for chunk in c.chunks], kind).combine_chunks()
 
