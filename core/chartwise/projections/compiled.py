@@ -1,0 +1,57 @@
+"""Kernels with one signature each, compiled or loaded on first use and never at import."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from numba import njit, types
+
+# Reassociation lets sums vectorise. The rest of fastmath would undermine the tests for gaps.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+
+# A writable array also passes as a read-only one, so no input can cause a second compilation.
+VECTOR = types.Array(types.float64, 1, "C", readonly=True)
+MATRIX = types.Array(types.float64, 2, "C", readonly=True)
+INDICES = types.Array(types.int64, 1, "C", readonly=True)
+OUT_VECTOR = types.float64[::1]
+OUT_MATRIX = types.float64[:, ::1]
+OUT_FLAGS = types.boolean[::1]
+NUMBER = types.float64
+FLAG = types.boolean
+
+
+class Kernel:
+    def __init__(self, function: Callable[..., None], arguments: tuple[Any, ...]) -> None:
+        self._function, self._arguments = function, arguments
+
+    @cached_property
+    def run(self) -> Callable[..., None]:
+        compile_now = njit(types.void(*self._arguments), cache=True, **_OPTIONS)
+        return compile_now(self._function)  # type: ignore[no-any-return]
+
+    def load(self) -> None:
+        _ = self.run
+
+
+KERNELS: list[Kernel] = []
+
+
+def kernel(*arguments: Any) -> Callable[[Callable[..., None]], Kernel]:
+    """Declare a kernel by its arguments' types. It writes its results into the last of them."""
+
+    def declare(function: Callable[..., None]) -> Kernel:
+        KERNELS.append(Kernel(function, arguments))
+        return KERNELS[-1]
+
+    return declare
+
+
+def helper(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Declare a function for the kernels of its own file, whose cache does not watch others."""
+    return njit(**_OPTIONS)(function)  # type: ignore[no-any-return]
+
+
+def compile_kernels() -> None:
+    """Compile every kernel of the projections, or load it from the cache."""
+    for declared in KERNELS:
+        declared.load()

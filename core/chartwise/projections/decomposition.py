@@ -1,0 +1,150 @@
+"""The singular value decomposition of a prepared table, by the solver that suits its shape."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from chartwise.arrays import FloatArray
+from chartwise.projections.eigen import krylov_eigenpairs, suits_krylov
+from chartwise.projections.scaling import Scaling
+
+_BLOCK_CELLS = 2**16
+# Below this share of the largest, an eigenvalue of ZᵀZ has fewer than nine sound digits.
+_GRAM_RANGE = 1e-7
+_N_PROBES = 32
+
+
+@dataclass(frozen=True)
+class Decomposition:
+    components: FloatArray
+    """Signed orthonormal rows, no more than the table's numerical rank."""
+    squares: FloatArray
+    """Squared singular values, descending: all of them, unless the solver was truncated."""
+    total: float
+    """The sum of squares of the table."""
+    residual_rank: float
+    """(Σλ)² / Σλ² over the eigenvalues that were left out."""
+    left: FloatArray | None
+    """For a wide table, all its left singular vectors as columns, which came at no cost."""
+
+
+def decompose(
+    Y: FloatArray,
+    keep: int | Callable[[FloatArray], int],
+    scaling: Scaling | None = None,
+) -> Decomposition:
+    """Decompose `scaling.standardize(Y)`, or Y as it stands.
+
+    `keep` is the number of components, or finds it from the squared singular values.
+    """
+    scaling = scaling or Scaling.identity(Y.shape[1])
+    n_rows, n_features = Y.shape
+    wide = n_rows < n_features
+    most = max(min(n_rows - (scaling.center is not None), n_features), 1)
+
+    def count_kept(squares: FloatArray) -> int:
+        return min(keep if isinstance(keep, int) else keep(squares), most)
+
+    found = _truncated(Y, scaling, min(keep, most)) if isinstance(keep, int) else None
+    if found:
+        squares, vectors, total, residual_rank = found
+        count = len(squares)
+    else:
+        squares, vectors = _by_gram(Y, scaling)
+        count = count_kept(squares[:most])
+        if squares[count - 1] <= _GRAM_RANGE * squares[0]:
+            squares, vectors = _by_qr(Y, scaling)
+            # A wide table's components are divided by their singular values, and so need more.
+            rank = np.count_nonzero(squares > (1e-20 if wide else 1e-26) * squares[0])
+            count = min(count_kept(squares[:most]), int(rank))
+        squares, total = squares[:most], float(squares.sum())
+        rest = squares[count:] / (squares[count:].sum() or 1.0)
+        residual_rank = 1 / float(rest @ rest or 1.0)
+
+    if wide:
+        components, start = np.empty((count, n_features)), 0
+        mixes = np.ascontiguousarray((vectors[:, :count] / np.sqrt(squares[:count])).T)
+        for block in _blocks(Y, scaling):
+            np.matmul(mixes, block.T, out=components[:, start : start + len(block)])
+            start += len(block)
+    else:
+        components = vectors[:, :count].T.copy()
+    # Rounding around a large offset is no structure.
+    resolution = scaling.resolution * np.sqrt(n_rows)
+    while count > 1 and squares[count - 1] < np.square(components[count - 1] * resolution).sum():
+        count -= 1
+    components = components[:count]
+    signs = orient(components)
+    left = None
+    if wide and not found:
+        left = vectors[:, :most]
+        left[:, :count] *= signs
+    return Decomposition(components, squares, total, residual_rank, left)
+
+
+def orient(components: FloatArray) -> FloatArray:
+    """Make each row's first entry of largest magnitude positive, in place. Return the signs."""
+    signs = np.ones(len(components))
+    for index, row in enumerate(components):
+        size = np.abs(row)
+        if row[np.argmax(size >= (1 - 1e-9) * size.max())] < 0:
+            signs[index] = -1.0
+            np.subtract(0.0, row, out=row)
+    return signs
+
+
+def _blocks(Y: FloatArray, scaling: Scaling, depth: int = 1) -> Iterator[FloatArray]:
+    """Prepared pieces that span the table's short side, so that it is never copied whole."""
+    n_rows, n_features = Y.shape
+    short = min(Y.shape)
+    step = max(_BLOCK_CELLS // short, depth * short)
+    for start in range(0, max(Y.shape), step):
+        if n_rows < n_features:
+            yield scaling.standardize(Y, slice(start, start + step)).T
+        else:
+            yield scaling.standardize(Y[start : start + step])
+
+
+def _by_gram(Y: FloatArray, scaling: Scaling) -> tuple[FloatArray, FloatArray]:
+    gram = np.zeros((min(Y.shape),) * 2)
+    for block in _blocks(Y, scaling):
+        gram += block.T @ block
+    values, vectors = np.linalg.eigh(gram)
+    return np.maximum(values[::-1], 0), vectors[:, ::-1]
+
+
+def _by_qr(Y: FloatArray, scaling: Scaling) -> tuple[FloatArray, FloatArray]:
+    """Slower than `_by_gram`, but it does not square the condition number."""
+    triangle = np.empty((0, min(Y.shape)))
+    for block in _blocks(Y, scaling, depth=8):
+        triangle = np.asarray(np.linalg.qr(np.vstack([triangle, block]), mode="r"))
+    _, singular, vectors = np.linalg.svd(triangle)
+    return singular**2, vectors.T
+
+
+def _truncated(
+    Y: FloatArray, scaling: Scaling, count: int
+) -> tuple[FloatArray, FloatArray, float, float] | None:
+    """A few components of a table that is large both ways, if that beats a full solve."""
+    short, long = sorted(Y.shape)
+    budget = int(short * min(1 / 8 + short / long, 1 / 2))
+    if short < 400 or not suits_krylov(count, budget):
+        return None
+    Z = scaling.standardize(Y)
+    total = float(np.vdot(Z, Z))
+    Z = Z.T if len(Z) == short < long else Z
+
+    def multiply(block: FloatArray) -> FloatArray:
+        return ((block.T @ Z.T) @ Z).T
+
+    found = krylov_eigenpairs(multiply, short, count, budget)
+    if found is None:
+        return None
+    squares, vectors = found
+    if min(squares[-1], rest := total - squares.sum()) <= _GRAM_RANGE * squares[0]:
+        return None
+    # Hutchinson's estimate of Σλ² over the eigenvalues that were never computed.
+    probes = np.random.default_rng(0).choice([-1.0, 1.0], (short, _N_PROBES))
+    images = multiply(probes - vectors @ (vectors.T @ probes)) / rest
+    return squares, vectors, total, max(_N_PROBES / float(np.vdot(images, images)), 1.0)

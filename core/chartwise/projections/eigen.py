@@ -1,0 +1,66 @@
+"""The leading eigenpairs of a symmetric matrix, in algebraic order."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from chartwise.arrays import FloatArray
+
+_SPARE_VECTORS = 6
+_FEWEST_BLOCKS = 8
+
+
+def leading_eigenpairs(matrix: FloatArray, count: int) -> tuple[FloatArray, FloatArray]:
+    """The `count` largest eigenvalues, descending, and their vectors as columns."""
+    from scipy.linalg import eigh
+
+    size = len(matrix)
+    if size > 400 and (found := krylov_eigenpairs(matrix.__matmul__, size, count, size // 4)):
+        return found
+    if 4 * count < size and size > 32:
+        values, vectors = eigh(matrix, subset_by_index=(size - count, size - 1), check_finite=False)
+        # Among equal eigenvalues, LAPACK's search by index may find too few.
+        if len(values) == count:
+            return values[::-1], vectors[:, ::-1]
+    values, vectors = np.linalg.eigh(matrix)
+    return values[::-1][:count], vectors[:, ::-1][:, :count]
+
+
+def suits_krylov(count: int, budget: int) -> bool:
+    return budget >= _FEWEST_BLOCKS * (count + _SPARE_VECTORS)
+
+
+def krylov_eigenpairs(
+    multiply: Callable[[FloatArray], FloatArray], size: int, count: int, budget: int
+) -> tuple[FloatArray, FloatArray] | None:
+    """Block Lanczos, or None unless it converges within `budget` products with a vector."""
+    if not suits_krylov(count, budget):
+        return None
+    width = count + _SPARE_VECTORS
+    basis, images = np.empty((budget, size)), np.empty((budget, size))
+    projected = np.zeros((budget, budget))
+    # The start decides only the rounding, so it need not follow the spec's seed.
+    block = np.random.default_rng(0).standard_normal((size, width))
+    unit = 0.0
+    for end in range(width, budget + 1, width):
+        known = basis[: end - width]
+        for _ in range(2):
+            block = np.linalg.qr(block - known.T @ (known @ block))[0]
+        if np.abs(known @ block).max(initial=0) > 1e-10:
+            return None
+        basis[end - width : end] = block.T
+        block = multiply(block)
+        # Working in units of the matrix keeps the squares below within range.
+        unit = unit or float(np.abs(block).max()) or 1.0
+        block = block / unit
+        images[end - width : end] = block.T
+        projected[end - width : end, :end] = (basis[:end] @ block).T
+        if (blocks := end // width) > _FEWEST_BLOCKS and blocks % 4:
+            continue
+        values, mixes = np.linalg.eigh(projected[:end, :end])
+        values, mixes = values[::-1][:count], mixes[:, ::-1][:, :count]
+        vectors = basis[:end].T @ mixes
+        residuals = np.linalg.norm(images[:end].T @ mixes - vectors * values, axis=0)
+        if (residuals <= 1e-10 * np.abs(values) + 1e-14 * abs(values[0])).all():
+            return values * unit, vectors
+    return None

@@ -1,0 +1,219 @@
+"""Principal component analysis, with Hotelling's T² and the residual Q for each row."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Annotated, Self
+
+import numpy as np
+from msgspec import Meta
+
+from chartwise.arrays import FloatArray, Outputs, check_array
+from chartwise.base import Count, FitContext
+from chartwise.dataset import Dataset
+from chartwise.errors import InvalidInput
+from chartwise.geometry import Geometry, LinearGeometryName
+from chartwise.projections.checks import check_stored_size, shortfall
+from chartwise.projections.decomposition import Decomposition, decompose
+from chartwise.projections.kernels import score_and_diagnose_rows
+from chartwise.projections.projection import (
+    CenteringSpec,
+    Projection,
+    check_unit_rows,
+    describe_variance,
+)
+from chartwise.projections.scaling import Moments, Scaling
+from chartwise.projections.training import (
+    MOST_CORRELATED_SCORES,
+    Training,
+    as_correlations,
+    correlate,
+)
+
+_CONFIDENCE = 0.995
+
+
+class PcaSpec(CenteringSpec, frozen=True, kw_only=True, tag="pca"):
+    geometry: LinearGeometryName = "euclidean"
+    whiten: bool = False
+    dual: bool = False
+    n_components: Count | None = None
+    variance_threshold: Annotated[float, Meta(gt=0, le=1)] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if sum(rule is not None for rule in (self.n_components, self.variance_threshold)) > 1:
+            raise ValueError("give at most one of n_components, variance_threshold and select")
+
+
+class PcaFit(Projection, frozen=True, kw_only=True, tag="pca"):
+    spec: PcaSpec
+    spectrum: FloatArray
+    """The variance of every component that the solver found, kept or not."""
+    total_variance: float
+    t2_limit: float
+    q_limit: float
+    outlier_share: float
+
+    @classmethod
+    def train(cls, spec: PcaSpec, data: Dataset, context: FitContext) -> Self:
+        data.refuse_weights(spec.kind)
+        if spec.dual or spec.geometry != "euclidean":
+            data.refuse_gaps(spec.kind)
+        if spec.dual:
+            context.limits.check_shape("X, transposed,", *data.X.shape[::-1])
+            data = Dataset(np.ascontiguousarray(data.X.T))
+        n_rows, n_features = data.X.shape
+        geometry = Geometry.learn(spec.geometry, data.X)
+        Y = geometry.prepare(data.X)
+        moments = Moments.of(Y)
+        if moments.count.min() < n_rows:
+            data.refuse_gaps(spec.kind)
+        if n_rows < 2:
+            raise InvalidInput(
+                f"A pca model needs two {'columns' if spec.dual else 'rows'} or more, but X has 1.",
+                "too_few_rows",
+            )
+        scaling = Scaling.learn(
+            geometry, moments, data.features, center=spec.center, scale=spec.scale
+        )
+
+        asked = spec.n_components
+        found = decompose(Y, _rank_rule(spec, asked, Y.shape, context), scaling)
+        count = len(found.components)
+        spectrum = found.squares / (n_rows - 1)
+        sdev = np.sqrt(spectrum[:count])
+        t2_limit, q_limit = _limits(found, n_rows, scaling)
+        if found.left is None:
+            projected = _project(Y, scaling, found.components, 1 / sdev, spec, t2_limit, q_limit)
+            scores, outlier = projected["scores"], projected["diagnostics"]["outlier"]
+        else:
+            white = found.left[:, :count] * np.sqrt(n_rows - 1)
+            q = np.square(found.left[:, count:]) @ found.squares[count:]
+            outlier = (np.square(white).sum(axis=1) > t2_limit) | (q > q_limit)
+            scores = np.ascontiguousarray(white if spec.whiten else white * sdev)
+
+        if spec.center:
+            leading = slice(MOST_CORRELATED_SCORES)
+            covariances = found.components[leading] * sdev[leading, None]
+            correlations = as_correlations(covariances, moments.deviation * scaling.inverse_scale)
+        else:
+            correlations = correlate(scores, Y, moments)
+        return cls(
+            spec=spec,
+            n_features=n_features,
+            warnings=shortfall(asked, count),
+            scaling=scaling,
+            components=found.components,
+            sdev=sdev,
+            training=Training.record(scores, correlations, data.y, spec.seed),
+            spectrum=spectrum,
+            total_variance=found.total / (n_rows - 1),
+            t2_limit=t2_limit,
+            q_limit=q_limit,
+            outlier_share=float(outlier.mean()),
+        )
+
+    def validate(self) -> None:
+        super().validate()
+        spec = self.spec
+        self.scaling.validate(self.n_features, spec.geometry, center=spec.center, scale=spec.scale)
+        check_unit_rows(self.components)
+        check_array("spectrum", self.spectrum, (None,))
+        if min(self.sdev.min(), self.total_variance, self.t2_limit, self.q_limit) < 1e-300:
+            raise ValueError("variances and limits must be positive")
+        if len(self.spectrum) < self.n_scores or not 0 <= self.outlier_share <= 1:
+            raise ValueError("spectrum must cover the components, and outlier_share be a share")
+
+    @property
+    def keeps_columns(self) -> bool:
+        return not self.spec.dual
+
+    @property
+    def patterns(self) -> FloatArray:
+        return self._basis if self.spec.whiten else self.components
+
+    def summary(self) -> Outputs:
+        return describe_variance(self.sdev, self.total_variance) | {
+            "t2_limit": self.t2_limit,
+            "q_limit": self.q_limit,
+            "outlier_share": self.outlier_share,
+        }
+
+    def fitted(self) -> Outputs:
+        return super().fitted() | {"spectrum": self.spectrum}
+
+    def warm_up(self) -> None:
+        super().warm_up()
+        self.project(np.ones((1, self.n_features)))
+
+    def project(self, X: FloatArray) -> Outputs:
+        scaling = self.scaling
+        return _project(
+            scaling.geometry.prepare(X),
+            scaling,
+            self.components,
+            self._inverse_sdev,
+            self.spec,
+            self.t2_limit,
+            self.q_limit,
+        )
+
+    @cached_property
+    def _basis(self) -> FloatArray:
+        return self.components * self.sdev[:, None]
+
+    @cached_property
+    def _inverse_sdev(self) -> FloatArray:
+        return 1 / self.sdev
+
+
+def _rank_rule(
+    spec: PcaSpec, asked: int | None, shape: tuple[int, ...], context: FitContext
+) -> int | Callable[[FloatArray], int]:
+    """How many components to keep, refusing a number that could not be stored."""
+
+    def storable(count: int) -> int:
+        check_stored_size(min(count, *shape) * sum(shape), context.limits)
+        return count
+
+    if (threshold := spec.variance_threshold) is None:
+        return storable(asked or min(shape))
+
+    def reach_threshold(squares: FloatArray) -> int:
+        cumulative = np.cumsum(squares)
+        return storable(int(np.argmax(cumulative >= (threshold - 1e-14) * cumulative[-1])) + 1)
+
+    return reach_threshold
+
+
+def _limits(found: Decomposition, n_rows: int, scaling: Scaling) -> tuple[float, float]:
+    """The F limit of a new row's T², and Box's scaled χ² limit of its Q."""
+    from scipy.special import chdtri, fdtri
+
+    count = len(found.components)
+    freedom = max(n_rows - count, 1)
+    t2_limit = count * (n_rows**2 - 1) / (n_rows * freedom) * fdtri(count, freedom, _CONFIDENCE)
+    mean_q = max(found.total - found.squares[:count].sum(), 0) / (n_rows - 1)
+    q_limit = mean_q / found.residual_rank * chdtri(found.residual_rank, 1 - _CONFIDENCE)
+    # Where the components hold everything, rounding alone must not make an outlier.
+    rounding = 1e-14 * found.total / (n_rows - 1) + 10 * np.square(scaling.resolution).sum()
+    return float(t2_limit), float(max(q_limit, rounding))
+
+
+def _project(
+    Y: FloatArray,
+    scaling: Scaling,
+    components: FloatArray,
+    inverse_sdev: FloatArray,
+    spec: PcaSpec,
+    t2_limit: float,
+    q_limit: float,
+) -> Outputs:
+    n_rows = len(Y)
+    scores = np.empty((n_rows, len(components)))
+    t2, q, outlier = np.empty(n_rows), np.empty(n_rows), np.empty(n_rows, np.bool_)
+    score_and_diagnose_rows.run(
+        *(Y, scaling.offset, scaling.inverse_scale, components, inverse_sdev),
+        *(spec.whiten, t2_limit, q_limit, scores, t2, q, outlier),
+    )
+    return {"scores": scores, "diagnostics": {"t2": t2, "q": q, "outlier": outlier}}

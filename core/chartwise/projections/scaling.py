@@ -1,0 +1,168 @@
+"""From original units to prepared cells and back: a geometry, then centring, then scaling."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import msgspec
+import numpy as np
+
+from chartwise.arrays import FloatArray, IntArray, Outputs, check_array
+from chartwise.errors import InvalidInput, quoted
+from chartwise.geometry import Geometry
+from chartwise.projections.checks import check_indices, column_names
+from chartwise.projections.compiled import MATRIX, OUT_MATRIX, VECTOR, kernel
+
+# The squares of smaller numbers lose digits to underflow.
+SMALLEST_SPREAD = 1e-140
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Statistics of each column's observed cells. A constant column's deviation is exactly 0."""
+
+    count: FloatArray
+    mean: FloatArray
+    deviation: FloatArray
+
+    @classmethod
+    def of(cls, X: FloatArray) -> "Moments":
+        # Measuring from a cell of the column keeps a large offset out of the squares.
+        origin = X[0].copy()
+        if (unseen := np.isnan(origin)).any():
+            origin[unseen] = np.nan_to_num(np.fmax.reduce(X[:, unseen], axis=0))
+        count, total, squares, reach = sums = np.zeros((4, X.shape[1]))
+        _sum_columns.run(X, origin, sums)
+        shift = total / np.maximum(count, 1)
+        variance = np.maximum(squares - total * shift, 0) / np.maximum(count - 1, 1)
+        # Where the squares underflow, the mean distance still tells that the column varies.
+        rough = reach / np.maximum(count, 1)
+        return cls(count, origin + shift, np.where(variance > 0, np.sqrt(variance), rough))
+
+
+@kernel(MATRIX, VECTOR, OUT_MATRIX)
+def _sum_columns(X: FloatArray, origin: FloatArray, sums: FloatArray) -> None:
+    count, total, squares, reach = sums[0], sums[1], sums[2], sums[3]
+    for row in range(len(X)):
+        for j in range(X.shape[1]):
+            distance = X[row, j] - origin[j]
+            seen = distance == distance
+            distance = distance if seen else 0.0
+            count[j] += 1.0 if seen else 0.0
+            total[j] += distance
+            squares[j] += distance * distance
+            reach[j] += abs(distance)
+
+
+class Scaling(msgspec.Struct, frozen=True, eq=False, dict=True):
+    geometry: Geometry
+    n_features: int
+    center: FloatArray | None
+    scale: FloatArray | None
+    """1 for a constant column."""
+    empty: IntArray
+    """Columns that had no observed cell. Their values are ignored, and rebuilt as gaps."""
+
+    @classmethod
+    def learn(
+        cls,
+        geometry: Geometry,
+        moments: Moments,
+        features: Sequence[str] | None,
+        *,
+        center: bool,
+        scale: bool,
+    ) -> "Scaling":
+        """Learn from the moments of rows that `geometry` has prepared."""
+        deviation = moments.deviation
+        spread = deviation if center else np.maximum(deviation, np.abs(moments.mean))
+        if not spread.any():
+            raise InvalidInput(
+                f"X has no {'variation' if center else 'value but 0'} to find components in; "
+                "at least one column needs two different values.",
+                "no_variation",
+            )
+        faint = (spread > 0) & (spread < SMALLEST_SPREAD)
+        if faint.any() if scale else spread.max() < SMALLEST_SPREAD:
+            raise InvalidInput(
+                f"The columns {quoted(column_names(np.flatnonzero(faint), features))} vary by "
+                f"less than {SMALLEST_SPREAD:g}; give them in larger numbers.",
+                "no_variation",
+            )
+        return cls(
+            geometry,
+            len(deviation),
+            moments.mean if center else None,
+            np.where(deviation > 0, deviation, 1.0) if scale else None,
+            np.flatnonzero(moments.count == 0),
+        )
+
+    @classmethod
+    def identity(cls, n_features: int) -> "Scaling":
+        return cls(Geometry("euclidean"), n_features, None, None, np.empty(0, np.int64))
+
+    @cached_property
+    def offset(self) -> FloatArray:
+        return np.zeros(self.n_features) if self.center is None else self.center
+
+    @cached_property
+    def inverse_scale(self) -> FloatArray:
+        return np.ones(self.n_features) if self.scale is None else 1 / self.scale
+
+    @property
+    def resolution(self) -> FloatArray:
+        """The rounding error that each column's offset leaves in a prepared cell."""
+        return 4e-16 * np.abs(self.offset) * self.inverse_scale
+
+    def standardize(self, Y: FloatArray, columns: slice = slice(None)) -> FloatArray:
+        """Centre and scale a copy of some columns of rows that the geometry has prepared."""
+        Z = Y[:, columns] - self.offset[columns]
+        if self.scale is not None:
+            Z *= self.inverse_scale[columns]
+        return Z
+
+    def prepare(self, X: FloatArray) -> FloatArray:
+        Z = self.standardize(self.geometry.prepare(X))
+        Z[:, self.empty] = np.nan
+        return Z
+
+    def restore(self, Z: FloatArray) -> FloatArray:
+        """Return to the original units, or to proportions. Overwrites Z."""
+        if self.scale is not None:
+            Z *= self.scale
+        Z += self.offset
+        Z[:, self.empty] = np.nan
+        if self.geometry.name == "hellinger":
+            # With no positive root, the nearest composition is the largest root's corner.
+            largest = Z.max(axis=1, keepdims=True)
+            Z = np.divide(np.maximum(Z, 0), largest, out=1.0 * (largest == Z), where=largest > 0)
+            Z *= Z
+        elif self.geometry.name == "aitchison":
+            pseudocount = self.geometry.pseudocount
+            Z = np.exp(Z - Z.max(axis=1, keepdims=True))
+            Z *= (1 + self.n_features * pseudocount) / Z.sum(axis=1, keepdims=True)
+            Z = np.maximum(Z - pseudocount, 0)
+        if self.geometry.is_compositional:
+            Z /= Z.sum(axis=1, keepdims=True)
+        return Z
+
+    def outputs(self) -> Outputs:
+        outputs: Outputs = {}
+        for name, values in (("center", self.center), ("scale", self.scale)):
+            outputs[name] = None if values is None else values.copy()
+            if values is not None:
+                outputs[name][self.empty] = np.nan
+        return outputs
+
+    def validate(self, n_features: int, geometry: str, *, center: bool, scale: bool) -> None:
+        stored = (self.n_features, self.geometry.name, self.center is None, self.scale is None)
+        if stored != (n_features, geometry, not center, not scale):
+            raise ValueError("the scaling does not match the spec")
+        self.geometry.validate(n_features)
+        check_indices("empty", self.empty, n_features)
+        if self.center is not None:
+            check_array("center", self.center, (n_features,))
+        if self.scale is not None:
+            check_array("scale", self.scale, (n_features,))
+            if self.scale.min() < SMALLEST_SPREAD:
+                raise ValueError("scale must be positive")
