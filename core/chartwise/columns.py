@@ -38,12 +38,12 @@ class Columns(msgspec.Struct, frozen=True, dict=True):
             return table.values, None
 
         for name, complaint in table.unusable.items():
-            needed = self._position(name) is not None
+            needed = self.position(name) is not None
             if needed or (unknown == "error" and fold(name) not in self._set_aside):
                 raise InvalidInput(complaint, "invalid_column")
         sources, targets, strangers = [], [], []
         for source, name in enumerate(table.columns):
-            if (target := self._position(name)) is not None:
+            if (target := self.position(name)) is not None:
                 sources.append(source)
                 targets.append(target)
             elif fold(name) not in self._set_aside:
@@ -115,7 +115,7 @@ class Columns(msgspec.Struct, frozen=True, dict=True):
             times_given[:, target] += given[:, index]
         return X, times_given
 
-    def _position(self, name: str) -> int | None:
+    def position(self, name: str) -> int | None:
         if (position := self._exact.get(name)) is not None or name in self.set_aside:
             return position
         return self._folded.get(fold(name))
