@@ -2,8 +2,12 @@
 
 from chartwise.base import Fit
 from chartwise.projections.compiled import compile_kernels
+from chartwise.projections.dineof import DineofFit
+from chartwise.projections.eof import EofFit
+from chartwise.projections.ispca import IspcaFit
 from chartwise.projections.pca import PcaFit
+from chartwise.projections.spca import SpcaFit
 
-FITS: tuple[type[Fit], ...] = (PcaFit,)
+FITS: tuple[type[Fit], ...] = (PcaFit, EofFit, DineofFit, SpcaFit, IspcaFit)
 
 __all__ = ["FITS", "compile_kernels"]

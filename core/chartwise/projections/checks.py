@@ -12,9 +12,13 @@ from chartwise.limits import Limits
 _OPERATIONS_PER_CELL = 20_000
 
 
+def work_allowed(limits: Limits) -> int:
+    return limits.cells * _OPERATIONS_PER_CELL
+
+
 def check_work(name: str, operations: float, limits: Limits, remedy: str) -> None:
     """Refuse work of about this many multiplications, before it starts."""
-    if operations > (most := limits.cells * _OPERATIONS_PER_CELL):
+    if operations > (most := work_allowed(limits)):
         raise LimitExceeded(
             f"{name} would take about {operations:.1e} operations; the limit is {most:.1e}. "
             f"{remedy}."

@@ -1,6 +1,7 @@
 """Principal component analysis, with Hotelling's T² and the residual Q for each row."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Self
 
@@ -22,6 +23,7 @@ from chartwise.projections.projection import (
     describe_variance,
 )
 from chartwise.projections.scaling import Moments, Scaling
+from chartwise.projections.selection import Rule, Selection, describe_selection, validate_selection
 from chartwise.projections.training import (
     MOST_CORRELATED_SCORES,
     Training,
@@ -38,11 +40,15 @@ class PcaSpec(CenteringSpec, frozen=True, kw_only=True, tag="pca"):
     dual: bool = False
     n_components: Count | None = None
     variance_threshold: Annotated[float, Meta(gt=0, le=1)] | None = None
+    select: Rule | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if sum(rule is not None for rule in (self.n_components, self.variance_threshold)) > 1:
+        rules = self.n_components, self.variance_threshold, self.select
+        if sum(rule is not None for rule in rules) > 1:
             raise ValueError("give at most one of n_components, variance_threshold and select")
+        if self.select is not None and self.select.method != "dineof" and not self.center:
+            raise ValueError(f"select by {self.select.method} needs center to be true")
 
 
 class PcaFit(Projection, frozen=True, kw_only=True, tag="pca"):
@@ -53,6 +59,7 @@ class PcaFit(Projection, frozen=True, kw_only=True, tag="pca"):
     t2_limit: float
     q_limit: float
     outlier_share: float
+    selection: Selection | None = None
 
     @classmethod
     def train(cls, spec: PcaSpec, data: Dataset, context: FitContext) -> Self:
@@ -77,7 +84,12 @@ class PcaFit(Projection, frozen=True, kw_only=True, tag="pca"):
             geometry, moments, data.features, center=spec.center, scale=spec.scale
         )
 
-        asked = spec.n_components
+        asked, selection = spec.n_components, None
+        if spec.select is not None:
+            prepared = replace(data, X=scaling.standardize(Y))
+            selection = spec.select.select(prepared, spec.seed, context)
+            asked = max(selection.n_components, 1)
+            del prepared
         found = decompose(Y, _rank_rule(spec, asked, Y.shape, context), scaling)
         count = len(found.components)
         spectrum = found.squares / (n_rows - 1)
@@ -101,7 +113,7 @@ class PcaFit(Projection, frozen=True, kw_only=True, tag="pca"):
         return cls(
             spec=spec,
             n_features=n_features,
-            warnings=shortfall(asked, count),
+            warnings=_warnings(spec, selection, count, Y.shape),
             scaling=scaling,
             components=found.components,
             sdev=sdev,
@@ -111,6 +123,7 @@ class PcaFit(Projection, frozen=True, kw_only=True, tag="pca"):
             t2_limit=t2_limit,
             q_limit=q_limit,
             outlier_share=float(outlier.mean()),
+            selection=selection,
         )
 
     def validate(self) -> None:
@@ -118,6 +131,7 @@ class PcaFit(Projection, frozen=True, kw_only=True, tag="pca"):
         spec = self.spec
         self.scaling.validate(self.n_features, spec.geometry, center=spec.center, scale=spec.scale)
         check_unit_rows(self.components)
+        validate_selection(spec.select, self.selection)
         check_array("spectrum", self.spectrum, (None,))
         if min(self.sdev.min(), self.total_variance, self.t2_limit, self.q_limit) < 1e-300:
             raise ValueError("variances and limits must be positive")
@@ -133,7 +147,10 @@ class PcaFit(Projection, frozen=True, kw_only=True, tag="pca"):
         return self._basis if self.spec.whiten else self.components
 
     def summary(self) -> Outputs:
-        return describe_variance(self.sdev, self.total_variance) | {
+        summary = describe_variance(self.sdev, self.total_variance)
+        if self.spec.select is not None and self.selection is not None:
+            summary["selection"] = describe_selection(self.spec.select, self.selection)
+        return summary | {
             "t2_limit": self.t2_limit,
             "q_limit": self.q_limit,
             "outlier_share": self.outlier_share,
@@ -184,6 +201,20 @@ def _rank_rule(
         return storable(int(np.argmax(cumulative >= (threshold - 1e-14) * cumulative[-1])) + 1)
 
     return reach_threshold
+
+
+def _warnings(
+    spec: PcaSpec, selection: Selection | None, count: int, shape: tuple[int, ...]
+) -> tuple[str, ...]:
+    warnings = shortfall(spec.n_components, count)
+    if selection is not None and selection.n_components == 0:
+        warnings += ("North's rule separates no leading component; the model keeps one.",)
+    if shape[0] - spec.center <= count < shape[1]:
+        warnings += (
+            f"The {count} components fit the training rows exactly, so nearly every new row "
+            "will be an outlier by q. Keep fewer components to use that test.",
+        )
+    return warnings
 
 
 def _limits(found: Decomposition, n_rows: int, scaling: Scaling) -> tuple[float, float]:

@@ -22,8 +22,12 @@ class CenteringSpec(Spec, frozen=True, kw_only=True):
     scale: bool = False
 
     def __post_init__(self) -> None:
-        if self.scale and not self.center:
-            raise ValueError("scale needs center; set center to true, or scale to false")
+        check_centering(self.center, self.scale)
+
+
+def check_centering(center: bool, scale: bool) -> None:
+    if scale and not center:
+        raise ValueError("scale needs center; set center to true, or scale to false")
 
 
 class Projection(Fit, frozen=True, kw_only=True):

@@ -7,11 +7,12 @@ import pandas as pd
 import pytest
 
 import chartwise
+from chartwise.projections.eof import GappyTable
 from tests.shared import SHARED, shared_file
 
 CASE_ONLY = {"reconstruct_with", "gap_cells", "normal_draws"}
 SELECT_METHODS = {"loocv": "loocv", "kfold_cv": "kfold", "north": "north", "dineof_rank": "dineof"}
-METHODS = {"pca"}
+METHODS = {"pca", "eof", "dineof", "spca", "ispca", "gappy_covariance", *SELECT_METHODS}
 
 
 def all_cases():
@@ -72,7 +73,12 @@ def test_reference_case(case):
         X = frame.to_numpy(float)
     else:
         X, y = np.array(case["X"], float), case.get("y")
-    got = run_selection(case, X) if case["method"] in SELECT_METHODS else run_projection(case, X, y)
+    if case["method"] == "gappy_covariance":
+        got = {"covariance": GappyTable(X).covariance()}
+    elif case["method"] in SELECT_METHODS:
+        got = run_selection(case, X)
+    else:
+        got = run_projection(case, X, y)
 
     for name, expected in case["expected"].items():
         value = got[name.removesuffix("_head")]

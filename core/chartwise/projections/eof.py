@@ -1,0 +1,148 @@
+"""Empirical orthogonal functions of a gappy table, plain or recursively subtracted."""
+
+from typing import Self
+
+import numpy as np
+from msgspec import structs
+
+from chartwise.arrays import FloatArray, Outputs
+from chartwise.base import Count, FitContext
+from chartwise.dataset import Dataset
+from chartwise.projections.checks import check_stored_size, check_work, shortfall
+from chartwise.projections.compiled import FLAG, MATRIX, OUT_MATRIX, kernel
+from chartwise.projections.decomposition import decompose, orient
+from chartwise.projections.eigen import leading_eigenpairs
+from chartwise.projections.gappy import GappyProjection, empty_warning, learn_scaling
+from chartwise.projections.projection import CenteringSpec
+from chartwise.projections.scaling import Scaling
+from chartwise.projections.training import Training, correlate, map_gaps
+
+_USUAL_COUNT = 10
+
+
+class EofSpec(CenteringSpec, frozen=True, kw_only=True, tag="eof"):
+    recursive: bool = True
+    n_components: Count | None = None
+    """By default 10, or as many as there are."""
+
+
+class EofFit(GappyProjection, frozen=True, kw_only=True, tag="eof"):
+    spec: EofSpec
+
+    @classmethod
+    def train(cls, spec: EofSpec, data: Dataset, context: FitContext) -> Self:
+        X = data.X
+        scaling, moments = learn_scaling(spec, data)
+        used = moments.count > 0
+        count = min(spec.n_components or min(_USUAL_COUNT, len(X)), int(used.sum()))
+        check_stored_size(count * sum(X.shape), context.limits)
+        if (moments.count[used] == len(X)).all():
+            # Without gaps both forms are PCA, which needs no square matrix of the columns.
+            found = decompose(np.nan_to_num(X) if scaling.empty.size else X, count, scaling)
+            components, total = found.components, found.total / len(X)
+            components[:, scaling.empty] = 0.0
+            variances = found.squares[: len(components)] / len(X)
+        else:
+            components, variances, total = _gappy_patterns(X, scaling, count, spec, context)
+        scores = _scores(scaling.prepare(X), components, spec.recursive)
+        correlations = correlate(scores, X, moments)
+        return cls(
+            spec=structs.replace(spec, n_components=spec.n_components or len(components)),
+            n_features=X.shape[1],
+            warnings=shortfall(spec.n_components, len(components)) + empty_warning(scaling, data),
+            scaling=scaling,
+            components=components,
+            sdev=np.sqrt(variances),
+            training=Training.record(scores, correlations, data.y, spec.seed, map_gaps(X)),
+            total_variance=total,
+            gap_share=1 - float(moments.count.sum()) / X.size,
+        )
+
+    def warm_up(self) -> None:
+        super().warm_up()
+        _score_patterns.load()
+
+    def project(self, X: FloatArray) -> Outputs:
+        scores = _scores(self.scaling.prepare(X), self.components, self.spec.recursive)
+        return {"scores": scores, "diagnostics": {}}
+
+    def _estimate(self, X: FloatArray) -> FloatArray:
+        # Recursive patterns can be nearly parallel, so a joint fit of them would be unstable.
+        return self._rebuild(self.project(X)["scores"], self.components)
+
+
+class GappyTable:
+    """A prepared table with 0 in its gaps, from which patterns can be subtracted. Takes over Z."""
+
+    def __init__(self, Z: FloatArray) -> None:
+        gaps = np.isnan(Z)
+        np.putmask(Z, gaps, 0.0)
+        self._values, self._seen = Z, (~gaps).astype(np.float64)
+        self._pair_counts: FloatArray | None = None
+
+    def covariance(self) -> FloatArray:
+        """The mean product of each two columns over the rows that have both, or else 0."""
+        if self._pair_counts is None:
+            self._pair_counts = np.maximum(self._seen.T @ self._seen, 1)
+        products = self._values.T @ self._values
+        products /= self._pair_counts
+        return products
+
+    def score(self, patterns: FloatArray, *, subtract: bool) -> FloatArray:
+        scores = np.empty((len(self._values), len(patterns)))
+        _score_patterns.run(self._seen, patterns, subtract, self._values, scores)
+        return scores
+
+
+def _scores(Z: FloatArray, patterns: FloatArray, recursive: bool) -> FloatArray:
+    empty_rows = np.isnan(Z).all(axis=1)
+    scores = GappyTable(Z).score(patterns, subtract=recursive)
+    scores[empty_rows] = np.nan
+    return scores
+
+
+def _gappy_patterns(
+    X: FloatArray, scaling: Scaling, count: int, spec: EofSpec, context: FitContext
+) -> tuple[FloatArray, FloatArray, float]:
+    """Patterns with a positive eigenvalue, those eigenvalues, and the total variance."""
+    used = np.delete(np.arange(X.shape[1]), scaling.empty)
+    width = len(used)
+    context.limits.check_shape("The covariance of a gappy table's columns", width, width)
+    n_rounds, per_round = (count, 1) if spec.recursive else (1, count)
+    work = (n_rounds + 1) * width**2 * (len(X) / 2 + min(width, 400 * per_round))
+    check_work("This eof model", work, context.limits, "Ask for fewer components")
+
+    table = GappyTable(scaling.prepare(X).take(used, axis=1))
+    covariance = table.covariance()
+    total = float(np.trace(covariance))
+    # Below this lies rounding. Subtracting first leaves less of it.
+    least = total * (1e-22 if spec.recursive else 1e-14)
+    patterns, variances = np.zeros((count, X.shape[1])), np.zeros(count)
+    for done in range(n_rounds):
+        values, vectors = leading_eigenpairs(table.covariance() if done else covariance, per_round)
+        found = vectors.T.copy()
+        orient(found)
+        patterns[done : done + per_round, used], variances[done : done + per_round] = found, values
+        if values[0] <= least or done + 1 == n_rounds:
+            break
+        table.score(found, subtract=True)
+        context.report_progress((done + 1) / n_rounds)
+    return patterns[variances > least], variances[variances > least], total
+
+
+@kernel(MATRIX, MATRIX, FLAG, OUT_MATRIX, OUT_MATRIX)
+def _score_patterns(
+    seen: FloatArray, patterns: FloatArray, subtract: bool, Z: FloatArray, scores: FloatArray
+) -> None:
+    for row in range(len(Z)):
+        for a in range(len(patterns)):
+            product = coverage = 0.0
+            for j in range(Z.shape[1]):
+                product += Z[row, j] * patterns[a, j]
+                coverage += seen[row, j] * patterns[a, j] ** 2
+            # A row that meets only the pattern's rounding errors says nothing of it.
+            score = product / coverage if coverage > 1e-20 else 0.0
+            scores[row, a] = score
+            if subtract:
+                for j in range(Z.shape[1]):
+                    Z[row, j] -= score * seen[row, j] * patterns[a, j]

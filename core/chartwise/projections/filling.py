@@ -1,0 +1,153 @@
+"""The DINEOF iteration (Beckers and Rixen, 2003): fill hidden cells from a growing rank."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, TypeAlias
+
+import numpy as np
+from msgspec import Meta
+
+from chartwise.arrays import FloatArray, IntArray
+from chartwise.base import Index
+from chartwise.errors import InvalidInput
+from chartwise.limits import Limits
+from chartwise.projections.checks import as_indices, check_work, work_allowed
+from chartwise.projections.compiled import INDICES, MATRIX, OUT_MATRIX, kernel
+from chartwise.projections.eigen import leading_eigenpairs
+from chartwise.table import place
+
+Cells: TypeAlias = Annotated[tuple[tuple[Index, Index], ...], Meta(min_length=1)]
+Tolerance: TypeAlias = Annotated[float, Meta(gt=0, le=1)]
+
+_FEWEST_REFERENCE_CELLS = 30
+_MOST_STEPS = 10_000
+_USUAL_STEPS = 10
+# What a step costs however small the table is.
+_STEP_OVERHEAD = 1e6
+
+
+@dataclass(frozen=True)
+class Filling:
+    filled: FloatArray
+    """The best state, with every observed cell restored."""
+    n_components: int
+    rms_trace: FloatArray
+    rank_trace: IntArray
+    converged: bool
+
+
+def steps_allowed(shape: tuple[int, ...], n_runs: int, limits: Limits) -> int:
+    """The steps that each run may take. Refuses work that leaves too few."""
+    if min(shape) < 2:
+        raise InvalidInput(
+            f"DINEOF needs two rows and two observed columns or more; X has {shape[0]} and "
+            f"{shape[1]}.",
+            "too_few_rows",
+        )
+    cost = n_runs * (max(shape) * min(shape) ** 2 / 2 + _STEP_OVERHEAD)
+    check_work("DINEOF", _USUAL_STEPS * cost, limits, "Use fewer reference sets or a smaller table")
+    return min(int(work_allowed(limits) / cost), _MOST_STEPS)
+
+
+def sample_reference(Z: FloatArray, generator: np.random.Generator) -> IntArray:
+    """Draw 1% of the observed cells, and at least 30, as indices into the flattened table."""
+    observed = np.flatnonzero(~np.isnan(Z))
+    if len(observed) <= _FEWEST_REFERENCE_CELLS:
+        raise InvalidInput(
+            f"X has {len(observed)} observed cells, but DINEOF sets {_FEWEST_REFERENCE_CELLS} "
+            "aside to judge the rank. Send more, or list the reference cells.",
+            "too_few_cells",
+        )
+    count = max(len(observed) // 100, _FEWEST_REFERENCE_CELLS)
+    return np.sort(generator.choice(observed, count, replace=False))
+
+
+def listed_reference(
+    name: str, cells: Cells, X: FloatArray, features: Sequence[str] | None
+) -> IntArray:
+    """Check a spec's cells, and return them as indices into the flattened table."""
+    rows = as_indices(name, [row for row, _ in cells], X.shape[0], "row")
+    columns = as_indices(name, [column for _, column in cells], X.shape[1], "column")
+    flat = np.sort(rows * X.shape[1] + columns)
+    for fault, wrong in (
+        ("twice", flat[1:][np.diff(flat) == 0]),
+        ("though it is a gap", flat[np.isnan(X.ravel()[flat])]),
+    ):
+        if wrong.size:
+            row, column = divmod(int(wrong[0]), X.shape[1])
+            cell = place(row, column, features)
+            raise InvalidInput(f"spec: {name} lists {cell} {fault}.", "invalid_spec")
+    if len(flat) == np.count_nonzero(~np.isnan(X)):
+        raise InvalidInput(f"spec: {name} lists every observed cell; leave some.", "invalid_spec")
+    return flat
+
+
+def fill(
+    Z: FloatArray,
+    reference: IntArray,
+    *,
+    tolerance: float,
+    max_components: int | None,
+    most_steps: int,
+    report_progress: Callable[[float], None],
+) -> Filling:
+    """Fill the gaps of a prepared table. Its empty columns come back as 0."""
+    gaps = np.isnan(Z)
+    current = np.where(gaps, 0.0, Z)
+    n_observed = Z.size - np.count_nonzero(gaps)
+    cells = current.ravel()
+    mean_square = float(cells @ cells) / n_observed
+    variance = max(mean_square - (cells.sum() / n_observed) ** 2, 0)
+    if variance < 1e-4 * mean_square:
+        variance = float(np.nanvar(Z))
+    # A table of one value has no spread, and its errors are then relative to that value.
+    sigma = np.sqrt(variance * n_observed / (n_observed - 1) or mean_square)
+    truth = cells[reference]
+    cells[reference] = 0.0
+    empty = gaps.all(axis=0)
+    gaps[:, empty] = False
+    gaps.ravel()[reference] = True
+    hidden = np.flatnonzero(gaps)
+    rows, columns = np.divmod(hidden, Z.shape[1])
+    cap = min(len(Z) - 1, int((~empty).sum()) - 1, max_components or len(Z))
+
+    def error() -> float:
+        return float(np.sqrt(np.mean(((cells[reference] - truth) / sigma) ** 2)))
+
+    errors, ranks = [error()], [1]
+    best, best_cells = 0, cells[hidden]
+    rank, just_raised, converged = 1, False, False
+    while not converged and len(errors) <= most_steps:
+        _replace_cells.run(*_factors(current, rank), rows, columns, current)
+        errors.append(error())
+        ranks.append(rank)
+        if errors[-1] < errors[best]:
+            best, best_cells = len(errors) - 1, cells[hidden]
+        stalled = errors[-2] - errors[-1] <= tolerance
+        converged = stalled and (just_raised or rank == cap)
+        just_raised = stalled
+        rank += stalled
+        # The number of steps is not known in advance.
+        report_progress(len(errors) / (len(errors) + 30))
+    cells[hidden] = best_cells
+    cells[reference] = truth
+    return Filling(current, ranks[best], np.array(errors), np.array(ranks), converged)
+
+
+def _factors(Z: FloatArray, rank: int) -> tuple[FloatArray, FloatArray]:
+    """A and B such that ABᵀ is the best approximation of this rank."""
+    if Z.shape[0] < Z.shape[1]:
+        return _factors(Z.T, rank)[::-1]
+    vectors = np.ascontiguousarray(leading_eigenpairs(Z.T @ Z, rank)[1])
+    return Z @ vectors, vectors
+
+
+@kernel(MATRIX, MATRIX, INDICES, INDICES, OUT_MATRIX)
+def _replace_cells(
+    left: FloatArray, right: FloatArray, rows: IntArray, columns: IntArray, Z: FloatArray
+) -> None:
+    for cell in range(len(rows)):
+        row, column, value = rows[cell], columns[cell], 0.0
+        for a in range(left.shape[1]):
+            value += left[row, a] * right[column, a]
+        Z[row, column] = value
