@@ -1,5 +1,6 @@
 """Where a long JSON object's arrays lie, and where they can be cut. Parsers do the validating."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,6 +14,7 @@ _DEPTH_STEP[list(b"[{")] = 1
 _DEPTH_STEP[list(b"]}")] = -1
 # The outer object is at depth 1, so the entries of its members are at depth 2.
 _ENTRIES = 2
+_BEFORE_ROW = re.compile(rb", ?\[(?!\[)")
 
 
 def find_arrays(body: bytes) -> Iterator[list[int]]:
@@ -21,8 +23,8 @@ def find_arrays(body: bytes) -> Iterator[list[int]]:
     >>> list(find_arrays(b'{"a": [[1], [2]], "b": "[3]", "c": {"d": [4]}}'))
     [[6, 15]]
     """
-    depth, in_text, cuts = 0, False, list[int]()
-    for start, window in _windows(body):
+    start, depth, in_text, cuts = 0, 0, False, list[int]()
+    while window := _window(body, start):
         codes = np.frombuffer(window, np.uint8)
         # Brackets and braces lie above "Z". Taking the small letters too is quicker than not to.
         if in_text or b'"' in window:
@@ -51,14 +53,30 @@ def find_arrays(body: bytes) -> Iterator[list[int]]:
                     break
         if len(marks):
             depth, in_text = int(depths[-1]), bool(quoted[-1])
+        if len(cuts) > 1 and cuts[-1] >= start and (later := _leap(body, cuts[-1])):
+            cuts += later
+            start, depth, in_text = cuts[-1] + 1, _ENTRIES, False
+        else:
+            start += len(window) + window.endswith(b"\\")
 
 
-def _windows(body: bytes) -> Iterator[tuple[int, bytes]]:
-    """Consecutive parts of the body, with escaped quotes blanked out."""
-    start = 0
-    while start < len(body):
-        window = body[start : start + WINDOW_BYTES]
-        if b"\\" in window:
-            window = window.replace(b"\\\\", b"  ").replace(b'\\"', b"  ")
-        yield start, window
-        start += len(window) + window.endswith(b"\\")
+def _leap(body: bytes, comma: int) -> list[int]:
+    """Later cuts in a run of rows of numbers, found without looking at each bracket.
+
+    They are wrong if rows have lists in them, but then the parts are not JSON, and are refused.
+    """
+    gap = _BEFORE_ROW.match(body, comma)
+    if gap is None:
+        return []
+    end = body.find(b'"', comma)
+    end = len(body) if end < 0 else end
+    cuts = [comma]
+    while (at := body.rfind(b"]" + gap[0], cuts[-1], min(cuts[-1] + WINDOW_BYTES, end))) >= 0:
+        cuts.append(at + 1)
+    return cuts[1:]
+
+
+def _window(body: bytes, start: int) -> bytes:
+    """A part of the body, with escaped quotes blanked out. The first is short, to leap soon."""
+    window = body[start : start + (WINDOW_BYTES if start else min(WINDOW_BYTES, 4096))]
+    return window.replace(b"\\\\", b"  ").replace(b'\\"', b"  ") if b"\\" in window else window

@@ -106,6 +106,22 @@ def test_where_a_body_is_cut_makes_no_difference(rows, data, window, indent):
     assert np.all(absent[0] == absent[1])
 
 
+@pytest.mark.parametrize("window", range(1, 60, 3))
+@pytest.mark.parametrize("separators", [(",", ":"), (", ", ": "), (" ,\n", ":")])
+def test_where_rows_of_numbers_are_cut_makes_no_difference(window, separators, monkeypatch):
+    monkeypatch.setattr(json_in, "_WHOLE_BYTES", 0)
+    monkeypatch.setattr(json_scan, "WINDOW_BYTES", window)
+    X, ids = [[at, 1e-9 * at] for at in range(40)], ["],[", "], ["] * 20
+    for body in ({"X": X, "ids": ids}, {"ids": ids, "X": X}):
+        decoded = send(json.dumps(body, separators=separators))
+        assert (decoded.table.values.tolist(), decoded.ids) == (X, ids)
+
+
+def test_a_long_array_of_three_dimensions():
+    with pytest.raises(InvalidInput, match="row 0, column 0"):
+        send_json({"X": np.ones((20_000, 3, 2)).tolist()})
+
+
 @pytest.mark.parametrize(
     "body",
     [
