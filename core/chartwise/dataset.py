@@ -17,9 +17,9 @@ class Origin:
     """What a pipeline's earlier steps made a table from, so that each fold can make it anew."""
 
     data: "Dataset"
-    refit: Callable[["Dataset", FloatArray], tuple["Dataset", FloatArray]]
+    refit: Callable[["Dataset", FloatArray], tuple[FloatArray, FloatArray]]
     """Fits the steps on training rows alone, then passes on those and the held-out rows."""
-    refitted: dict[bytes, tuple["Dataset", FloatArray]] = field(default_factory=dict)
+    refitted: dict[bytes, tuple[FloatArray, FloatArray]] = field(default_factory=dict)
     """The results so far, by held-out rows."""
 
 

@@ -63,15 +63,15 @@ def divide(data: Dataset, held_out: IntArray) -> tuple[Dataset, Dataset]:
     columns may differ from that of `data`. The training table can be divided again.
     """
     kept = np.delete(np.arange(len(data.X)), held_out)
-    plain = replace(data, origin=None)
-    training, rest = plain.take(kept), plain.take(held_out)
-    if (origin := data.origin) is None:
+    training, rest = data.take(kept), replace(data, origin=None).take(held_out)
+    if data.origin is None or training.origin is None:
         return training, rest
-    key = held_out.tobytes()
+    origin, key = data.origin, held_out.tobytes()
     if key not in origin.refitted:
-        origin.refitted[key] = origin.refit(origin.data.take(kept), origin.data.X[held_out])
-    passed, X = origin.refitted[key]
-    return replace(training, X=passed.X, origin=passed.origin), replace(rest, X=X)
+        origin.refitted[key] = origin.refit(training.origin.data, origin.data.X[held_out])
+    X, held_X = origin.refitted[key]
+    features = data.features if X.shape[1] == data.X.shape[1] else None
+    return replace(training, X=X, features=features), replace(rest, X=held_X, features=features)
 
 
 def _renumbered(values: AnyArray) -> IntArray:

@@ -163,20 +163,24 @@ def _fit_earlier(
 
 def _refit(
     specs: list[Spec], context: FitContext, training: Dataset, held_out: FloatArray
-) -> tuple[Dataset, FloatArray]:
-    fits, passed = _fit_earlier([spec.for_other_rows() for spec in specs], context, training)
-    return passed, _pass_on(tuple(fits), held_out)
+) -> tuple[FloatArray, FloatArray]:
+    try:
+        fits, passed = _fit_earlier([spec.for_other_rows() for spec in specs], context, training)
+        return passed.X, _pass_on(tuple(fits), held_out)
+    except InvalidInput as error:
+        raise InvalidInput(f"On the rows of one fold: {error}", error.code) from None
 
 
 def _pass_on(steps: tuple[Fit, ...], X: FloatArray) -> FloatArray:
     for step in steps:
-        passed = step.impute(X) if step.spec.kind == _FILLS else step.project(X)["scores"]
-        if step.takes_gaps and (undefined := np.isnan(passed)).any():
-            if (empty := np.flatnonzero(np.isnan(X).all(axis=1))).size:
-                raise InvalidInput(
-                    f"X row {empty[0]} is all gaps; a pipeline needs a number in every row."
-                )
+        if step.spec.kind == _FILLS:
             # A column that was empty in training is passed on as a constant.
-            passed = np.where(undefined, 0.0, passed)
-        X = np.ascontiguousarray(passed)
+            X = np.nan_to_num(step.impute(X))
+            continue
+        X = np.ascontiguousarray(step.project(X)["scores"])
+        if step.takes_gaps and (unscored := np.flatnonzero(np.isnan(X).any(axis=1))).size:
+            raise InvalidInput(
+                f"X row {unscored[0]} has too many gaps for the {step.spec.kind} step to score it; "
+                "fill some of its cells, or leave it out."
+            )
     return X

@@ -75,7 +75,9 @@ def false_alarms(work, situation):
         fired += alarm.fired_at is not None
         if arrived and len(unruled) < 100:
             unruled.append(Alarm().update(*arrived).fired_at is not None)
-    detail = f"{STREAMS:,} streams" + (f"; without the rule {np.mean(unruled):.0%}" * bool(unruled))
+    detail = f"{STREAMS:,} streams"
+    if unruled:
+        detail += f"; without the rule {np.mean(unruled):.0%}"
     return Figure(f"False alarms, {work}", fired / STREAMS, 0.05, at_most=True, detail=detail)
 
 

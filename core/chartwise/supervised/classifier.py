@@ -1,0 +1,166 @@
+"""What discriminants and logistic regression share: outcomes in, and probabilities out."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import expit
+
+from chartwise.arrays import FloatArray, IntArray, Outputs
+from chartwise.base import ClassifierSpec, Fit
+from chartwise.calibration import prevalence_shift, prevalence_weights
+from chartwise.dataset import Dataset
+from chartwise.errors import InvalidInput, quoted
+from chartwise.folds import Folds
+from chartwise.geometry import Geometry, LinearGeometryName
+from chartwise.labels import Classes
+from chartwise.limits import Limits
+from chartwise.supervised.solvers import softmax
+from chartwise.supervised.validation import Validation
+
+_MOST_CLASSES = 1000
+_BOTH_SIGNS = np.array([-1.0, 1.0])
+
+
+class SupervisedSpec(ClassifierSpec, frozen=True, kw_only=True):
+    geometry: LinearGeometryName = "euclidean"
+    folds: Folds | None = None
+    """By default five, or as many as the table allows."""
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """A classifier's training outcomes, checked against its spec."""
+
+    classes: Classes
+    targets: FloatArray
+    """Each row's share in each class."""
+    weights: FloatArray
+    groups: IntArray | None
+    prevalence: float | None
+
+    @classmethod
+    def of(cls, spec: ClassifierSpec, data: Dataset, limits: Limits) -> "Outcomes":
+        y = data.require_y(spec.kind)
+        data.refuse_gaps(spec.kind)
+        classes = Classes.learn(y, spec.positive)
+        n_classes = len(classes.labels)
+        if n_classes > min(_MOST_CLASSES, max(10, len(y) // 2)):
+            raise InvalidInput(
+                f"y has {n_classes:,} classes in {len(y):,} rows; a classifier takes at most "
+                f"{_MOST_CLASSES:,}, with rows to spare. To predict a quantity, use kind 'linear'.",
+                "too_many_classes",
+            )
+        if classes.positive_index is None and (spec.prevalence or spec.threshold != 0.5):
+            raise InvalidInput(
+                "threshold and prevalence need two classes, one of them named in positive; "
+                f"y has {quoted(classes.labels)}.",
+                "invalid_spec",
+            )
+        limits.check_shape("The table of class probabilities", len(y), n_classes)
+        limits.check_shape("The table of classes by columns", n_classes, data.X.shape[1])
+        if n_classes == 2:
+            share = classes.second_class_share(y)
+            targets = np.column_stack([1 - share, share])
+        else:
+            targets = np.eye(n_classes)[classes.codes(y)]
+        weights = np.ones(len(y)) if data.weights is None else data.weights
+        outcomes = cls(classes, targets, weights, data.groups, spec.prevalence)
+        outcomes.require_every_class()
+        return outcomes
+
+    def take(self, rows: IntArray) -> "Outcomes":
+        groups = None if self.groups is None else self.groups[rows]
+        return Outcomes(
+            self.classes, self.targets[rows], self.weights[rows], groups, self.prevalence
+        )
+
+    def require_every_class(self) -> None:
+        if not (mass := self.weights @ self.targets).all():
+            raise InvalidInput(
+                f"No training row with any weight has the class "
+                f"{quoted([self.classes.labels[mass.argmin()]])}; "
+                "a single class is too few, and every class needs rows.",
+                "single_class",
+            )
+
+    @property
+    def strata(self) -> FloatArray:
+        return self.targets @ np.arange(float(self.targets.shape[1]))
+
+    @property
+    def shares(self) -> FloatArray:
+        shares: FloatArray = self.weights @ self.targets / self.weights.sum()
+        return shares
+
+    @property
+    def population_shares(self) -> FloatArray:
+        if self.prevalence is None:
+            return self.shares
+        shares = np.array([1 - self.prevalence, self.prevalence])
+        return shares if self.classes.positive_index else shares[::-1]
+
+    @property
+    def shift(self) -> float:
+        """What the prevalence adds to the log odds of the second class."""
+        if self.prevalence is None:
+            return 0.0
+        return prevalence_shift(self.population_shares[1], self.shares[1]).intercept
+
+    @cached_property
+    def population_weights(self) -> FloatArray:
+        if self.prevalence is None:
+            return self.weights
+        return prevalence_weights(self.population_shares[1], self.targets[:, 1], self.weights)
+
+    def validation(
+        self, scores: FloatArray, status: str = "converged", weights: FloatArray | None = None
+    ) -> Validation:
+        """Judge out-of-fold scores of these rows, by default as in the population."""
+        if not self.weights.any():
+            raise InvalidInput("No held-out row has any weight.")
+        weights = self.population_weights if weights is None else weights
+        positive = self.classes.positive_index
+        return Validation.of(
+            as_probabilities(scores), self.targets, weights, self.groups, positive, status
+        )
+
+
+def as_probabilities(scores: FloatArray) -> FloatArray:
+    """From a score for each class, or from the log odds of the second of two."""
+    return expit(scores * _BOTH_SIGNS) if scores.shape[1] == 1 else softmax(scores)
+
+
+def plain_diagnostics(n_rows: int, status: str = "converged") -> Outputs:
+    statuses = np.empty(n_rows, dtype=object)
+    statuses.fill(status)
+    return {"status": statuses, "fallback": np.zeros(n_rows, dtype=np.bool_)}
+
+
+class Classifier(Fit, frozen=True, kw_only=True):
+    spec: SupervisedSpec
+    classes: Classes
+    geometry: Geometry
+    validation: Validation | None = None
+
+    @property
+    def label_classes(self) -> Classes | None:
+        return self.classes if "predict" in self.operations else None
+
+    @property
+    def is_compositional(self) -> bool:
+        return self.geometry.is_compositional
+
+    @property
+    def row_cost(self) -> float:
+        per_column = 0.02 if self.is_compositional else 0.002
+        return 0.1 + self.n_features * (per_column + 0.001 * len(self.classes.labels))
+
+    def summary(self) -> Outputs:
+        validation = self.validation and self.validation.summary()
+        return {"classes": self.classes.labels, "validation": validation}
+
+    def reply(self, scores: FloatArray, status: str = "converged") -> Outputs:
+        outputs = self.classes.outputs(as_probabilities(scores), self.spec.threshold)
+        outputs["diagnostics"] = plain_diagnostics(len(scores), status)
+        return outputs

@@ -1,0 +1,284 @@
+"""The discriminant kind: mean difference, Fisher, LDA, QDA and class-mean PCA."""
+
+import math
+from collections.abc import Callable
+from typing import Annotated, Literal, Self, TypeAlias
+
+import numpy as np
+from msgspec import Meta
+
+from chartwise.arrays import AnyArray, FloatArray, IntArray, Outputs, check_array
+from chartwise.base import Extra, FitContext, Operation, Share
+from chartwise.calibration import LogisticMap, fit_logistic_map
+from chartwise.dataset import Dataset
+from chartwise.errors import InvalidInput, quoted
+from chartwise.geometry import Geometry
+from chartwise.limits import Limits
+from chartwise.projections.checks import check_stored_size
+from chartwise.supervised.classifier import Classifier, Outcomes, SupervisedSpec
+from chartwise.supervised.discrimination import (
+    Clouds,
+    between_directions,
+    decision_rule,
+    linear_rule,
+    quadratic_rule,
+)
+from chartwise.supervised.plane import Plane
+from chartwise.supervised.rules import LinearRule, QuadraticRule
+from chartwise.supervised.validation import (
+    OutOfFold,
+    Validation,
+    choose_folds,
+    cross_validate,
+    optional_validation,
+)
+
+Method: TypeAlias = Literal["lda", "qda", "fisher", "mean_difference", "class_mean_pca"]
+Rule: TypeAlias = LinearRule | QuadraticRule
+
+_BY_DECISION = ("fisher", "mean_difference")
+_UNUSED_OPTIONS = {
+    "fisher": ("priors", "shrinkage", "threshold"),
+    "mean_difference": ("priors", "shrinkage", "threshold"),
+    "class_mean_pca": ("shrinkage", "threshold", "folds"),
+}
+
+
+class DiscriminantSpec(SupervisedSpec, frozen=True, kw_only=True, tag="discriminant"):
+    method: Method = "lda"
+    priors: tuple[Share, ...] | None = None
+    """One for each class, in sorted order. By default, the classes' shares of the rows."""
+    shrinkage: Annotated[float, Meta(ge=0, le=1)] | None = None
+    """By default none, unless a covariance is singular."""
+
+    def __post_init__(self) -> None:
+        for option in _UNUSED_OPTIONS.get(self.method, ()):
+            if getattr(self, option) != (0.5 if option == "threshold" else None):
+                raise ValueError(f"method '{self.method}' takes no {option}; leave it out")
+        if self.priors is not None and self.prevalence is not None:
+            raise ValueError("prevalence excludes priors; give one of them")
+        if self.priors is not None and not math.isclose(sum(self.priors), 1, abs_tol=0.011):
+            raise ValueError(f"priors add up to {sum(self.priors):g}; they must add up to 1")
+
+
+class DiscriminantFit(Classifier, frozen=True, kw_only=True, tag="discriminant"):
+    spec: DiscriminantSpec
+    priors: FloatArray
+    means: FloatArray
+    center: FloatArray
+    directions: FloatArray
+    """What `project` scores on. No rows, for a method that does not project."""
+    eigenvalues: FloatArray
+    rule: Rule | None
+    decision_map: LogisticMap | None
+    """From the decision to the log odds of the second class, where the rule gives a decision."""
+    shrinkages: tuple[float, ...]
+    """One for LDA, and one for each class for QDA."""
+    plane: Plane
+
+    @classmethod
+    def train(cls, spec: DiscriminantSpec, data: Dataset, context: FitContext) -> Self:
+        outcomes = Outcomes.of(spec, data, context.limits)
+        _check(spec, data, outcomes, context.limits)
+        geometry = Geometry.learn(spec.geometry, data.X)
+        clouds = _clouds(spec, geometry.prepare(data.X), outcomes)
+        rule, solved, shrinkages = _fit_rule(spec, clouds, outcomes)
+        directions, eigenvalues = between_directions(clouds, solved)
+        plotted, warnings = directions, []
+        if spec.method in _BY_DECISION and isinstance(rule, LinearRule):
+            plotted = rule.slopes
+        if spec.method not in ("lda", "qda") and not plotted.any():
+            raise InvalidInput(
+                f"Method '{spec.method}' finds no direction that parts the class means; try 'qda'.",
+                "no_direction",
+            )
+        if spec.method not in ("lda", "class_mean_pca"):
+            directions, eigenvalues = directions[:0], eigenvalues[:0]
+        elif len(directions) < min(len(clouds.means) - 1, data.X.shape[1]):
+            warnings.append(f"The class means span only {len(directions)} directions.")
+        if spec.shrinkage is None and any(shrinkages):
+            warnings.append(
+                "A covariance is singular, so shrinkage was chosen from the data: "
+                f"{quoted(float(f'{shrinkage:.3g}') for shrinkage in shrinkages)}."
+            )
+
+        decision_map = validation = None
+        if rule is not None and context.validates:
+            decision_map, validation = _cross_validated(spec, data, outcomes, context, warnings)
+        return cls(
+            spec=spec,
+            n_features=data.X.shape[1],
+            warnings=tuple(warnings),
+            classes=outcomes.classes,
+            geometry=geometry,
+            validation=validation,
+            priors=clouds.priors,
+            means=clouds.means,
+            center=clouds.center,
+            directions=directions,
+            eigenvalues=eigenvalues,
+            rule=rule,
+            decision_map=decision_map,
+            shrinkages=shrinkages,
+            plane=Plane.through(clouds, plotted, spec.seed),
+        )
+
+    def validate(self) -> None:
+        n_classes = len(self.classes.labels)
+        self.geometry.validate(self.n_features)
+        self.plane.validate(self.n_features, n_classes)
+        check_array("priors", self.priors, (n_classes,))
+        check_array("means", self.means, (n_classes, self.n_features))
+        check_array("center", self.center, (self.n_features,))
+        check_array("directions", self.directions, (None, self.n_features))
+        check_array("eigenvalues", self.eigenvalues, (self.n_scores,))
+        if self.rule is not None:
+            self.rule.validate(self.n_features, n_classes)
+        decides = n_classes == 2 and isinstance(self.rule, LinearRule)
+        if self.decision_map is not None and not decides:
+            raise ValueError("a decision needs a linear rule between two classes")
+
+    @property
+    def operations(self) -> frozenset[Operation]:
+        if self.rule is None:
+            return frozenset({"project"})
+        return frozenset({"predict", "project"} if self.n_scores else {"predict"})
+
+    @property
+    def n_scores(self) -> int:
+        return len(self.directions)
+
+    @property
+    def row_cost(self) -> float:
+        covariances = self.rule.covariances if isinstance(self.rule, QuadraticRule) else ()
+        return super().row_cost + 0.001 * sum(each.whitening.size for each in covariances)
+
+    def summary(self) -> Outputs:
+        summary = super().summary() | {"priors": self.priors}
+        if self.n_scores:
+            summary["eigenvalues"] = self.eigenvalues
+        if self.shrinkages:
+            pooled = self.spec.method == "lda"
+            summary["shrinkage"] = self.shrinkages[0] if pooled else self.shrinkages
+        if (line := self.decision_map) and isinstance(self.rule, LinearRule):
+            summary["intercept"] = float(self.rule.intercepts[0])
+            summary["decision_map"] = {"intercept": line.intercept, "slope": line.slope}
+        return summary
+
+    def fitted(self) -> Outputs:
+        fitted = {"means": self.means}
+        if self.n_scores:
+            fitted |= {"center": self.center, "directions": self.directions}
+        if self.decision_map and isinstance(self.rule, LinearRule):
+            fitted["direction"] = self.rule.slopes[0]
+        labels = np.array(self.classes.labels, dtype=object)[self.plane.codes]
+        return fitted | {"sample_scores": self.plane.coordinates, "sample_y": labels}
+
+    def predict(self, X: FloatArray, include: frozenset[Extra]) -> Outputs:
+        return self._predict_prepared(self.geometry.prepare(X))
+
+    def predict_in_plane(self, coordinates: FloatArray) -> Outputs:
+        """The reply at points of `plane`, from which decision regions are drawn."""
+        return self._predict_prepared(self.plane.origin + coordinates @ self.plane.basis)
+
+    def project(self, X: FloatArray) -> Outputs:
+        scores = (self.geometry.prepare(X) - self.center) @ self.directions.T
+        return {"scores": scores, "diagnostics": {}}
+
+    def _predict_prepared(self, Z: FloatArray) -> Outputs:
+        assert self.rule is not None
+        scores = self.rule(Z)
+        if self.decision_map is None:
+            return self.reply(scores)
+        decision = scores[:, 0]
+        predicted = np.array(self.classes.labels, dtype=object)[(decision > 0).astype(np.int64)]
+        outputs = self.reply(self.decision_map(scores))
+        return outputs | {"predicted": predicted, "decision": decision}
+
+
+def _check(spec: DiscriminantSpec, data: Dataset, outcomes: Outcomes, limits: Limits) -> None:
+    data.refuse_weights(spec.kind)
+    labels, n_features = outcomes.classes.labels, data.X.shape[1]
+    n_axes = np.minimum(outcomes.targets.sum(axis=0), n_features).sum() * (spec.method == "qda")
+    check_stored_size(int(n_axes + 3 * len(labels)) * n_features, limits)
+    if (fractions := np.flatnonzero(outcomes.strata % 1)).size:
+        raise InvalidInput(
+            f"y row {fractions[0]} is a fraction; a discriminant needs each row in one class. "
+            "Kinds 'logistic' and 'chart' take fractions.",
+            "invalid_target",
+        )
+    if spec.method in _BY_DECISION and len(labels) > 2:
+        raise InvalidInput(
+            f"y has {len(labels)} classes, but method '{spec.method}' takes two; try 'lda'.",
+            "too_many_classes",
+        )
+    if spec.priors is not None and len(spec.priors) != len(labels):
+        raise InvalidInput(
+            f"priors has {len(spec.priors)} entries; give one for each of {quoted(labels)}.",
+            "invalid_spec",
+        )
+
+
+def _clouds(spec: DiscriminantSpec, Z: FloatArray, outcomes: Outcomes) -> Clouds:
+    priors = outcomes.population_shares if spec.priors is None else np.array(spec.priors)
+    return Clouds(Z, outcomes.targets.argmax(axis=1), priors / priors.sum())
+
+
+def _fit_rule(
+    spec: DiscriminantSpec, clouds: Clouds, outcomes: Outcomes
+) -> tuple[Rule | None, FloatArray | None, tuple[float, ...]]:
+    """The rule, what `between_directions` needs for LDA, and the shrinkages used."""
+    if spec.method == "lda":
+        rule, solved, shrinkage = linear_rule(clouds, spec.shrinkage)
+        return rule, solved, (shrinkage,)
+    if spec.method == "qda":
+        quadratic, shrinkages = quadratic_rule(clouds, spec.shrinkage, outcomes.classes.labels)
+        return quadratic, None, shrinkages
+    if spec.method in _BY_DECISION:
+        return decision_rule(clouds, fisher=spec.method == "fisher"), None, ()
+    return None, None, ()
+
+
+def _cross_validated(
+    spec: DiscriminantSpec,
+    data: Dataset,
+    outcomes: Outcomes,
+    context: FitContext,
+    warnings: list[str],
+) -> tuple[LogisticMap | None, Validation | None]:
+    def score(training: FloatArray, rows: IntArray, held_out: FloatArray) -> FloatArray:
+        rule, _, _ = _fit_rule(spec, _clouds(spec, training, outcomes.take(rows)), outcomes)
+        assert rule is not None
+        return rule(held_out)
+
+    def out_of_fold() -> OutOfFold:
+        folds = choose_folds(spec.folds, outcomes.strata, data, spec.seed)
+        return cross_validate(data, folds, spec.geometry, score, context)
+
+    held = out_of_fold() if spec.method in _BY_DECISION or spec.folds else None
+    decision_map = validation = None
+    if held and spec.method in _BY_DECISION:
+        map_on = _decision_mapper(held, outcomes)
+        decision_map = map_on(np.ones(len(held.rows), dtype=np.bool_))
+    with optional_validation(warnings):
+        held = held or out_of_fold()
+        judged, scores, weights = outcomes.take(held.rows), held.scores.copy(), None
+        if decision_map:
+            for own, rest in held.others():
+                scores[own] = map_on(rest)(held.scores[own])
+        if spec.priors is not None:
+            weights = judged.targets @ (np.array(spec.priors) / outcomes.shares)
+        validation = judged.validation(scores, weights=weights)
+        warnings += validation.warnings
+    return decision_map, validation
+
+
+def _decision_mapper(held: OutOfFold, outcomes: Outcomes) -> Callable[[AnyArray], LogisticMap]:
+    def map_on(mask: AnyArray) -> LogisticMap:
+        decisions, part = held.scores[mask, 0], outcomes.take(held.rows[mask])
+        # In units of their spread, a slight penalty keeps the slope finite for separated classes.
+        spread = float(decisions.std()) or 1.0
+        line = fit_logistic_map(decisions / spread, part.targets[:, 1], penalty=0.1, toward=0.0)
+        return LogisticMap(line.intercept + part.shift, line.slope / spread)
+
+    return map_on

@@ -1,0 +1,110 @@
+"""Linear regression with a ridge."""
+
+from typing import Annotated, Self, TypeAlias
+
+import msgspec
+import numpy as np
+
+from chartwise.arrays import FloatArray, IntArray, Outputs
+from chartwise.base import Extra, Fit, FitContext, Operation, Spec
+from chartwise.dataset import Dataset
+from chartwise.errors import InvalidInput
+from chartwise.supervised.classifier import plain_diagnostics
+from chartwise.supervised.rules import LinearRule
+from chartwise.supervised.solvers import Design, solve_linear
+from chartwise.supervised.validation import choose_folds, cross_validate, optional_validation
+
+Ridge: TypeAlias = Annotated[float, msgspec.Meta(ge=0, le=1e30)]
+
+
+class LinearSpec(Spec, frozen=True, kw_only=True, tag="linear"):
+    ridge: Ridge = 0.0
+
+
+class RegressionValidation(msgspec.Struct, frozen=True):
+    """Errors on held-out rows."""
+
+    n: int
+    rmse: float
+    constant_rmse: float
+    """That of always answering with the mean."""
+
+
+class LinearFit(Fit, frozen=True, kw_only=True, tag="linear"):
+    spec: LinearSpec
+    rule: LinearRule
+    validation: RegressionValidation | None = None
+
+    @classmethod
+    def train(cls, spec: LinearSpec, data: Dataset, context: FitContext) -> Self:
+        given = data.require_y(spec.kind)
+        data.refuse_gaps(spec.kind)
+        if given.dtype == object:
+            raise InvalidInput(
+                "y is text, but a linear model predicts a number; for classes, use 'logistic'.",
+                "invalid_target",
+            )
+        y = given.astype(np.float64)
+        weights = np.ones(len(y)) if data.weights is None else data.weights
+
+        def fit_on(X: FloatArray, rows: IntArray) -> LinearRule:
+            if not weights[rows].any():
+                raise InvalidInput("A fold holds out every row that has any weight.")
+            # Dividing the weights and the ridge alike changes nothing, and avoids overflow.
+            unit = max(weights[rows].max(), 1.0)
+            return solve_linear(Design.of(X, weights[rows] / unit), y[rows], spec.ridge / unit)
+
+        rule = fit_on(data.X, np.arange(len(y)))
+        warnings: list[str] = []
+        validation = None
+        with optional_validation(warnings):
+            ranks = (y.argsort(kind="stable").argsort() + 0.5) / max(len(y), 2)
+            if len(y) < 3:
+                raise InvalidInput("That needs at least 3 rows.")
+            folds = choose_folds(None, ranks, data, spec.seed)
+            held = cross_validate(
+                data, folds, "euclidean", lambda X, rows, new: fit_on(X, rows)(new), context
+            )
+            validation = _validation(held.scores[:, 0], y[held.rows], weights[held.rows])
+            if validation.rmse >= validation.constant_rmse:
+                warnings.append(
+                    "The model shows no skill: in cross-validation its error is "
+                    f"{validation.rmse:.3g}, against {validation.constant_rmse:.3g} for the mean."
+                )
+        return cls(
+            spec=spec,
+            n_features=data.X.shape[1],
+            warnings=tuple(warnings),
+            rule=rule,
+            validation=validation,
+        )
+
+    def validate(self) -> None:
+        self.rule.validate(self.n_features, 1)
+
+    @property
+    def operations(self) -> frozenset[Operation]:
+        return frozenset({"predict"})
+
+    def summary(self) -> Outputs:
+        return {
+            "intercept": float(self.rule.intercepts[0]),
+            "ridge": self.spec.ridge,
+            "validation": msgspec.to_builtins(self.validation),
+        }
+
+    def fitted(self) -> Outputs:
+        return {"coefficients": self.rule.slopes[0]}
+
+    def predict(self, X: FloatArray, include: frozenset[Extra]) -> Outputs:
+        return {"prediction": self.rule(X)[:, 0], "diagnostics": plain_diagnostics(len(X))}
+
+
+def _validation(predicted: FloatArray, y: FloatArray, weights: FloatArray) -> RegressionValidation:
+    if not weights.any():
+        raise InvalidInput("No held-out row has any weight.")
+    shares = weights / weights.sum()
+    rmse, constant_rmse = (
+        float(np.hypot.reduce(np.sqrt(shares) * (y - guess))) for guess in (predicted, shares @ y)
+    )
+    return RegressionValidation(len(y), rmse, constant_rmse)

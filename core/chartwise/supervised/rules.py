@@ -1,0 +1,52 @@
+"""Rules from prepared rows to class scores: log probabilities, up to a constant in each row."""
+
+import msgspec
+import numpy as np
+
+from chartwise.arrays import FloatArray, check_array
+from chartwise.supervised.covariance import Covariance
+
+
+class LinearRule(msgspec.Struct, frozen=True, eq=False, tag="linear"):
+    """One score for each class, or a single one: the log odds of the second of two."""
+
+    center: FloatArray
+    """Subtracted first, which keeps the scores accurate under large offsets."""
+    slopes: FloatArray
+    """Of shape (n_scores, n_features)."""
+    offsets: FloatArray
+
+    def __call__(self, Z: FloatArray) -> FloatArray:
+        return (Z - self.center) @ self.slopes.T + self.offsets
+
+    @property
+    def intercepts(self) -> FloatArray:
+        return self.offsets - self.slopes @ self.center
+
+    def validate(self, n_features: int, n_classes: int) -> None:
+        check_array("center", self.center, (n_features,))
+        check_array("offsets", self.offsets, (n_classes if n_classes > 2 else 1,))
+        check_array("slopes", self.slopes, (len(self.offsets), n_features))
+
+
+class QuadraticRule(msgspec.Struct, frozen=True, eq=False, tag="quadratic"):
+    means: FloatArray
+    covariances: tuple[Covariance, ...]
+    offsets: FloatArray
+    """Each class's log prior, less half the log determinant of its covariance."""
+
+    def __call__(self, Z: FloatArray) -> FloatArray:
+        scores = np.empty((len(Z), len(self.means)))
+        with np.errstate(over="ignore", invalid="ignore"):
+            for code, covariance in enumerate(self.covariances):
+                scores[:, code] = covariance.squared_distances(Z - self.means[code])
+        # A row so far away that its distances overflow is equally far from those classes.
+        return self.offsets - np.fmin(scores, 1e300) / 2
+
+    def validate(self, n_features: int, n_classes: int) -> None:
+        check_array("means", self.means, (n_classes, n_features))
+        check_array("offsets", self.offsets, (n_classes,))
+        if len(self.covariances) != n_classes:
+            raise ValueError("each class needs a covariance")
+        for covariance in self.covariances:
+            covariance.validate(n_features)

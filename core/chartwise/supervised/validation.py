@@ -1,0 +1,132 @@
+"""Cross-validation of the supervised kinds."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from chartwise.arrays import AnyArray, FloatArray, IntArray, Outputs
+from chartwise.base import FitContext
+from chartwise.calibration import BrierDifference, Report, compute_report
+from chartwise.calibration.comparison import loss_difference
+from chartwise.dataset import Dataset
+from chartwise.errors import InvalidInput
+from chartwise.evaluation import TOP_LABEL_NOTE
+from chartwise.folds import Folds, divide, held_out_rows
+from chartwise.geometry import Geometry, LinearGeometryName
+
+_DEFAULT_FOLDS = 5
+_ENOUGH_HELD_OUT_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class OutOfFold:
+    rows: IntArray
+    folds: IntArray
+    """The fold that held out each of `rows`."""
+    scores: FloatArray
+
+    def others(self) -> Iterator[tuple[AnyArray, AnyArray]]:
+        """For each fold, masks of its own rows and of the rest, on which to make its choices."""
+        if self.folds[-1] == 0:
+            raise InvalidInput("The single holdout was used for tuning, which leaves no rows.")
+        for fold in range(self.folds[-1] + 1):
+            yield self.folds == fold, self.folds != fold
+
+
+def choose_folds(folds: Folds | None, strata: AnyArray, data: Dataset, seed: int) -> list[IntArray]:
+    """The given folds. By default five, or fewer if the table is tiny or a few of them suffice."""
+    if folds is not None:
+        return held_out_rows(folds, strata, data.groups, seed=seed)
+    n_units = len(strata if data.groups is None else np.unique(data.groups))
+    held_out = held_out_rows(max(min(_DEFAULT_FOLDS, n_units), 2), strata, data.groups, seed=seed)
+    so_far = np.cumsum([len(rows) for rows in held_out])
+    return held_out[: max(2, 1 + int(np.searchsorted(so_far, _ENOUGH_HELD_OUT_ROWS)))]
+
+
+def cross_validate(
+    data: Dataset,
+    held_out: list[IntArray],
+    geometry_name: LinearGeometryName,
+    score: Callable[[FloatArray, IntArray, FloatArray], FloatArray],
+    context: FitContext,
+) -> OutOfFold:
+    """Collect `score(prepared training rows, their indices, prepared held-out rows)`."""
+    scores = []
+    for rows in held_out:
+        training, rest = divide(data, rows)
+        geometry = Geometry.learn(geometry_name, training.X)
+        kept = np.delete(np.arange(len(data.X)), rows)
+        scores.append(score(geometry.prepare(training.X), kept, geometry.prepare(rest.X)))
+        context.report_progress(len(scores) / (len(held_out) + 1))
+    folds = np.repeat(np.arange(len(held_out)), [len(rows) for rows in held_out])
+    return OutOfFold(np.concatenate(held_out), folds, np.concatenate(scores))
+
+
+@contextmanager
+def optional_validation(warnings: list[str]) -> Iterator[None]:
+    """A table that is too small to validate on still gives a model, which says so."""
+    try:
+        yield
+    except InvalidInput as error:
+        warnings.append(f"The model has no validation. {error}")
+
+
+class Validation(msgspec.Struct, frozen=True):
+    """A classifier's figures on rows that played no part in fitting or tuning it."""
+
+    report: Report
+    global_constant: float
+    """The Brier loss, as in the report, of always answering with the class shares."""
+    skill: BrierDifference
+    """The model against that constant, over the probabilities of all classes."""
+
+    @classmethod
+    def of(
+        cls,
+        probabilities: FloatArray,
+        targets: FloatArray,
+        weights: FloatArray,
+        groups: IntArray | None,
+        positive_index: int | None,
+        status: str,
+    ) -> "Validation":
+        many = targets.shape[1] > 2
+        shares = np.average(targets, axis=0, weights=weights)
+
+        def monitored(P: FloatArray) -> tuple[FloatArray, FloatArray]:
+            columns = P.argmax(axis=1) if many else int(positive_index != 0)
+            return P[np.arange(len(P)), columns], targets[np.arange(len(P)), columns]
+
+        constant = np.broadcast_to(shares, targets.shape)
+        scaled = weights / weights.mean()
+        losses, flat = (
+            scaled * np.square(P - targets).sum(axis=1) / 2 for P in (probabilities, constant)
+        )
+        report = compute_report(
+            *monitored(probabilities),
+            weights=weights,
+            statuses=np.full(len(targets), status, dtype=object),
+            notes=(TOP_LABEL_NOTE,) if many else (),
+        )
+        baseline = np.average(np.subtract(*monitored(constant)) ** 2, weights=weights)
+        return cls(report, float(baseline), loss_difference(losses, flat, groups))
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        if self.skill.upper is not None and self.skill.upper < 0:
+            return ()
+        return (
+            "The model shows no clear skill: in cross-validation its Brier loss is "
+            f"{self.skill.brier:.3g}, against {self.skill.brier_against:.3g} for the global "
+            "constant, and it does not beat that by more than chance would.",
+        )
+
+    def summary(self) -> Outputs:
+        report: Outputs = msgspec.to_builtins(self.report)
+        return report | {
+            "baselines": {"global_constant": self.global_constant},
+            "skill": msgspec.to_builtins(self.skill),
+        }

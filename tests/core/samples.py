@@ -1,0 +1,27 @@
+"""Small labelled tables, and a trip through an artifact."""
+
+import io
+
+import numpy as np
+from scipy.special import expit
+
+import chartwise
+
+
+def clouds(n_rows=120, n_features=4, n_classes=2, seed=0):
+    random = np.random.default_rng(seed)
+    y = np.arange(n_rows) % n_classes
+    means = np.random.default_rng(99).normal(size=(n_classes, n_features))
+    return means[y] + random.normal(size=(n_rows, n_features)), y
+
+
+def logistic_rows(n_rows, seed=0, shift=0.0):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(n_rows, 3))
+    return X, (random.random(n_rows) < expit(1.5 * X[:, 0] - X[:, 1] + shift)).astype(int)
+
+
+def reloaded(model):
+    file = io.BytesIO()
+    model.save(file)
+    return chartwise.load(file)

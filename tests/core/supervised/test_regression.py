@@ -1,0 +1,107 @@
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression, Ridge
+
+import chartwise
+from chartwise import InvalidInput
+from tests.core.samples import clouds, logistic_rows, reloaded
+
+SHAPES = [(150, 5), (30, 80)]
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("ridge", [0.0, 3.0])
+def test_linear_agrees_with_scikit_learn(shape, ridge):
+    random = np.random.default_rng(0)
+    X, weights = random.normal(size=shape), random.uniform(0.5, 3, shape[0])
+    y = X[:, 0] + random.normal(size=shape[0])
+    model = reloaded(chartwise.fit({"kind": "linear", "ridge": ridge}, X, y, weights=weights))
+    peer = Ridge(ridge or 1e-10, solver="svd").fit(X, y, weights)
+    np.testing.assert_allclose(model.fitted()["coefficients"], peer.coef_, atol=1e-7)
+    assert model.summary()["intercept"] == pytest.approx(peer.intercept_)
+    np.testing.assert_allclose(model.predict(X + 1)["prediction"], peer.predict(X + 1), atol=1e-6)
+
+
+def test_linear_copes_with_units_offsets_copies_and_constants():
+    a, b = np.random.default_rng(0).normal(size=(2, 50))
+    X = np.column_stack([1e12 * a, 1e-9 * b, 1e-9 * b, np.full(50, 0.1), a * b + 1e8])
+    model = chartwise.fit({"kind": "linear"}, X, a + b + a * b)
+    np.testing.assert_allclose(model.predict(X)["prediction"], a + b + a * b, atol=1e-6)
+    assert model.summary()["validation"]["rmse"] < 1e-6
+
+
+@pytest.mark.parametrize("shape", [*SHAPES, (700, 620)])
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_logistic_agrees_with_scikit_learn(shape, n_classes):
+    X, y = clouds(*shape, n_classes)
+    X, weights = X / np.sqrt(shape[1]), np.random.default_rng(0).uniform(0, 3, len(y))
+    model = reloaded(chartwise.fit({"kind": "logistic", "ridge": 2}, X, y, weights=weights))
+    peer = LogisticRegression(C=0.5, solver="newton-cg", tol=1e-10).fit(X, y, weights)
+    reply = model.predict(X)
+    np.testing.assert_allclose(reply["probabilities"], peer.predict_proba(X), atol=1e-6)
+    np.testing.assert_allclose(model.fitted()["coefficients"], peer.coef_.squeeze(), atol=1e-5)
+    assert set(reply["diagnostics"]["status"]) == {"converged"}
+
+
+def test_fractions_are_weighted_pairs_of_rows():
+    X, _ = logistic_rows(40)
+    y, spec = np.random.default_rng(0).random(40), {"kind": "logistic", "ridge": 1}
+    pairs = chartwise.fit(spec, np.vstack([X, X]), [1] * 40 + [0] * 40, weights=np.r_[y, 1 - y])
+    expected = pairs.predict(X)["probability"]
+    np.testing.assert_allclose(chartwise.fit(spec, X, y).predict(X)["probability"], expected)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_separated_classes_without_a_ridge_say_that_they_did_not_converge(n_classes):
+    X = np.arange(30.0)[:, None]
+    model = chartwise.fit({"kind": "logistic", "ridge": 0}, X, np.arange(30) * n_classes // 30)
+    assert model.predict(X)["diagnostics"]["status"][0] == "iteration_limit"
+    assert "did not converge" in model.warnings[0]
+
+
+def test_the_ridge_is_tuned_and_noise_shows_no_skill():
+    X, y = logistic_rows(300)
+    real, noise = (chartwise.fit({"kind": "logistic"}, X, v) for v in (y, np.arange(300) % 2))
+    assert real.summary()["ridge"] <= 10 <= noise.summary()["ridge"]
+    assert real.warnings == ()
+    assert "no clear skill" in noise.warnings[0]
+
+
+def test_groups_keep_copies_of_a_row_from_flattering_the_validation():
+    X = np.repeat(np.random.default_rng(0).normal(size=(40, 60)), 4, axis=0)
+    groups = np.arange(160) // 4
+    leaky, honest = (
+        chartwise.fit({"kind": "logistic"}, X, groups % 2, groups=given).summary()["validation"]
+        for given in (None, groups)
+    )
+    assert leaky["brier"] < 0.05 < 0.2 < honest["brier"]
+
+
+def test_the_positive_class_decides_threshold_and_signs():
+    X, y = logistic_rows(200)
+    spec = {"kind": "logistic", "positive": "case", "threshold": 0.2}
+    model = chartwise.fit(spec, X, np.where(y, "case", "control"))
+    reply = model.predict(X)
+    assert ((reply["predicted"] == "case") == (reply["probability"] >= 0.2)).all()
+    assert model.fitted()["coefficients"][0] > 0
+
+
+def test_compositional_rows_are_judged_by_their_proportions():
+    X, y = clouds()
+    model = chartwise.fit({"kind": "logistic", "geometry": "aitchison"}, np.exp(X), y)
+    plain, scaled = (model.predict(total * np.exp(X))["probability"] for total in (1, 50))
+    np.testing.assert_allclose(plain, scaled)
+
+
+@pytest.mark.parametrize(
+    ("kind", "y", "message"),
+    [
+        ("linear", ["a", "b", "a"], "y is text"),
+        ("linear", None, "needs outcomes"),
+        ("logistic", [1, 1, 1], "single class"),
+        ("logistic", [0, 1, 1], "two folds or more"),
+    ],
+)
+def test_refusals_name_the_cause(kind, y, message):
+    with pytest.raises(InvalidInput, match=message):
+        chartwise.fit({"kind": kind}, [[0], [1], [2]], y)

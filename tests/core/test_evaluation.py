@@ -1,0 +1,74 @@
+import json
+
+import numpy as np
+import pytest
+
+import chartwise
+from chartwise import InvalidInput
+from tests.core.samples import clouds, logistic_rows
+
+LOGISTIC = {"kind": "logistic", "ridge": 0}
+
+
+@pytest.fixture(scope="module")
+def model():
+    return chartwise.fit(LOGISTIC, *logistic_rows(5000))
+
+
+def test_the_report_is_plain_and_a_shift_fires_the_alarm(model):
+    X, y = logistic_rows(1000, seed=1, shift=1)
+    report = json.loads(json.dumps(model.evaluate(X, y), allow_nan=False))
+    assert report["brier"] == pytest.approx(np.mean((model.predict(X)["probability"] - y) ** 2))
+    assert report["by_status"]["converged"]["n"] == report["alarm"]["n"] == 1000
+    assert report["alarm"]["firing"]
+
+
+def test_a_file_sorted_by_class_fires_only_if_its_order_is_kept(model):
+    X, y = logistic_rows(1000, seed=1)
+    order = np.argsort(y)
+    assert not model.evaluate(X[order], y[order])["alarm"]["firing"]
+    assert model.evaluate(X[order], y[order], ordered=True)["alarm"]["firing"]
+
+
+def test_the_alarm_counts_one_row_of_each_group(model):
+    X, y = (np.repeat(values, 30, axis=0) for values in logistic_rows(100, seed=1))
+    report = model.evaluate(X, y, groups=np.arange(3000) // 30)
+    assert (report["n"], report["alarm"]["n"], report["alarm"]["firing"]) == (3000, 100, False)
+
+
+def test_a_prevalence_asks_how_the_rows_were_sampled(model):
+    rare = chartwise.fit(LOGISTIC | {"prevalence": 0.05}, *logistic_rows(5000))
+    X, y = logistic_rows(1000, seed=1)
+    with pytest.raises(InvalidInput, match="set sampling"):
+        rare.evaluate(X, y)
+    assert rare.evaluate(X, y, sampling="population")["alarm"]["firing"]
+    report = rare.evaluate(X, y, sampling="case_control")
+    assert not report["alarm"]["firing"]
+    assert report["intercept"] == pytest.approx(0, abs=0.15)
+    with pytest.raises(InvalidInput, match="fitted with a prevalence"):
+        model.evaluate(X, y, sampling="case_control")
+
+
+@pytest.mark.parametrize("positive", [None, "case", "control"])
+def test_two_named_classes_have_one_brier_loss(positive):
+    X, y = logistic_rows(300)
+    labels = np.where(y, "case", "control")
+    report = chartwise.fit(LOGISTIC | {"positive": positive}, X, labels).evaluate(X, labels)
+    assert report["brier"] == pytest.approx(chartwise.fit(LOGISTIC, X, y).evaluate(X, y)["brier"])
+
+
+def test_many_classes_are_judged_on_the_top_label():
+    X, y = clouds(300, n_classes=4)
+    model = chartwise.fit({"kind": "discriminant"}, X, y)
+    reply = model.predict(X)
+    expected = np.mean((reply["probabilities"].max(axis=1) - (reply["predicted"] == y)) ** 2)
+    assert model.evaluate(X, y)["brier"] == pytest.approx(expected)
+
+
+def test_refusals_name_the_cause(model):
+    X, y = logistic_rows(10)
+    for outcomes, message in [(y[:9], "9 entries"), (y + 2, "classes are"), (None, "send y")]:
+        with pytest.raises(InvalidInput, match=message):
+            model.evaluate(X, outcomes)
+    with pytest.raises(InvalidInput, match="no probabilities"):
+        chartwise.fit({"kind": "linear"}, X, y).evaluate(X, y)
