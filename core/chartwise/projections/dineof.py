@@ -2,6 +2,7 @@
 
 from typing import Self
 
+import msgspec
 import numpy as np
 
 from chartwise.arrays import FloatArray, IntArray, Outputs, check_array
@@ -20,6 +21,9 @@ class DineofSpec(CenteringSpec, frozen=True, kw_only=True, tag="dineof"):
     tolerance: filling.Tolerance = 0.001
     max_components: Count | None = None
     reference_cells: filling.Cells | None = None
+
+    def for_other_rows(self) -> Self:
+        return msgspec.structs.replace(self, reference_cells=None)
 
 
 class DineofFit(GappyProjection, frozen=True, kw_only=True, tag="dineof"):

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Self
 
+import msgspec
 import numpy as np
 from msgspec import Meta
 
@@ -49,6 +50,9 @@ class PcaSpec(CenteringSpec, frozen=True, kw_only=True, tag="pca"):
             raise ValueError("give at most one of n_components, variance_threshold and select")
         if self.select is not None and self.select.method != "dineof" and not self.center:
             raise ValueError(f"select by {self.select.method} needs center to be true")
+
+    def for_other_rows(self) -> Self:
+        return msgspec.structs.replace(self, select=self.select and self.select.for_other_rows())
 
 
 class PcaFit(Projection, frozen=True, kw_only=True, tag="pca"):

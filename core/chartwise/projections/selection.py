@@ -1,6 +1,6 @@
 """Rules that choose the number of principal components, and the evidence that each leaves."""
 
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal, Self, TypeAlias
 
 import msgspec
 import numpy as np
@@ -59,6 +59,11 @@ class _Rule(
     @property
     def method(self) -> str:
         return str(self.__struct_config__.tag)
+
+    def for_other_rows(self) -> Self:
+        """This rule with defaults in place of its lists, which all name training rows."""
+        given = msgspec.structs.asdict(self).items()
+        return type(self)(**{name: value for name, value in given if not isinstance(value, tuple)})
 
 
 class _CrossValidation(_Rule, frozen=True, kw_only=True):

@@ -42,6 +42,12 @@ class SpcaSpec(SupervisedSpec, frozen=True, kw_only=True, tag="spca"):
             structs.force_setattr(self, "permutations", permutations)
             structs.force_setattr(self, "alpha", alpha)
 
+    def for_other_rows(self) -> Self:
+        listed = self.permutations
+        return structs.replace(
+            self, permutations=len(listed) if isinstance(listed, tuple) else listed
+        )
+
 
 class SpcaFit(SupervisedProjection, frozen=True, kw_only=True, tag="spca"):
     spec: SpcaSpec
