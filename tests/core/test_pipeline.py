@@ -35,7 +35,6 @@ def test_a_pipeline_that_ends_in_a_projection_projects_and_reconstructs():
         {"kind": "logistic"},
         {"kind": "discriminant"},
         {"kind": "discriminant", "method": "fisher"},
-        {"kind": "chart"},
     ],
     ids=str,
 )

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from chartwise.arrays import FloatArray, IntArray
-from chartwise.errors import quoted
+from chartwise.errors import InvalidInput, quoted
 from chartwise.labels import Label
 from chartwise.projections.decomposition import orient
 from chartwise.supervised.covariance import estimate_covariance, principal_axes
@@ -61,8 +61,14 @@ def linear_rule(clouds: Clouds, shrinkage: float | None) -> tuple[LinearRule, Fl
         clouds.deviations, clouds.rank, shrinkage, "each class"
     )
     apart = clouds.means - clouds.center
-    slopes = covariance.solve(apart)
-    offsets = np.log(clouds.priors) - np.vecdot(slopes, apart) / 2
+    with np.errstate(over="ignore", invalid="ignore"):
+        slopes = covariance.solve(apart)
+        offsets = np.log(clouds.priors) - np.vecdot(slopes, apart) / 2
+    if not (offsets > -1e200).all() or np.abs(slopes).max() > 1e200:
+        raise InvalidInput(
+            "The classes vary too little for the distance between them; try 'mean_difference'.",
+            "singular_covariance",
+        )
     if len(slopes) == 2:
         rule = LinearRule(clouds.center, np.diff(slopes, axis=0), np.diff(offsets))
         return rule, slopes, shrinkage

@@ -50,9 +50,7 @@ class LinearFit(Fit, frozen=True, kw_only=True, tag="linear"):
         def fit_on(X: FloatArray, rows: IntArray) -> LinearRule:
             if not weights[rows].any():
                 raise InvalidInput("A fold holds out every row that has any weight.")
-            # Dividing the weights and the ridge alike changes nothing, and avoids overflow.
-            unit = max(weights[rows].max(), 1.0)
-            return solve_linear(Design.of(X, weights[rows] / unit), y[rows], spec.ridge / unit)
+            return solve_linear(Design.of(X, weights[rows]), y[rows], spec.ridge)
 
         rule = fit_on(data.X, np.arange(len(y)))
         warnings: list[str] = []

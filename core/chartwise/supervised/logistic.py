@@ -136,7 +136,9 @@ def _fit_path(
     design, coefficients, path = Design.of(Z, outcomes.weights), None, []
     for ridge in ridges:
         tolerance = last_tolerance if ridge == ridges[-1] else _ROUGH_TOLERANCE
-        coefficients, converged = solve_logistic(design, outcomes.targets, ridge, coefficients, tolerance)
+        coefficients, converged = solve_logistic(
+            design, outcomes.targets, ridge, coefficients, tolerance
+        )
         rule = design.rule(coefficients)
         path.append(
             (LinearRule(rule.center, rule.slopes, rule.offsets + outcomes.shift), converged)

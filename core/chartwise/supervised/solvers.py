@@ -25,13 +25,16 @@ class Design:
 
     matrix: FloatArray
     weights: FloatArray
+    """In multiples of `weight_unit`, the largest."""
+    weight_unit: float
     center: FloatArray
     scale: FloatArray
     axes: FloatArray | None
 
     @classmethod
-    def of(cls, Z: FloatArray, weights: FloatArray | None) -> "Design":
-        weights = np.ones(len(Z)) if weights is None else weights
+    def of(cls, Z: FloatArray, weights: FloatArray) -> "Design":
+        weight_unit = float(weights.max())
+        weights = weights / weight_unit
         # Averaging differences from one row gives a constant column exact zeros.
         anchor = Z[weights.argmax()]
         center = anchor + weights / weights.sum() @ (Z - anchor)
@@ -40,13 +43,16 @@ class Design:
             axes = principal_axes(deviations, len(Z) - 1)[0]
             deviations = deviations @ axes.T
         scale = np.maximum(deviations.max(axis=0), -deviations.min(axis=0))
-        scale[scale < 1e-100] = 1.0
+        # A column that all but never varies gets the slope 0.
+        scale[scale < 1e-100] = np.inf
         matrix = np.ones((len(Z), 1 + len(scale)))
         np.divide(deviations, scale, out=matrix[:, 1:])
-        return cls(matrix, weights, center, scale, axes)
+        return cls(matrix, weights, weight_unit, center, scale, axes)
 
     def penalties(self, ridge: float) -> FloatArray:
-        return np.concatenate([[0.0], ridge / self.scale**2])
+        with np.errstate(over="ignore"):
+            penalties = np.minimum(ridge / self.scale**2 / self.weight_unit, 1e150)
+        return np.concatenate([[0.0], penalties])
 
     def rule(self, coefficients: FloatArray) -> LinearRule:
         """The rule on the original columns, from one column of coefficients for each score."""
@@ -62,7 +68,7 @@ def solve_linear(design: Design, y: FloatArray, ridge: float) -> LinearRule:
     triangle = np.asarray(np.linalg.qr(system, mode="r"))
     penalties = np.sqrt(design.penalties(ridge)[1:])
     left = np.vstack([triangle[:, :-1], np.diag(penalties)])
-    norms = np.maximum(np.linalg.norm(left, axis=0), 1e-300)
+    norms = np.maximum(np.linalg.norm(left, axis=0), 1e-30)
     right = np.concatenate([triangle[:, -1], np.zeros(len(penalties))])
     slopes = np.linalg.lstsq(left / norms, right, rcond=1e-11)[0] / norms
     return design.rule(np.concatenate([[level], slopes])[:, None])
