@@ -18,7 +18,7 @@ def blocks(page):
     return re.findall(r"^```(python|sh)\n(.*?)^```$", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", filter(blocks, PAGES), ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.stem)
 def test_the_examples_run(page, tmp_path):
     scripts = {}
     for language, code in blocks(page):
