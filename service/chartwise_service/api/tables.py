@@ -24,8 +24,9 @@ from chartwise_service.wire.media import JSON, NPY
 F = TypeVar("F", bound=wire.Form)
 Answer = Callable[[Services, Scope, wire.Payload], Awaitable[Outputs]]
 
-# Other formats may be compressed, so their size says nothing about their cost.
-_MICROSECONDS_PER_BYTE = {JSON: 0.01, NPY: 0.001}
+# By the first byte, for JSON and .npy. Any other body may be compressed, whatever its
+# Content-Type, so its size says nothing about its cost.
+_MICROSECONDS_PER_BYTE = {b"{": 0.01, b"\x93": 0.001}
 _MICROSECONDS_PER_CELL = {JSON: 0.05, NPY: 0.002}
 
 
@@ -56,7 +57,7 @@ def asgi_handler(
 async def decode(
     services: Services, payload: wire.Payload, form: type[F], set_aside: Sequence[str] = ()
 ) -> wire.Decoded[F]:
-    rate = _MICROSECONDS_PER_BYTE.get(payload.content_type.partition(";")[0] or JSON, LONG)
+    rate = _MICROSECONDS_PER_BYTE.get(payload.body[:1], LONG)
     work = partial(wire.decode, payload, form, services.limits, set_aside)
     return await services.batches.run(rate * (len(payload.body) + 1), work)
 
