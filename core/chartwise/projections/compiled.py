@@ -6,8 +6,13 @@ from typing import Any
 
 from numba import njit, types
 
+from chartwise.arrays import AnyArray
+from chartwise.threads import map_slices
+
 # Reassociation lets sums vectorise. The rest of fastmath would undermine the tests for gaps.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+# Microseconds. A small request skips even the arithmetic of splitting.
+_LEAST_SPLIT_COST = 1_000
 
 # A writable array also passes as a read-only one, so no input can cause a second compilation.
 VECTOR = types.Array(types.float64, 1, "C", readonly=True)
@@ -20,6 +25,11 @@ NUMBER = types.float64
 FLAG = types.boolean
 
 
+def product_cost(matrix: AnyArray) -> float:
+    """Rough microseconds to multiply one row by this matrix."""
+    return 0.02 + matrix.size * 1e-4
+
+
 class Kernel:
     def __init__(self, function: Callable[..., None], arguments: tuple[Any, ...]) -> None:
         self._function, self._arguments = function, arguments
@@ -28,6 +38,19 @@ class Kernel:
     def run(self) -> Callable[..., None]:
         compile_now = njit(types.void(*self._arguments), cache=True, **_OPTIONS)
         return compile_now(self._function)  # type: ignore[no-any-return]
+
+    def run_by_rows(
+        self, row_cost: float, rows: AnyArray, *shared: Any, out: list[AnyArray]
+    ) -> None:
+        """Call `run(rows, *shared, *out)`, splitting a large batch over threads."""
+        if len(rows) * row_cost < _LEAST_SPLIT_COST:
+            self.run(rows, *shared, *out)
+            return
+
+        def run_slice(part: slice) -> None:
+            self.run(rows[part], *shared, *(array[part] for array in out))
+
+        map_slices(run_slice, len(rows), row_cost)
 
     def load(self) -> None:
         _ = self.run

@@ -3,7 +3,14 @@
 import numpy as np
 
 from chartwise.arrays import BoolArray, FloatArray
-from chartwise.projections.compiled import MATRIX, OUT_FLAGS, OUT_MATRIX, helper, kernel
+from chartwise.projections.compiled import (
+    MATRIX,
+    OUT_FLAGS,
+    OUT_MATRIX,
+    helper,
+    kernel,
+    product_cost,
+)
 
 # A direction that the observed cells show this faintly, beside the strongest, is left at 0.
 _FAINT = 1e-10
@@ -19,7 +26,8 @@ def fit_observed(Z: FloatArray, basis: FloatArray) -> FloatArray:
     size = np.abs(basis).max() or 1.0
     basis = basis / size
     coefficients, solved = np.zeros((len(Z), len(basis))), np.zeros(len(Z), np.bool_)
-    solve_normal_equations.run(Z, basis, coefficients, solved)
+    cost = product_cost(basis) * (len(basis) + 10)
+    solve_normal_equations.run_by_rows(cost, Z, basis, out=[coefficients, solved])
     for row in np.flatnonzero(~solved):
         seen = ~np.isnan(Z[row])
         left, singular, right = np.linalg.svd(basis[:, seen], full_matrices=False)

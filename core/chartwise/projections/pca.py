@@ -15,6 +15,7 @@ from chartwise.dataset import Dataset
 from chartwise.errors import InvalidInput
 from chartwise.geometry import Geometry, LinearGeometryName
 from chartwise.projections.checks import check_stored_size, shortfall
+from chartwise.projections.compiled import product_cost
 from chartwise.projections.decomposition import Decomposition, decompose
 from chartwise.projections.kernels import score_and_diagnose_rows
 from chartwise.projections.projection import (
@@ -247,8 +248,10 @@ def _project(
     n_rows = len(Y)
     scores = np.empty((n_rows, len(components)))
     t2, q, outlier = np.empty(n_rows), np.empty(n_rows), np.empty(n_rows, np.bool_)
-    score_and_diagnose_rows.run(
+    score_and_diagnose_rows.run_by_rows(
+        product_cost(components),
         *(Y, scaling.offset, scaling.inverse_scale, components, inverse_sdev),
-        *(spec.whiten, t2_limit, q_limit, scores, t2, q, outlier),
+        *(spec.whiten, t2_limit, q_limit),
+        out=[scores, t2, q, outlier],
     )
     return {"scores": scores, "diagnostics": {"t2": t2, "q": q, "outlier": outlier}}

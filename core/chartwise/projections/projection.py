@@ -7,6 +7,7 @@ import numpy as np
 from chartwise.arrays import FloatArray, IntArray, Outputs, check_array
 from chartwise.base import Fit, Operation, Spec
 from chartwise.geometry import check_compositions
+from chartwise.projections.compiled import product_cost
 from chartwise.projections.kernels import combine_patterns
 from chartwise.projections.least_squares import fit_observed, solve_normal_equations
 from chartwise.projections.scaling import Scaling
@@ -99,7 +100,8 @@ class Projection(Fit, frozen=True, kw_only=True):
 
     def _rebuild(self, scores: FloatArray, patterns: FloatArray) -> FloatArray:
         Z = np.empty((len(scores), self.n_features))
-        combine_patterns.run(np.ascontiguousarray(scores), patterns, Z)
+        scores = np.ascontiguousarray(scores)
+        combine_patterns.run_by_rows(product_cost(patterns), scores, patterns, out=[Z])
         return self.scaling.restore(Z)
 
     def _estimate(self, X: FloatArray) -> FloatArray:

@@ -48,10 +48,9 @@ def score_columns(U: FloatArray, targets: FloatArray) -> FloatArray:
 
 def highest(scores: FloatArray, count: int, among: IntArray | None = None) -> IntArray:
     """The columns with the highest scores, best first. Ties go to the earlier column."""
-    among = np.arange(len(scores)) if among is None else among
+    columns: IntArray = np.arange(len(scores)) if among is None else among
     # Equal columns can differ in their last digits, by their place in a matrix product.
-    ranked: IntArray = among[np.argsort(-scores[among].round(13), kind="stable")[:count]]
-    return ranked
+    return columns.take(np.argsort(-scores[columns].round(13), kind="stable")[:count])
 
 
 def above_threshold(scores: FloatArray, ranked: IntArray, threshold: float) -> IntArray:

@@ -10,6 +10,7 @@ from chartwise.geometry import LinearGeometryName
 from chartwise.projections.checks import (
     check_indices,
 )
+from chartwise.projections.compiled import product_cost
 from chartwise.projections.kernels import score_rows
 from chartwise.projections.projection import Projection
 from chartwise.projections.scaling import Scaling
@@ -109,5 +110,7 @@ class SupervisedProjection(Projection, frozen=True, kw_only=True):
 
 def weighted_scores(Y: FloatArray, scaling: Scaling, components: FloatArray) -> FloatArray:
     scores = np.empty((len(Y), len(components)))
-    score_rows.run(Y, scaling.offset, scaling.inverse_scale, components, scores)
+    score_rows.run_by_rows(
+        product_cost(components), Y, scaling.offset, scaling.inverse_scale, components, out=[scores]
+    )
     return scores

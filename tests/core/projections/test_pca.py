@@ -1,0 +1,167 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import chartwise
+from chartwise import InvalidInput
+from tests.core.projections.plain import signal_table, with_gaps
+
+LINE = np.array([[0.0, 0], [1, 2], [2, 4]])
+
+
+def pca(X, y=None, **options):
+    return chartwise.fit({"kind": "pca", **options}, X, y)
+
+
+@pytest.mark.parametrize("offset", [0, 1e9])
+@pytest.mark.parametrize("rows", [LINE, LINE[::-1]])
+def test_signs_and_variance_survive_row_order_offsets_and_saving(rows, offset, tmp_path):
+    pca(rows + offset, n_components=1).save(tmp_path / "model")
+    model = chartwise.load(tmp_path / "model")
+    assert_allclose(model.fitted()["components"], [[5**-0.5, 2 * 5**-0.5]])
+    assert_allclose(model.summary()["explained_variance"], [5])
+    assert_allclose(model.project(LINE[2:] + offset)["scores"], [[5**0.5]])
+
+
+@given(st.integers(2, 25), st.integers(1, 25), st.integers(0, 999), st.booleans(), st.booleans())
+def test_identities(n_rows, n_columns, seed, scale, whiten):
+    X = signal_table(n_rows, n_columns, seed=seed)
+    model = pca(X, scale=scale, whiten=whiten)
+    fitted, variances = model.fitted(), model.summary()["explained_variance"]
+    V, scores = fitted["components"], fitted["scores"]
+    assert len(V) == min(n_rows - 1, n_columns)
+    assert_allclose(V @ V.T, np.eye(len(V)), atol=1e-8)
+    covariance = np.eye(len(V)) if whiten else np.diag(variances)
+    assert_allclose(scores.T @ scores / (n_rows - 1), covariance, atol=1e-8)
+    assert_allclose(model.project(X)["scores"], scores, atol=1e-8)
+    assert_allclose(model.reconstruct(X)["X"], X, atol=1e-8)
+    assert_allclose(pca(X[::-1], scale=scale).fitted()["components"], V, atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(1500, 900), (900, 1500), (3000, 30), (30, 3000)])
+def test_every_solver_agrees_with_the_svd(shape):
+    X = signal_table(*shape, rank=5)
+    model = pca(X + 1e6, n_components=3)
+    Z = X - X.mean(axis=0)
+    values = np.linalg.eigvalsh(Z.T @ Z if shape[0] > shape[1] else Z @ Z.T)[::-1] / (len(X) - 1)
+    V, summary = model.fitted()["components"], model.summary()
+    assert_allclose(summary["explained_variance_ratio"], values[:3] / values.sum(), rtol=1e-8)
+    assert_allclose(V @ Z.T @ Z / (len(X) - 1) / values[:3, None], V, atol=1e-8)
+    first, second = values[3:].sum(), (values[3:] ** 2).sum()
+    limit = second / first * stats.chi2.ppf(0.995, first**2 / second)
+    assert_allclose(summary["q_limit"], limit, rtol=0.2 if min(shape) > 30 else 1e-6)
+    assert summary["outlier_share"] == model.project(X + 1e6)["diagnostics"]["outlier"].mean()
+
+
+def test_columns_in_very_different_units_keep_their_small_components():
+    X = signal_table(200, 4) * [1e9, 1e3, 1, 1]
+    singular = np.linalg.svd(X - X.mean(axis=0), compute_uv=False)
+    assert_allclose(pca(X).summary()["explained_variance"], singular**2 / 199, rtol=1e-6)
+
+
+def test_diagnostics_follow_their_definitions_and_flag_about_one_row_in_a_hundred():
+    X = signal_table(22_000, 12)
+    model = pca(X[:2_000], n_components=3)
+    reply, summary = model.project(X[2_000:]), model.summary()
+    t2, q, outlier = (reply["diagnostics"][name] for name in ("t2", "q", "outlier"))
+    assert_allclose(t2, (reply["scores"] ** 2 / summary["explained_variance"]).sum(axis=1))
+    assert_allclose(q, ((model.reconstruct(X[2_000:])["X"] - X[2_000:]) ** 2).sum(axis=1))
+    factor = 3 * 1999 * 2001 / (2000 * 1997)
+    assert_allclose(summary["t2_limit"], factor * stats.f.ppf(0.995, 3, 1997))
+    assert (outlier == (t2 > summary["t2_limit"]) | (q > summary["q_limit"])).all()
+    assert 0.006 < outlier.mean() < 0.015
+
+
+@pytest.mark.parametrize("offset", [0, 1e9])
+def test_rank_deficient_rows_give_fewer_components_and_only_true_outliers(offset):
+    X = signal_table(40, 6, rank=2, noise=0) + offset
+    model = pca(X, n_components=5, whiten=True)
+    assert model.summary()["n_components"] == 2
+    assert "hold only 2" in model.warnings[0]
+    center = X.mean(axis=0)
+    rows = [(center + X[0]) / 2, center + np.eye(6)[0] * 0.01]
+    assert model.project(rows)["diagnostics"]["outlier"].tolist() == [False, True]
+
+
+def test_means_come_back_when_the_first_is_zero():
+    X = np.array([[-1.0, 5], [0, 7], [1, 6]])
+    assert_allclose(pca(X).reconstruct(X)["X"], X, atol=1e-12)
+
+
+def test_listed_components_add_up():
+    X = signal_table(20, 4)
+    model = pca(X, whiten=True)
+    parts = [model.reconstruct(X, components=listed)["X"] for listed in ([2, 0], [1, 3])]
+    assert_allclose(sum(parts) - X.mean(axis=0), X)
+
+
+def test_imputes_one_row_alone():
+    model = pca(np.outer(np.arange(1, 6), [1, 2, 3]), n_components=1)
+    assert_allclose(model.impute([[2, None, 6], [None] * 3])["X"], [[2, 4, 6], [3, 6, 9]])
+
+
+@pytest.mark.parametrize("count", [2, 5, 8])
+def test_imputation_is_least_squares_and_the_likeliest_where_that_is_open(count):
+    X = signal_table(60, 8)
+    X[:, 7] = X[:, 6]
+    model, gappy = pca(X, n_components=count), with_gaps(X, 0.4)
+    fitted = model.fitted()
+    basis = fitted["components"].T * np.sqrt(model.summary()["explained_variance"])
+    for row, filled in zip(gappy, model.impute(gappy)["X"], strict=True):
+        seen = ~np.isnan(row)
+        scores = np.linalg.lstsq(basis[seen], (row - fitted["center"])[seen], rcond=1e-10)[0]
+        assert_allclose(filled, np.where(seen, row, basis @ scores + fitted["center"]), atol=1e-7)
+
+
+def test_simulation_is_seeded_and_has_the_training_covariance():
+    X = signal_table(100, 3)
+    model = pca(X, scale=True, whiten=True)
+    rows = model.simulate(50_000, seed=1)["X"]
+    assert_allclose(np.cov(rows.T), np.cov(X.T), rtol=0.03, atol=0.03)
+    assert (model.simulate(5, seed=1)["X"] == rows[:5]).all()
+    assert (model.simulate(5, seed=2)["X"] != rows[:5]).all()
+
+
+@pytest.mark.parametrize("geometry", ["hellinger", "aitchison"])
+def test_compositions(geometry):
+    counts = np.random.default_rng(0).poisson([9, 1, 5], (100, 3)).astype(float)
+    counts[0] = 7, 0, 3
+    model = pca(counts, geometry=geometry)
+    assert_allclose(model.reconstruct(counts)["X"], counts / counts.sum(1)[:, None], atol=1e-12)
+    alone = model.project([[7, 0, 3]])["scores"]
+    assert (alone == model.project(counts)["scores"][:1]).all()
+    assert_allclose(model.project([[0.7, 0, 0.3]])["scores"], alone)
+    extreme = model.reconstruct(scores=[[1e100], [-1e100]])["X"]
+    assert_allclose(extreme.sum(axis=1), 1)
+    for row in [0, 0, 0], [2, -1, 3]:
+        with pytest.raises(InvalidInput, match="row 1"):
+            model.project([[1, 1, 1], row])
+    with pytest.raises(InvalidInput, match="row 1"):
+        model.impute([[1, 1, 1], [None, 0, 0]])
+
+
+# Closing to proportions moves a row a little off the plane of square roots, but not of logarithms.
+@pytest.mark.parametrize(("geometry", "rtol"), [("hellinger", 0.03), ("aitchison", 1e-6)])
+def test_a_gap_in_counts_is_filled_in_counts(geometry, rtol):
+    model = pca(np.exp(0.3 * signal_table(200, 12, rank=2)), geometry=geometry, n_components=2)
+    counts = model.simulate(20)["X"] * np.arange(100, 120)[:, None]
+    gappy = np.where(np.arange(12) == 3, np.nan, counts)
+    assert_allclose(model.impute(gappy)["X"], counts, rtol=rtol)
+
+
+def test_dual_is_pca_of_the_transpose():
+    X = signal_table(6, 10)
+    model = chartwise.fit({"kind": "pca", "dual": True}, X, range(6), features=list("abcdefghij"))
+    assert model.features is None
+    assert_allclose(model.project(X.T)["scores"], pca(X.T).fitted()["scores"])
+
+
+def test_a_sample_of_labels_stays_aligned_with_the_scores():
+    X = signal_table(7_000, 3)
+    y = np.where(X[:, 0] > 0, "high", "low")
+    fitted = pca(X, y).fitted()
+    assert len(fitted["sample_rows"]) == 5_000
+    assert fitted["sample_y"].tolist() == y[fitted["sample_rows"]].tolist()
