@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from chartwise.errors import ChartwiseError
 from chartwise.limits import Limits
+from chartwise.table import check_names
 from chartwise_service.wire.bodies import check_unpacked
 from chartwise_service.wire.errors import Undecodable
 from chartwise_service.wire.sheet import Sheet
@@ -29,38 +30,44 @@ def read_parquet(data: bytes, limits: Limits) -> Sheet:
     import pyarrow.parquet
 
     with _reading("Parquet"):
-        about = pyarrow.parquet.read_metadata(pa.BufferReader(data))
+        file = pyarrow.parquet.ParquetFile(pa.BufferReader(data))
+        about, schema = file.metadata, file.schema_arrow
+        # Never ask a group for its columns: if they are damaged, pyarrow ends the process.
         groups = [about.row_group(at) for at in range(about.num_row_groups)]
-        _check_shape(sum(group.num_rows for group in groups), about.num_columns, limits)
-        size = sum(group.total_byte_size for group in groups)
-        check_unpacked(size, limits)
-        repeatable, longest_delta = [], 0
-        for at in range(about.num_columns):
-            leaf = about.schema.column(at)
-            if leaf.max_repetition_level or leaf.physical_type == "FIXED_LEN_BYTE_ARRAY":
-                # One stored value may stand for any number of these.
-                size += sum(group.column(at).num_values for group in groups) * max(leaf.length, 8)
+        n_rows = sum(max(group.num_rows, 0) for group in groups)
+        _check_shape(n_rows, about.num_columns, limits)
+        sizes = [max(group.total_byte_size, 1) for group in groups]
+        leaves = [about.schema.column(at) for at in range(about.num_columns)]
+        check_unpacked(max(sum(sizes), n_rows * sum(max(c.length, 0) for c in leaves)), limits)
+        check_names(schema.names, len(schema))
+
+        def read(names: list[str], step: int, as_dictionary: list[int]) -> dict[str, Any]:
+            file = pyarrow.parquet.ParquetFile(
+                pa.BufferReader(data), metadata=about, read_dictionary=as_dictionary
+            )
+            batches, size = [], 0
+            for batch in file.iter_batches(step, columns=names, use_threads=False) if names else ():
+                size += batch.get_total_buffer_size()
                 check_unpacked(size, limits)
-            if leaf.physical_type == "BYTE_ARRAY":
-                chunks = [group.column(at) for group in groups]
-                if any("DELTA" in encoding for c in chunks for encoding in c.encodings):
-                    longest_delta += max(chunk.total_uncompressed_size for chunk in chunks)
-                else:
-                    repeatable.append(at)
-        # As a dictionary, a long text that is repeated takes up its memory only once.
-        file = pyarrow.parquet.ParquetFile(
-            pa.BufferReader(data), metadata=about, read_dictionary=repeatable
-        )
-        if longest_delta <= 0:
-            return _sheet(file.read(use_threads=False), limits)
-        # pyarrow makes no dictionary of delta-encoded text, so that is read in safe steps.
-        batches, size = [], 0
-        step = min(max(limits.artifact_bytes // longest_delta, 1), 65_536)
-        for batch in file.iter_batches(step, use_threads=False):
-            size += batch.nbytes
-            check_unpacked(size, limits)
-            batches.append(batch)
-        return _sheet(pa.Table.from_batches(batches, file.schema_arrow), limits)
+                batches.append(batch)
+            table = pa.Table.from_batches(batches) if batches else pa.table({})
+            return dict(zip(table.column_names, table.columns, strict=True))
+
+        # One stored value may stand for any number of a list's entries, so lists are not read.
+        flat = [field for field in schema if not field.type.num_fields]
+        stored_as_text = [at for at, c in enumerate(leaves) if c.physical_type == "BYTE_ARRAY"]
+        texts = {leaves[at].path for at in stored_as_text} & {field.name for field in flat}
+        columns = read([field.name for field in flat if field.name not in texts], n_rows + 1, [])
+        try:
+            # As a dictionary, a long text that is repeated takes up its memory only once.
+            columns |= read(list(texts), n_rows + 1, stored_as_text)
+        except OSError:
+            # pyarrow makes no dictionary of delta-encoded text. No text is longer than its group.
+            columns |= read(list(texts), limits.artifact_bytes // max(sizes), [])
+        for name in set(schema.names) - columns.keys():
+            columns[name] = pa.nulls(n_rows, pa.list_(pa.null()))
+        ordered = [columns[name] for name in schema.names]
+        return _sheet(pa.Table.from_arrays(ordered, schema.names, metadata=schema.metadata), limits)
 
 
 def read_arrow(data: bytes, limits: Limits) -> Sheet:

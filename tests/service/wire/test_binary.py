@@ -121,7 +121,6 @@ def test_a_body_is_what_its_type_says(content_type):
         lambda: np.zeros(2_000_000),
         lambda: ["x" * 10_000_000],
         lambda: pa.DictionaryArray.from_arrays([0] * 1000, ["x" * 10_000]),
-        lambda: pa.ListArray.from_arrays([0, 2_000_000], np.zeros(2_000_000)),
     ],
 )
 def test_small_files_that_unpack_to_large_ones(way, column):
@@ -135,6 +134,26 @@ def test_small_files_that_unpack_to_large_ones(way, column):
         pa.set_memory_pool(usual)
     POOLS.append(pool)
     assert pool.max_memory() < 2 * 10**6
+
+
+def test_a_long_list_is_never_unpacked():
+    table = pa.table({"a": [1], "l": pa.ListArray.from_arrays([0, 10**6], np.zeros(10**6))})
+    limits = Limits(artifact_bytes=10**6)
+    assert list(send(parquet(table), limits=limits).table.unusable) == ["l"]
+    with pytest.raises(LimitExceeded):
+        send(arrow(table, compression="zstd"), limits=limits)
+
+
+def test_a_damaged_parquet_footer_does_not_end_the_process():
+    body = parquet(pa.table({"a": [1.5], "id": ["p"]}), store_schema=False)
+    footer = len(body) - 8 - int.from_bytes(body[-8:-4], "little")
+    refused = 0
+    for at in range(footer, len(body)):
+        try:
+            send(body[:at] + b"\0" + body[at + 1 :], id="id")
+        except ChartwiseError:
+            refused += 1
+    assert refused > 10
 
 
 def test_delta_encoded_text_that_unpacks_to_much():
