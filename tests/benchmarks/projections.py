@@ -1,5 +1,6 @@
 """Projections on one core, against scikit-learn and plain statements of the methods."""
 
+import os
 import sys
 import time
 import tracemalloc
@@ -126,7 +127,7 @@ def figures():
         yield pca_memory(shape)
     yield pca_speed((5_000, 2_000), 10)
     yield projecting(1, 25)
-    yield projecting(1_000, 150)
+    yield projecting(1_000, 100)
     if SHARED.is_dir():
         yield dineof_speed()
         yield leave_one_out_speed()
@@ -139,6 +140,7 @@ def figures():
 if __name__ == "__main__":
     import scipy.linalg  # noqa: F401  Its BLAS must be loaded before it can be limited.
 
+    os.environ["CHARTWISE_THREADS"] = "1"
     compile_kernels()
     with threadpool_limits(1):
         sys.exit(report(figures()))

@@ -7,6 +7,7 @@ import numpy as np
 
 from chartwise.arrays import FloatArray
 from chartwise.projections.eigen import krylov_eigenpairs, suits_krylov
+from chartwise.projections.gram import prepared_gram, suits_kernel
 from chartwise.projections.scaling import Scaling
 
 _BLOCK_CELLS = 2**16
@@ -107,9 +108,12 @@ def _blocks(Y: FloatArray, scaling: Scaling, depth: int = 1) -> Iterator[FloatAr
 
 
 def _by_gram(Y: FloatArray, scaling: Scaling) -> tuple[FloatArray, FloatArray]:
-    gram = np.zeros((min(Y.shape),) * 2)
-    for block in _blocks(Y, scaling):
-        gram += block.T @ block
+    if len(Y) >= Y.shape[1] and suits_kernel(Y.shape):
+        gram = prepared_gram(Y, scaling.offset, scaling.inverse_scale)
+    else:
+        gram = np.zeros((min(Y.shape),) * 2)
+        for block in _blocks(Y, scaling):
+            gram += block.T @ block
     values, vectors = np.linalg.eigh(gram)
     return np.maximum(values[::-1], 0), vectors[:, ::-1]
 

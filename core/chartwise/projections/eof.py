@@ -13,6 +13,7 @@ from chartwise.projections.compiled import FLAG, MATRIX, OUT_MATRIX, kernel
 from chartwise.projections.decomposition import decompose, orient
 from chartwise.projections.eigen import leading_eigenpairs
 from chartwise.projections.gappy import GappyProjection, empty_warning, learn_scaling
+from chartwise.projections.gram import gram
 from chartwise.projections.projection import CenteringSpec
 from chartwise.projections.scaling import Scaling
 from chartwise.projections.training import Training, correlate, map_gaps
@@ -83,8 +84,8 @@ class GappyTable:
     def covariance(self) -> FloatArray:
         """The mean product of each two columns over the rows that have both, or else 0."""
         if self._pair_counts is None:
-            self._pair_counts = np.maximum(self._seen.T @ self._seen, 1)
-        products = self._values.T @ self._values
+            self._pair_counts = np.maximum(gram(self._seen), 1)
+        products = gram(self._values)
         products /= self._pair_counts
         return products
 

@@ -14,6 +14,7 @@ from chartwise.limits import Limits
 from chartwise.projections.checks import as_indices, check_work, work_allowed
 from chartwise.projections.compiled import INDICES, MATRIX, OUT_MATRIX, kernel
 from chartwise.projections.eigen import leading_eigenpairs
+from chartwise.projections.gram import gram
 from chartwise.table import place
 
 Cells: TypeAlias = Annotated[tuple[tuple[Index, Index], ...], Meta(min_length=1)]
@@ -138,7 +139,7 @@ def _factors(Z: FloatArray, rank: int) -> tuple[FloatArray, FloatArray]:
     """A and B such that ABᵀ is the best approximation of this rank."""
     if Z.shape[0] < Z.shape[1]:
         return _factors(Z.T, rank)[::-1]
-    vectors = np.ascontiguousarray(leading_eigenpairs(Z.T @ Z, rank)[1])
+    vectors = np.ascontiguousarray(leading_eigenpairs(gram(Z), rank)[1])
     return Z @ vectors, vectors
 
 

@@ -50,13 +50,14 @@ def highest(scores: FloatArray, count: int, among: IntArray | None = None) -> In
     """The columns with the highest scores, best first. Ties go to the earlier column."""
     columns: IntArray = np.arange(len(scores)) if among is None else among
     # Equal columns can differ in their last digits, by their place in a matrix product.
-    return columns.take(np.argsort(-scores[columns].round(13), kind="stable")[:count])
+    order = np.argsort(-scores[columns].round(13), kind="stable")
+    return np.asarray(columns[order[:count]], np.int64)
 
 
 def above_threshold(scores: FloatArray, ranked: IntArray, threshold: float) -> IntArray:
     """Those of the ranked columns that reach this share of the way from lowest to highest."""
     high, low = scores[ranked].max(), scores[ranked].min()
-    return ranked[scores[ranked] >= low + threshold * (high - low) - 1e-14]
+    return ranked[: np.count_nonzero(scores[ranked] >= low + threshold * (high - low) - 1e-14)]
 
 
 def permutation_p_values(

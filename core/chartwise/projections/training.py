@@ -106,5 +106,5 @@ def map_gaps(X: FloatArray) -> FloatArray:
     shares: AnyArray = np.isnan(X)
     for length in X.shape:
         edges = np.linspace(0, length, min(length, _GAP_MAP_SIDE) + 1).astype(np.int64)
-        shares = np.array([tile.mean(axis=0) for tile in np.split(shares, edges[1:-1])]).T
+        shares = np.add.reduceat(shares, edges[:-1], dtype=np.float32).T / np.diff(edges)
     return np.ascontiguousarray(shares)
