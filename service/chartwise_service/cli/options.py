@@ -1,16 +1,14 @@
 """Turning `Settings` into flags and variables, and refusals into exit messages."""
 
 import functools
-import os
 from collections.abc import Callable, Collection
-from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 import click
 import msgspec
 from msgspec import inspect
 
+from chartwise_service.cli import kernels
 from chartwise_service.settings import Settings
 
 STORAGE = ("data_dir", "database_url", "artifacts_url", "log_level")
@@ -26,7 +24,7 @@ def with_settings(
         @functools.wraps(command)
         def run(**options: Any) -> None:
             settings = _checked({name: options.pop(name) for name in names})
-            _choose_kernel_cache(settings)
+            kernels.choose_cache(settings.data_path)
             from chartwise import ChartwiseError
             from chartwise_service.logs import configure_logs
 
@@ -72,11 +70,3 @@ def _checked(values: dict[str, Any]) -> Settings:
         return msgspec.convert(values, Settings)
     except msgspec.ValidationError as error:
         raise click.UsageError(str(error).replace("`$.", "`")) from None
-
-
-def _choose_kernel_cache(settings: Settings) -> None:
-    """numba fails at import if it has nowhere to write, so this runs before the core loads."""
-    core = find_spec("chartwise")
-    assert core is not None and core.origin is not None
-    if not os.access(Path(core.origin).parent, os.W_OK):
-        os.environ.setdefault("NUMBA_CACHE_DIR", str(settings.data_path / "kernels"))

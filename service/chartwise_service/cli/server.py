@@ -3,9 +3,11 @@
 import json
 import signal
 import threading
+from pathlib import Path
 
 import click
 
+from chartwise_service.cli import kernels
 from chartwise_service.cli.options import STORAGE, with_settings
 from chartwise_service.settings import Settings
 
@@ -77,12 +79,20 @@ def migrate(settings: Settings) -> None:
 
 
 @click.command("compile")
+@click.option(
+    "--bake",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Compile for whole families of processors, into a folder for CHARTWISE_BAKED_KERNELS.",
+)
 @with_settings(["data_dir"])
-def compile_(settings: Settings) -> None:
+def compile_(settings: Settings, bake: Path | None) -> None:
     """Compile the numerical kernels into their cache, so that the service starts quickly."""
     from chartwise.steps import compile_kernels
 
-    compile_kernels()
+    if bake is None:
+        compile_kernels()
+    else:
+        kernels.bake(bake)
 
 
 @click.command()
