@@ -192,8 +192,9 @@ def _not_a_number(row: int, column: int, columns: Sequence[str] | None, cell: ob
 
 
 def _within_range(values: FloatArray) -> bool:
-    # One call settles most small tables. A gap, or an overflow, fails the comparison.
-    if values.size <= 4096 and np.vdot(values, values) < LARGEST_CELL:
+    # One call settles most small tables, and one pass most of those that outgrow the cache.
+    # A gap, or an overflow, fails the comparison.
+    if not 4096 < values.size < 2**21 and np.vdot(values, values) < LARGEST_CELL:
         return True
     # fmax and fmin pass over gaps.
     largest, smallest = np.fmax.reduce(values, axis=None), np.fmin.reduce(values, axis=None)
