@@ -1,0 +1,1 @@
+"""Recording predictions and their outcomes, and judging versions by them."""

@@ -1,0 +1,123 @@
+"""What monitoring answers with. Times are those at which predictions were made."""
+
+from datetime import datetime
+
+import msgspec
+
+from chartwise.calibration import BrierDifference, Histogram, Report
+
+
+class Waiting(msgspec.Struct, frozen=True):
+    """What the alarm has not counted. It takes pairs in the order of their predictions."""
+
+    pairs: int
+    """Pairs held up behind an earlier prediction that has no outcome."""
+    behind: datetime | None
+    """When that prediction was made."""
+    until: datetime | None
+    """When the alarm will pass over it, unless its outcome comes first."""
+    passed_over: int
+    """Predictions whose outcome did not come within `outcome_wait`."""
+
+
+class Calibration(Report, frozen=True, kw_only=True):
+    """A version's recorded predictions against their outcomes.
+
+    `alarm` and `waiting` cover all predictions since `alarm_reset_at`, whatever the time range.
+    """
+
+    model: str
+    version: int
+    since: datetime | None
+    until: datetime | None
+    waiting: Waiting
+    alarm_reset_at: datetime | None
+
+
+class Period(msgspec.Struct, frozen=True, kw_only=True):
+    """`brier` is `miscalibration` − `discrimination` + `uncertainty`. Without pairs, null."""
+
+    since: datetime
+    until: datetime
+    n: int
+    pending: int
+    coverage: float | None
+    brier: float | None
+    miscalibration: float | None
+    discrimination: float | None
+    uncertainty: float | None
+    status_shares: dict[str, float]
+    """Of all predictions, with or without an outcome."""
+
+
+class History(msgspec.Struct, frozen=True):
+    """Equal periods, from the first prediction in the range to the last."""
+
+    model: str
+    version: int
+    periods: list[Period]
+
+
+class Signal(msgspec.Struct, frozen=True):
+    """A share of `n` rows, beside the version's own figure, if it has one."""
+
+    n: int
+    observed: float | None
+    expected: float | None
+    drifting: bool
+
+
+class Drift(msgspec.Struct, frozen=True, kw_only=True):
+    """How a version's traffic differs from its validation. This needs no outcomes."""
+
+    model: str
+    version: int
+    n: int
+    """Recorded predictions."""
+    drifting: bool
+    signals: dict[str, Signal]
+    """Those that apply, of `fallback`, `out_of_support`, `outlier` and `probabilities`.
+
+    The last is the share of rows that would have to change bins to give `expected_histogram`.
+    """
+    status_shares: dict[str, float]
+    expected_status_shares: dict[str, float] | None
+    histogram: Histogram | None
+    expected_histogram: Histogram | None
+    notes: tuple[str, ...]
+
+
+class Overview(msgspec.Struct, frozen=True):
+    """All three views from one reading. A version that gives no probabilities has only `drift`."""
+
+    calibration: Calibration | None
+    history: History | None
+    drift: Drift
+
+
+class Comparison(BrierDifference, frozen=True, kw_only=True):
+    """Two versions on the ids that both predicted. For regressions, the loss is squared error."""
+
+    model: str
+    version: int
+    against: int
+
+
+class Receipt(msgspec.Struct, frozen=True):
+    """What became of a batch of outcomes."""
+
+    accepted: int
+    repeated: int
+    unknown: list[str]
+    """Ids without a recorded prediction. Their outcomes are not kept."""
+
+
+class Erasure(msgspec.Struct, frozen=True):
+    """What was erased, and where the same ids or groups live on."""
+
+    predictions: int
+    outcomes: int
+    versions: list[int]
+    """Versions whose training rows include them. Refit without those rows, and delete these."""
+    unchecked_versions: list[int]
+    """Versions that cannot tell: fitted without such keys, or with a damaged artifact."""
