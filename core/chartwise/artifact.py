@@ -2,9 +2,7 @@
 
 import hashlib
 import io
-import math
 import zipfile
-import zlib
 from typing import IO, Any, get_args
 
 import msgspec
@@ -20,18 +18,8 @@ from chartwise.recalibration import Recalibration
 FORMAT_VERSION = 1
 _MANIFEST = "manifest.json"
 _CHECKSUM = "manifest.sha256"
-_DAMAGE = (
-    zipfile.BadZipFile,
-    zlib.error,
-    msgspec.DecodeError,
-    EOFError,
-    KeyError,
-    NotImplementedError,
-    OSError,
-    OverflowError,
-    RuntimeError,
-    ValueError,
-)
+# Decoded, JSON can take twenty times its size.
+_MOST_MANIFEST_BYTES = 64 * 2**20
 
 
 class Contents(msgspec.Struct, frozen=True, eq=False):
@@ -84,10 +72,12 @@ def read(file: IO[bytes], limits: Limits) -> Contents:
             raise ValueError("its column names do not match its model")
         if contents.recalibration and not contents.fit.label_classes:
             raise ValueError("only a classifier can be recalibrated")
-    except (InvalidArtifact, LimitExceeded):
+    except (InvalidArtifact, LimitExceeded, MemoryError):
         raise
-    except _DAMAGE as error:
-        raise InvalidArtifact(f"The file is not a whole chartwise artifact: {error}.") from error
+    # zipfile and numpy's parser of headers let a dozen kinds of error through.
+    except Exception as error:
+        cause = str(error)[:300].rstrip(".")
+        raise InvalidArtifact(f"The file is not a whole chartwise artifact: {cause}.") from error
     return contents
 
 
@@ -103,6 +93,8 @@ def _read_archive(archive: zipfile.ZipFile, limits: Limits) -> Contents:
         raise LimitExceeded(
             f"The artifact unpacks to {size:,} bytes; the limit is {limits.artifact_bytes:,}."
         )
+    if archive.getinfo(_MANIFEST).file_size > _MOST_MANIFEST_BYTES:
+        raise LimitExceeded(f"The artifact's manifest is over {_MOST_MANIFEST_BYTES:,} bytes.")
     text = _member(archive, _MANIFEST)
     version = msgspec.json.decode(text, type=_Header).format_version
     if version != FORMAT_VERSION:
@@ -144,5 +136,6 @@ def _parse_array(name: str, data: bytes, dtype: np.dtype[Any]) -> AnyArray:
     shape, fortran_order, stored = np.lib.format.read_array_header_1_0(stream)
     if stored != dtype or fortran_order:
         raise ValueError(f"{name} must hold {dtype} in C order")
-    # The copy is aligned and writable, as the compiled kernels' signatures expect.
-    return np.frombuffer(data, dtype, math.prod(shape), stream.tell()).reshape(shape).copy()
+    cells = np.frombuffer(data, dtype, offset=stream.tell()).reshape(shape)
+    # The result is a copy, aligned and writable, as the compiled kernels' signatures expect.
+    return cells.view(np.uint8) != 0 if dtype == np.bool_ else cells.copy()

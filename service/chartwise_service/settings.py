@@ -47,7 +47,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     ] = 1
     fit_seconds: Annotated[float, Meta(gt=0, description="Time limit of one fit.")] = 3600.0
     fit_memory_bytes: Annotated[
-        int | None, Meta(description="Memory limit of one fit's process.")
+        int | None, Meta(description="Resident memory at which a fit is stopped.")
     ] = None
     job_lease_seconds: Annotated[
         float, Meta(gt=0, description="How long a silent worker keeps its job.")
@@ -60,12 +60,16 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     ] = None
 
     cache_bytes: Annotated[int, Meta(ge=0, description="Memory for loaded models.")] = 2048 * MIB
+    client_seconds: Annotated[
+        float, Meta(gt=0, description="How long a client may stall in a request or a reply.")
+    ] = 30.0
+    max_requests: Annotated[int, Meta(ge=1, description="Requests in progress at once.")] = 2048
     max_queued_jobs: Annotated[int, Meta(ge=1, description="Jobs that may wait.")] = 100
     max_queued_batches: Annotated[
         int, Meta(ge=1, description="Large requests that may wait for a thread.")
     ] = 64
     max_buffered_bytes: Annotated[
-        int, Meta(ge=1, description="Memory for all request bodies in progress.")
+        int, Meta(ge=1, description="Memory for bodies in progress; as much for unsent replies.")
     ] = 1024 * MIB
     max_training_bytes: Annotated[
         int, Meta(ge=1, description="Largest training body, or unpacked file.")

@@ -1,8 +1,9 @@
-"""The outermost ASGI layer: it checks the site, and counts and logs every request.
+"""The outermost ASGI layer: it checks the site, and bounds, counts and logs the requests.
 
 Litestar's own middleware for these costs a quarter of the throughput of one-row requests.
 """
 
+import asyncio
 import time
 from http import HTTPMethod
 from typing import Any
@@ -12,12 +13,17 @@ from litestar import Litestar, Request
 from chartwise_service.api.access import check_site
 from chartwise_service.api.problems import problem_response
 from chartwise_service.api.requests import BodyBudget
-from chartwise_service.errors import Forbidden
+from chartwise_service.errors import Forbidden, Overloaded, Unavailable
 from chartwise_service.logs import log
 from chartwise_service.metrics import Metrics
 
 _METHODS = frozenset(method.value for method in HTTPMethod)
+_PROBES = ("/healthz", "/readyz", "/metrics")
 _CLOSE = (b"connection", b"close")
+_STOPPED = (
+    "The server stopped before it could answer. A fit goes on, and "
+    "a repeat of the request with its Idempotency-Key finds it."
+)
 
 
 class Gate:
@@ -28,6 +34,7 @@ class Gate:
         self._has_keys = bool(app.state["keys"])
         self._logs_all = app.state["services"].settings.log_level == "debug"
         self._draining = False
+        self._room: int = app.state["services"].settings.max_requests
 
     def drain(self) -> None:
         """Fail the readiness probe, and ask each client to take its next request elsewhere."""
@@ -39,7 +46,7 @@ class Gate:
         started = time.perf_counter()
         state = scope.setdefault("state", {})
         state["headers"] = dict(scope["headers"])
-        status = 500
+        status = 0
 
         async def note_status(message: Any) -> None:
             nonlocal status
@@ -49,16 +56,26 @@ class Gate:
                     message["headers"] = [*message["headers"], _CLOSE]
             await send(message)
 
+        self._room -= 1
         try:
             check_site(state["headers"], has_keys=self._has_keys)
+            if self._room < 0 and scope["path"] not in _PROBES:
+                raise Overloaded("Too many requests are in progress; try again shortly.")
             await self.app(scope, receive, note_status)
-        except Forbidden as error:
-            request: Request[Any, Any, Any] = Request(scope | {"litestar_app": self.app})
-            response = problem_response(request, error).to_asgi_response(None, request)
-            await response(scope, receive, note_status)
+        except (Forbidden, Overloaded) as error:
+            await self._refuse(error, scope, receive, note_status)
+        except asyncio.CancelledError:
+            if status:
+                raise
+            await self._refuse(Unavailable(_STOPPED, "stopping"), scope, receive, note_status)
         finally:
+            self._room += 1
             self._budget.release(state)
-            self._record(scope, status, time.perf_counter() - started)
+            self._record(scope, status or 500, time.perf_counter() - started)
+
+    async def _refuse(self, error: Exception, scope: Any, receive: Any, send: Any) -> None:
+        request: Request[Any, Any, Any] = Request(scope | {"litestar_app": self.app})
+        await problem_response(request, error).to_asgi_response(None, request)(scope, receive, send)
 
     def _record(self, scope: Any, status: int, seconds: float) -> None:
         route = scope.get("path_template", "unmatched")

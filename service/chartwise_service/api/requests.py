@@ -16,7 +16,7 @@ from chartwise_service.wire.errors import Undecodable
 
 T = TypeVar("T")
 AnyRequest = Request[Any, Any, Any]
-_SMALL_BODY_BYTES = 2**20
+_SMALL_BODY_BYTES = 2**16
 
 
 class Query(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -87,9 +87,7 @@ async def read_payload(scope: Scope, receive: Receive, most_bytes: int) -> wire.
 
 async def read_body(scope: Scope, receive: Receive, most_bytes: int) -> bytes:
     """Read a body, refusing it as soon as it is known to be too large."""
-    reserved = int(headers_of(scope).get(b"content-length", 0))
-    if reserved > _SMALL_BODY_BYTES or reserved > most_bytes:
-        _reserve(scope, reserved, most_bytes)
+    _check_size(int(headers_of(scope).get(b"content-length", 0)), most_bytes)
     chunks, size = [], 0
     while True:
         message = await receive()
@@ -97,10 +95,16 @@ async def read_body(scope: Scope, receive: Receive, most_bytes: int) -> bytes:
             raise Undecodable("The connection closed before the body had arrived.")
         chunks.append(message["body"])
         size += len(message["body"])
-        if size > reserved:
-            _reserve(scope, size, most_bytes)
+        _check_size(size, most_bytes)
+        # Only what has arrived counts, or a client could hold the budget with a promise.
+        if size > _SMALL_BODY_BYTES:
+            scope["litestar_app"].state["body_budget"].hold(scope["state"], size)
         if not message.get("more_body"):
             return b"".join(chunks)
+
+
+def release_body(scope: Scope) -> None:
+    scope["litestar_app"].state["body_budget"].release(scope["state"])
 
 
 class BodyBudget:
@@ -120,10 +124,8 @@ class BodyBudget:
         self._held.pop(id(request_state), None)
 
 
-def _reserve(scope: Scope, size: int, most_bytes: int) -> None:
+def _check_size(size: int, most_bytes: int) -> None:
     if size > most_bytes:
         raise LimitExceeded(
             f"The body is larger than this route's limit of {most_bytes:,} bytes.", "body_too_large"
         )
-    if size > _SMALL_BODY_BYTES:
-        scope["litestar_app"].state["body_budget"].hold(scope["state"], size)

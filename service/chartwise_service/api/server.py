@@ -3,6 +3,7 @@
 import socket
 import time
 from types import FrameType
+from typing import cast
 
 import uvicorn
 from prometheus_client import start_http_server
@@ -10,7 +11,7 @@ from prometheus_client import start_http_server
 from chartwise import InvalidInput
 from chartwise_service.api.access import is_loopback
 from chartwise_service.api.app import create_app
-from chartwise_service.api.gate import Gate
+from chartwise_service.api.connections import Connection
 from chartwise_service.keys import Keys
 from chartwise_service.settings import Settings
 from chartwise_service.usecases.services import Services
@@ -19,12 +20,13 @@ from chartwise_service.usecases.services import Services
 class _Server(uvicorn.Server):
     """On a stop signal, it goes on answering until load balancers have noticed."""
 
-    def __init__(self, gate: Gate, settings: Settings) -> None:
+    def __init__(self, services: Services) -> None:
+        gate, settings = create_app(services), services.settings
         super().__init__(
             uvicorn.Config(
                 gate,
                 loop="uvloop",
-                http="httptools",
+                http=Connection,
                 ws="none",
                 lifespan="on",
                 log_config=None,
@@ -36,19 +38,28 @@ class _Server(uvicorn.Server):
                 timeout_graceful_shutdown=settings.shutdown_seconds,
             )
         )
-        self._gate, self._drain_seconds = gate, settings.drain_seconds
+        self._gate, self._settings, self._batches = gate, settings, services.batches
         self._stop_at: float | None = None
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         if self._stop_at is None:
             self._gate.drain()
-            self._stop_at = time.monotonic() + self._drain_seconds
+            self._stop_at = time.monotonic() + self._settings.drain_seconds
         else:
             self.should_exit = self.force_exit = True
 
     async def on_tick(self, counter: int) -> bool:
+        if counter % 3 == 0:
+            self._watch_connections()
         drained = self._stop_at is not None and time.monotonic() >= self._stop_at
         return await super().on_tick(counter) or drained
+
+    def _watch_connections(self) -> None:
+        connections = cast("list[Connection]", list(self.server_state.connections))
+        unsent = sum(connection.unsent_bytes for connection in connections)
+        self._batches.is_backed_up = unsent > self._settings.max_buffered_bytes
+        for connection in connections:
+            connection.drop_if_stalled(self._settings.client_seconds)
 
 
 def check_exposure(settings: Settings) -> None:
@@ -68,4 +79,4 @@ def serve(services: Services, listener: socket.socket) -> None:
     settings = services.settings
     if settings.metrics_port is not None:
         start_http_server(settings.metrics_port, settings.host, services.metrics.registry)
-    _Server(create_app(services), settings).run([listener])
+    _Server(services).run([listener])

@@ -12,7 +12,7 @@ from chartwise_service.storage.objects import Objects
 from chartwise_service.storage.records import Draft, Entry, ModelIndex
 from chartwise_service.storage.registry import model_index
 from chartwise_service.storage.schema import alias_moves, aliases, jobs, models, versions
-from chartwise_service.storage.trash import discard
+from chartwise_service.storage.trash import adopt, discard
 
 
 def lock_model(connection: sa.Connection, name: str) -> ModelIndex:
@@ -26,14 +26,19 @@ def lock_model(connection: sa.Connection, name: str) -> ModelIndex:
     return model_index(connection, name)
 
 
+def number_key(name: str, number: int) -> str:
+    return f"numbers/{name}/{number}"
+
+
 def add_version(
     connection: sa.Connection, objects: Objects, index: ModelIndex, draft: Draft
 ) -> int:
+    adopt(connection, draft.artifact.key)
     this_model = models.c.name == index.name
     last = connection.execute(sa.select(models.c.last_version).where(this_model)).scalar_one()
     number: int = last + 1
     # The object store remembers the numbers that a database restored from a backup has forgotten.
-    while not objects.claim(f"numbers/{index.name}/{number}"):
+    while not objects.claim(number_key(index.name, number)):
         number += 1
     connection.execute(models.update().where(this_model).values(last_version=number))
     connection.execute(

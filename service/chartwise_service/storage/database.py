@@ -1,15 +1,15 @@
 """Connections and transactions, on SQLite or PostgreSQL."""
 
 import sqlite3
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy import exc
 
-from chartwise import InvalidInput
 from chartwise.extras import require_extra
 from chartwise_service.errors import Unavailable
 from chartwise_service.logs import log
@@ -18,6 +18,11 @@ from chartwise_service.settings import Settings
 _MIGRATIONS = Path(__file__).with_name("migrations")
 _MIGRATION_LOCK = 0x63686172
 _WAIT_SECONDS = 10
+# A reader holds up nobody, so it may take its time, as a backup does.
+_POSTGRES_SNAPSHOT = (
+    "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ;"
+    "SET LOCAL idle_in_transaction_session_timeout = 0"
+)
 
 
 class Database:
@@ -26,16 +31,17 @@ class Database:
             settings.data_path.mkdir(parents=True, exist_ok=True, mode=0o700)
             self.engine = _sqlite_engine(settings.data_path / "chartwise.db")
         else:
-            self.engine = _postgresql_engine(settings.database_url)
+            require_extra("postgres", "psycopg", "PostgreSQL")
+            from chartwise_service.storage import postgres
+
+            self.engine = postgres.create_engine(settings.database_url, _WAIT_SECONDS)
         self.is_sqlite = self.engine.dialect.name == "sqlite"
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
         """A transaction whose queries all see one state."""
         with _reporting_outages(), self.engine.connect() as connection:
-            connection.exec_driver_sql(
-                "BEGIN" if self.is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
-            )
+            connection.exec_driver_sql("BEGIN" if self.is_sqlite else _POSTGRES_SNAPSHOT)
             yield connection
 
     @contextmanager
@@ -47,14 +53,16 @@ class Database:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
 
-    def is_current(self) -> bool:
-        """Whether the schema is this release's, or a later one's, on which it also runs."""
-        latest = max(file.name[:4] for file in (_MIGRATIONS / "versions").glob("[0-9]*.py"))
+    def revision(self) -> str:
+        """The number of the last migration that has run, or "" for a new database."""
         with self.read() as connection:
             if not sa.inspect(connection).has_table("alembic_version"):
-                return False
-            revision = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
-        return revision is not None and revision >= latest
+                return ""
+            return connection.scalar(sa.text("SELECT version_num FROM alembic_version")) or ""
+
+    def is_current(self) -> bool:
+        """Whether the schema is this release's, or a later one's, on which it also runs."""
+        return self.revision() >= latest_revision()
 
     def migrate(self) -> None:
         if self.is_current():
@@ -76,6 +84,10 @@ class Database:
         self.engine.dispose()
 
 
+def latest_revision() -> str:
+    return max(file.name[:4] for file in (_MIGRATIONS / "versions").glob("[0-9]*.py"))
+
+
 def upsert(connection: sa.Connection, table: sa.Table) -> Any:
     """An INSERT that offers `on_conflict_do_nothing` and `on_conflict_do_update`."""
     if connection.dialect.name == "sqlite":
@@ -91,7 +103,8 @@ def upsert(connection: sa.Connection, table: sa.Table) -> Any:
 def _reporting_outages() -> Iterator[None]:
     try:
         yield
-    except (exc.OperationalError, exc.InterfaceError, exc.TimeoutError) as error:
+    # An InternalError is what a write gets from a server that a failover has made read-only.
+    except (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError) as error:
         raise Unavailable(
             "The database cannot be reached or written to; try again shortly.",
             "database_unavailable",
@@ -109,38 +122,21 @@ def _sqlite_engine(path: Path) -> sa.Engine:
 
     @sa.event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, _record: object) -> None:
-        for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
+        _use_write_ahead_log(connection)
+        for pragma in ("synchronous=FULL", "foreign_keys=ON"):
             connection.execute(f"PRAGMA {pragma}")
 
     return engine
 
 
-def _postgresql_engine(url: str) -> sa.Engine:
-    require_extra("postgres", "psycopg", "PostgreSQL")
-    engine = sa.create_engine(
-        _parse_url(url).set(drivername="postgresql+psycopg"),
-        connect_args={"connect_timeout": 3, "tcp_user_timeout": 1000 * _WAIT_SECONDS},
-        pool_pre_ping=True,
-        pool_timeout=_WAIT_SECONDS,
-        hide_parameters=True,
-    )
-
-    @sa.event.listens_for(engine, "connect")
-    def configure(connection: Any, _record: object) -> None:
-        connection.execute(f"SET lock_timeout = '{_WAIT_SECONDS}s'")
-        connection.commit()
-
-    return engine
-
-
-def _parse_url(url: str) -> sa.URL:
-    """No message quotes the URL, or what a wrong split of it would take for the host."""
-    if url.count("@") <= 1:
-        with suppress(exc.ArgumentError, ValueError):
-            parsed = sa.make_url(url.strip())
-            if parsed.get_backend_name() in ("postgres", "postgresql"):
-                return parsed
-    raise InvalidInput(
-        "The database URL must have the form postgresql://user:password@host:port/database. "
-        "Write any @ in the user or the password as %40."
-    )
+def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
+    """Of processes that make a new database together, all but one are refused without a wait."""
+    for tries_left in reversed(range(20)):
+        try:
+            connection.execute("PRAGMA journal_mode=WAL")
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or not tries_left:
+                raise
+            time.sleep(0.05)
+        else:
+            return

@@ -7,24 +7,31 @@ from datetime import timedelta
 from pathlib import Path
 
 from obstore.exceptions import AlreadyExistsError, BaseError
-from obstore.store import LocalStore, ObjectStore, from_url
+from obstore.store import LocalStore, S3Store
 
+from chartwise import InvalidInput
 from chartwise_service.errors import Unavailable
 from chartwise_service.settings import Settings
 
 
 class Objects:
     def __init__(self, settings: Settings) -> None:
+        url = settings.artifacts_url
         self._folder: Path | None = None
-        self._store: ObjectStore
-        if settings.artifacts_url is None:
+        self._store: LocalStore | S3Store
+        if url is None:
             settings.data_path.mkdir(parents=True, exist_ok=True, mode=0o700)
             self._folder = settings.data_path / "objects"
             self._store = LocalStore(self._folder, mkdir=True)
+        elif url.startswith("s3://") and "@" not in url:
+            with _reporting_outages():
+                self._store = S3Store.from_url(
+                    url, retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=10)}
+                )
         else:
-            self._store = from_url(
-                settings.artifacts_url,
-                retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=10)},
+            raise InvalidInput(
+                "The artifacts URL must have the form s3://bucket/prefix. "
+                "Credentials go in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
             )
 
     def put(self, key: str, data: bytes) -> None:
@@ -52,7 +59,15 @@ class Objects:
 
     def delete(self, key: str) -> None:
         with _reporting_outages(), suppress(FileNotFoundError):
+            if self._folder is not None:
+                # A writer that was killed leaves its part under this name, which obstore hides.
+                for part in self._folder.glob(f"{key}#*"):
+                    part.unlink()
             self._store.delete(key)
+
+    def keys(self, folder: str) -> list[str]:
+        with _reporting_outages():
+            return [item["path"] for item in self._store.list(folder).collect()]
 
     def _flush(self, key: str) -> None:
         """obstore does not sync local files, nor the folders that name them."""

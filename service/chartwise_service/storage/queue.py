@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from chartwise_service.storage.database import upsert
 from chartwise_service.storage.records import as_time
 from chartwise_service.storage.schema import jobs
-from chartwise_service.storage.trash import discard
+from chartwise_service.storage.trash import adopt, discard
 
 JobState: TypeAlias = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 UNFINISHED: tuple[JobState, ...] = ("queued", "running")
@@ -25,6 +25,8 @@ class Task(msgspec.Struct, frozen=True):
     upload_key: str
     content_type: str
     query: dict[str, str]
+    is_awaited: bool = False
+    """Whether its request is still open, so that an outage can be reported rather than endured."""
 
 
 class Failure(msgspec.Struct, frozen=True):
@@ -64,9 +66,12 @@ def add(
         fingerprint=fingerprint,
         progress=0.0,
         attempts=0,
+        lease_until=0.0,
         created_at=time.time(),
     )
-    return _first(connection, statement.on_conflict_do_nothing().returning(jobs))
+    job = _first(connection, statement.on_conflict_do_nothing().returning(jobs))
+    (discard if job is None else adopt)(connection, task.upload_key)
+    return job
 
 
 def find(connection: sa.Connection, **columns: str) -> Job | None:
@@ -110,9 +115,10 @@ def renew(connection: sa.Connection, job: Job, seconds: float, progress: float) 
     return connection.execute(_update_held(job).values(values)).rowcount == 1
 
 
-def requeue(connection: sa.Connection, job: Job, *, counts_as_attempt: bool) -> None:
+def requeue(connection: sa.Connection, job: Job, pause: float, *, counts_as_attempt: bool) -> None:
     attempts = job.attempts if counts_as_attempt else job.attempts - 1
-    connection.execute(_update_held(job).values(state="queued", lease=None, attempts=attempts))
+    values = {"state": "queued", "lease": None, "lease_until": time.time() + pause}
+    connection.execute(_update_held(job).values(**values, attempts=attempts, progress=0.0))
 
 
 def succeed(connection: sa.Connection, job: Job, version: int) -> None:
@@ -152,8 +158,7 @@ def _abandon(connection: sa.Connection, job: Job, statement: sa.Update) -> None:
 
 
 def _next_free() -> sa.Select[Any]:
-    silent = sa.and_(jobs.c.state == "running", jobs.c.lease_until < time.time())
-    free = sa.or_(jobs.c.state == "queued", silent)
+    free = sa.and_(jobs.c.state.in_(UNFINISHED), jobs.c.lease_until <= time.time())
     return sa.select(jobs.c.id).where(free).order_by(jobs.c.created_at).limit(1)
 
 

@@ -88,4 +88,9 @@ jobs = Table(
 )
 
 # Objects to delete. They are listed in the transaction that disowns them, so none is forgotten.
-trash = Table("trash", metadata, Column("key", Text, primary_key=True))
+trash = Table(
+    "trash",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("due_at", Double, nullable=False),
+)

@@ -1,17 +1,21 @@
 """Models going into the object store, and coming out of it."""
 
+import dataclasses
 import hashlib
 import io
+import sys
 import uuid
 
 import msgspec
 
 import chartwise
-from chartwise import ChartwiseError, Limits, Model
+from chartwise import LimitExceeded, Limits, Model
 from chartwise_service import wire
 from chartwise_service.errors import Unavailable
+from chartwise_service.storage.database import Database
 from chartwise_service.storage.objects import Objects
 from chartwise_service.storage.records import Draft, Entry, Facts, StoredArtifact
+from chartwise_service.storage.trash import put_unowned
 
 
 class BrokenVersion(Unavailable):
@@ -25,20 +29,28 @@ class BrokenVersion(Unavailable):
         )
 
 
-def store_model(objects: Objects, model: Model, description: str) -> Draft:
+def store_model(database: Database, objects: Objects, model: Model, description: str) -> Draft:
     buffer = io.BytesIO()
     model.save(buffer)
-    return store_artifact(objects, buffer.getvalue(), model.limits, description)
+    if (size := buffer.tell()) > (most := model.limits.artifact_bytes):
+        raise LimitExceeded(
+            f"The fitted model takes {size:,} bytes; the limit is {most:,}. "
+            "Send a smaller table, or raise CHARTWISE_MAX_TRAINING_BYTES.",
+            "artifact_too_large",
+        )
+    return store_artifact(database, objects, buffer.getvalue(), model.limits, description)
 
 
-def store_artifact(objects: Objects, data: bytes, limits: Limits, description: str) -> Draft:
-    """Store an artifact, once it has proved loadable."""
-    model = chartwise.load(io.BytesIO(data), limits)
+def store_artifact(
+    database: Database, objects: Objects, data: bytes, limits: Limits, description: str
+) -> Draft:
+    """Store an artifact, once it has proved usable. It is deleted unless it becomes a version."""
+    model = _open(data, limits)
     facts, summary = _facts(model, description), wire.encode_json(model.summary())
     digest = hashlib.sha256(data).hexdigest()
     # Equal models get an object each, so that deleting one version never touches another.
     key = f"artifacts/{digest}.{uuid.uuid4().hex[:12]}.zip"
-    objects.put(key, data)
+    put_unowned(database, objects, key, data)
     return Draft(StoredArtifact(key, digest, len(data)), facts, summary)
 
 
@@ -54,9 +66,15 @@ def read_artifact(objects: Objects, entry: Entry) -> bytes:
 def load_model(objects: Objects, entry: Entry, limits: Limits) -> Model:
     data = read_artifact(objects, entry)
     try:
-        model = chartwise.load(io.BytesIO(data), limits)
-    except ChartwiseError as error:
+        # It met the limits of its day, which may since have been lowered.
+        model = _open(data, Limits(artifact_bytes=sys.maxsize))
+    except Exception as error:
         raise BrokenVersion.of(entry, str(error)) from error
+    return dataclasses.replace(model, limits=limits)
+
+
+def _open(data: bytes, limits: Limits) -> Model:
+    model = chartwise.load(io.BytesIO(data), limits)
     model.fit.warm_up()
     return model
 

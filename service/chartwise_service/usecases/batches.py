@@ -18,20 +18,47 @@ _THREADS = 4
 class Batches:
     def __init__(self, most_waiting: int) -> None:
         self.in_progress = 0
+        self.is_backed_up = False
+        """Whether clients have yet to collect so much that no more should be made."""
         self._most = _THREADS + most_waiting
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="batch")
+        self._turns = asyncio.Semaphore(_THREADS)
+        self._between_steps: set[object] = set()
 
     async def run(self, microseconds: float, work: Callable[[], T], *, admitted: bool = False) -> T:
-        """Do work of about this cost. The last step of an `admitted` request is never refused."""
+        """Do work of about this cost. The last step of an `admitted` request is never refused.
+
+        A request that goes straight on to its next step keeps its turn. Otherwise every waiting
+        body would be unpacked before the first was answered.
+        """
         if microseconds <= _INLINE_MICROSECONDS:
             return work()
-        if self.in_progress >= self._most and not admitted:
-            raise Overloaded("Too many large requests are waiting; try again shortly.")
-        self.in_progress += 1
+        loop, task = asyncio.get_running_loop(), asyncio.current_task()
+        if task in self._between_steps:
+            self._between_steps.remove(task)
+        else:
+            await self._take_turn(admitted)
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+            return await loop.run_in_executor(self._threads, work)
         finally:
-            self.in_progress -= 1
+            self._between_steps.add(task)
+            loop.call_soon(self._end_turn, task)
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
+
+    async def _take_turn(self, admitted: bool) -> None:
+        if (self.in_progress >= self._most or self.is_backed_up) and not admitted:
+            raise Overloaded("Too many large requests are in progress; try again shortly.")
+        self.in_progress += 1
+        try:
+            await self._turns.acquire()
+        except asyncio.CancelledError:
+            self.in_progress -= 1
+            raise
+
+    def _end_turn(self, task: object) -> None:
+        if task in self._between_steps:
+            self._between_steps.remove(task)
+            self.in_progress -= 1
+            self._turns.release()

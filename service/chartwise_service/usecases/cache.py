@@ -1,10 +1,15 @@
 """Loaded models, keyed by digest and bounded by memory. Used from the event loop only."""
 
 import asyncio
+import gc
+import sys
 import time
 from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
+from types import FunctionType, ModuleType
 from typing import NamedTuple
+
+import numpy as np
 
 from chartwise import Limits, Model
 from chartwise_service.logs import log
@@ -12,15 +17,7 @@ from chartwise_service.storage.objects import Objects
 from chartwise_service.storage.records import Entry
 from chartwise_service.usecases.artifacts import BrokenVersion, load_model
 
-# With its search structures, a loaded model takes at most three times its stored arrays.
-_BYTES_PER_STORED_BYTE = 3
-_LEAST_BYTES = 64 * 1024
 _RETRY_SECONDS = 5.0
-
-
-class _Loaded(NamedTuple):
-    model: Model
-    size: int
 
 
 class _Failure(NamedTuple):
@@ -31,7 +28,9 @@ class _Failure(NamedTuple):
 class ModelCache:
     def __init__(self, objects: Objects, limits: Limits, capacity: int) -> None:
         self._objects, self._limits, self._capacity = objects, limits, capacity
-        self._loaded: OrderedDict[str, _Loaded] = OrderedDict()
+        self._loaded: OrderedDict[str, Model] = OrderedDict()
+        # Kept after an eviction, so that a model which does not fit is not loaded ahead again.
+        self._sizes: dict[str, int] = {}
         self._loading: dict[Entry, asyncio.Task[Model]] = {}
         self._failures: dict[Entry, _Failure] = {}
         self._aliased: set[str] = set()
@@ -45,20 +44,21 @@ class ModelCache:
 
     @property
     def size(self) -> int:
-        return sum(loaded.size for loaded in self._loaded.values())
+        return sum(self._sizes.get(digest, 0) for digest in list(self._loaded))
 
     def has_room_for(self, entry: Entry) -> bool:
-        aliased = sum(size for digest, (_, size) in self._loaded.items() if digest in self._aliased)
-        return aliased + _size(entry) <= self._capacity
+        aliased = sum(self._sizes[digest] for digest in self._aliased & self._loaded.keys())
+        needed = self._sizes.get(entry.artifact.digest, entry.artifact.size)
+        return aliased + needed <= self._capacity
 
     def is_broken(self, entry: Entry) -> bool:
         return entry in self._failures and entry not in self
 
     async def get(self, entry: Entry) -> Model:
         digest = entry.artifact.digest
-        if loaded := self._loaded.get(digest):
+        if model := self._loaded.get(digest):
             self._loaded.move_to_end(digest)
-            return loaded.model
+            return model
         if (failure := self._failures.get(entry)) and time.monotonic() < failure.retry_at:
             raise BrokenVersion(failure.detail)
         return await self.load(entry)
@@ -72,8 +72,9 @@ class ModelCache:
     def retain(self, existing: set[Entry], aliased: set[Entry]) -> None:
         """Forget deleted versions, and note which ones to evict last."""
         self._aliased = {entry.artifact.digest for entry in aliased}
-        for digest in self._loaded.keys() - {entry.artifact.digest for entry in existing}:
-            del self._loaded[digest]
+        for digest in self._sizes.keys() - {entry.artifact.digest for entry in existing}:
+            self._loaded.pop(digest, None)
+            del self._sizes[digest]
         for entry in self._failures.keys() - existing:
             del self._failures[entry]
 
@@ -82,9 +83,8 @@ class ModelCache:
 
     async def _load(self, entry: Entry) -> Model:
         try:
-            model = await asyncio.get_running_loop().run_in_executor(
-                self._loaders, load_model, self._objects, entry, self._limits
-            )
+            loop = asyncio.get_running_loop()
+            model, size = await loop.run_in_executor(self._loaders, self._read, entry)
         except BrokenVersion as error:
             if entry not in self._failures:
                 log.error("version is broken", detail=str(error))
@@ -93,9 +93,15 @@ class ModelCache:
         finally:
             del self._loading[entry]
         self._failures.pop(entry, None)
-        self._make_room(_size(entry))
-        self._loaded[entry.artifact.digest] = _Loaded(model, _size(entry))
+        digest = entry.artifact.digest
+        self._loaded.pop(digest, None)
+        self._make_room(size)
+        self._loaded[digest], self._sizes[digest] = model, size
         return model
+
+    def _read(self, entry: Entry) -> tuple[Model, int]:
+        model = load_model(self._objects, entry, self._limits)
+        return model, _bytes_held(model)
 
     def _make_room(self, needed: int) -> None:
         excess = self.size + needed - self._capacity
@@ -103,8 +109,17 @@ class ModelCache:
         for digest in sorted(self._loaded, key=self._aliased.__contains__):
             if excess <= 0:
                 return
-            excess -= self._loaded.pop(digest).size
+            del self._loaded[digest]
+            excess -= self._sizes[digest]
 
 
-def _size(entry: Entry) -> int:
-    return max(_LEAST_BYTES, _BYTES_PER_STORED_BYTE * entry.artifact.size)
+def _bytes_held(model: Model) -> int:
+    """An artifact's size is no guide: it may be compressed, and it lacks what is derived."""
+    sizes: dict[int, int] = {}
+    waiting: list[object] = [model]
+    while waiting:
+        item = waiting.pop()
+        if id(item) not in sizes and not isinstance(item, type | ModuleType | FunctionType):
+            sizes[id(item)] = sys.getsizeof(item)
+            waiting += [item.base] if isinstance(item, np.ndarray) else gc.get_referents(item)
+    return sum(sizes.values())

@@ -10,6 +10,7 @@ from chartwise_service.metrics import Metrics
 from chartwise_service.storage import queue
 from chartwise_service.storage.database import Database
 from chartwise_service.storage.objects import Objects
+from chartwise_service.storage.records import ModelIndex
 from chartwise_service.storage.trash import empty_trash
 from chartwise_service.usecases.artifacts import BrokenVersion
 from chartwise_service.usecases.cache import ModelCache
@@ -48,6 +49,7 @@ class Upkeep:
     ) -> None:
         self._database, self._objects, self._catalog = database, objects, catalog
         self._cache, self._metrics = cache, metrics
+        self._indexes: list[ModelIndex] = []
         self._followed = asyncio.Event()
         self.not_ready_because: str | None = "The aliased versions are loading."
 
@@ -65,8 +67,11 @@ class Upkeep:
             self._metrics.database_up.set(0)
             raise
         self._metrics.database_up.set(1)
-        existing = {entry for index in self._catalog.indexes() for entry in index.entries.values()}
-        self._cache.retain(existing, self._catalog.aliased())
+        # An index that has not changed is the same object, so this comparison is quick.
+        if (indexes := self._catalog.indexes()) != self._indexes:
+            self._indexes = indexes
+            existing = {entry for index in indexes for entry in index.entries.values()}
+            self._cache.retain(existing, self._catalog.aliased())
         self._metrics.forget_deleted(lambda *version: self._catalog.find(*version) is not None)
         self._followed.set()
 

@@ -76,7 +76,7 @@ class Versions:
 
     def add(self, name: str, model: Model, description: str) -> int:
         """Publish a model that is already fitted, and return its number."""
-        draft = store_model(self._objects, model, description)
+        draft = store_model(self._database, self._objects, model, description)
         with self._catalog.change(name) as (connection, index):
             return changes.add_version(connection, self._objects, index, draft)
 

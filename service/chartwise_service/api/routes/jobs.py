@@ -11,7 +11,14 @@ from msgspec import Meta
 
 from chartwise_service.api.contract import MODEL, Contract, Media
 from chartwise_service.api.problems import Problem, as_problem
-from chartwise_service.api.requests import AnyRequest, Query, header, parse_query, read_payload
+from chartwise_service.api.requests import (
+    AnyRequest,
+    Query,
+    header,
+    parse_query,
+    read_payload,
+    release_body,
+)
 from chartwise_service.api.routes.versions import ZIP, naming
 from chartwise_service.names import check_name
 from chartwise_service.storage import queue
@@ -116,11 +123,15 @@ async def _make_version(
     scope = request.scope
     payload = await read_payload(scope, request.receive, services.settings.max_training_bytes)
     key = header(scope, b"idempotency-key") or None
-    if re.search(r"\brespond-async\b", header(scope, b"prefer"), re.IGNORECASE):
-        job = await asyncio.to_thread(services.jobs.start, name, action, payload, key)
+    awaited = not re.search(r"\brespond-async\b", header(scope, b"prefer"), re.IGNORECASE)
+    job = await asyncio.to_thread(services.jobs.submit, name, action, payload, key, awaited=awaited)
+    if not awaited:
         headers = {"Location": f"/v1/jobs/{job.id}", "Preference-Applied": "respond-async"}
         return Response(Job.of(job), status_code=202, headers=headers)
-    number = await services.jobs.run(name, action, payload, key)
+    # The store has the body now, and the wait may be long.
+    del payload
+    release_body(scope)
+    number = await services.jobs.wait(job)
     return await created(services, name, number)
 
 

@@ -6,11 +6,13 @@ import re
 import time
 import uuid
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Literal
 
 import msgspec
 
-from chartwise import Limits
+from chartwise import LimitExceeded, Limits
 from chartwise.errors import quoted
 from chartwise.kinds import as_spec
 from chartwise_service import wire
@@ -20,14 +22,14 @@ from chartwise_service.storage import queue
 from chartwise_service.storage.database import Database
 from chartwise_service.storage.objects import Objects
 from chartwise_service.storage.queue import UNFINISHED, Job, Task
-from chartwise_service.storage.trash import empty_trash
+from chartwise_service.storage.trash import empty_trash, put_unowned
 from chartwise_service.usecases.catalog import Catalog
 from chartwise_service.usecases.fitting.failures import as_error
 from chartwise_service.usecases.fitting.worker import Worker
 from chartwise_service.wire.forms import FitForm
 
 Action = Literal["fit", "import"]
-_QUICK_CHECK_BYTES = 2**20
+_QUICK_CHECK_SIZE = 2**20
 _OUTAGE_PATIENCE_SECONDS = 10
 
 
@@ -44,9 +46,29 @@ class Jobs:
         self._database, self._objects, self._catalog = database, objects, catalog
         self._workers, self._limits, self._most_queued = workers, limits, most_queued
 
-    async def run(self, name: str, action: Action, payload: wire.Payload, key: str | None) -> int:
-        """Submit a job and wait for it. Return the number of its version, or raise its error."""
-        job = await asyncio.to_thread(self._submit, name, action, payload, key)
+    def submit(
+        self, name: str, action: Action, payload: wire.Payload, key: str | None, *, awaited: bool
+    ) -> Job:
+        """Queue a job, or find the one that has this idempotency key."""
+        check_name(name)
+        if action == "fit" and not awaited:
+            _check_if_small(payload, self._limits)
+        key_hash = None if key is None else hashlib.sha256(key.encode()).hexdigest()
+        fingerprint = None if key is None else _fingerprint(action, payload)
+        # A second round is needed if a twin request takes the key first.
+        while not (job := self._admit(name, key_hash, fingerprint)):
+            upload_key = f"uploads/{uuid.uuid4().hex}"
+            task = Task(action, upload_key, payload.content_type, payload.query, awaited)
+            put_unowned(self._database, self._objects, upload_key, payload.body)
+            with self._database.write() as connection:
+                if job := queue.add(connection, name, task, key_hash, fingerprint):
+                    break
+        for worker in self._workers:
+            worker.wake()
+        return job
+
+    async def wait(self, job: Job) -> int:
+        """Return the number of the job's version, or raise its error."""
         started = last_seen = time.monotonic()
         while job.state in UNFINISHED:
             await asyncio.sleep(min(0.25, 0.005 + (time.monotonic() - started) / 20))
@@ -56,18 +78,12 @@ class Jobs:
             except Unavailable:
                 if time.monotonic() - last_seen > _OUTAGE_PATIENCE_SECONDS:
                     raise
-        await asyncio.to_thread(self._tidy_up, job, keep=key is not None)
+        await asyncio.to_thread(self._tidy_up, job)
         if job.failure is not None:
             raise as_error(job.failure)
         if job.version is None:
             raise Conflict("The job was cancelled.", "job_cancelled")
         return job.version
-
-    def start(self, name: str, action: Action, payload: wire.Payload, key: str | None) -> Job:
-        """Submit a job without waiting. A small request's mistakes are still reported at once."""
-        if action == "fit" and len(payload.body) <= _QUICK_CHECK_BYTES:
-            as_spec(wire.decode(payload, FitForm, self._limits).fields.spec)
-        return self._submit(name, action, payload, key)
 
     def get(self, job_id: str) -> Job:
         if re.fullmatch("[0-9a-f]{32}", job_id):
@@ -88,24 +104,6 @@ class Jobs:
         empty_trash(self._database, self._objects)
         return self.get(job_id)
 
-    def _submit(self, name: str, action: Action, payload: wire.Payload, key: str | None) -> Job:
-        check_name(name)
-        key_hash = None if key is None else hashlib.sha256(key.encode()).hexdigest()
-        fingerprint = None if key is None else _fingerprint(action, payload)
-        while True:
-            if job := self._admit(name, key_hash, fingerprint):
-                return job
-            task = Task(action, f"uploads/{uuid.uuid4().hex}", payload.content_type, payload.query)
-            self._objects.put(task.upload_key, payload.body)
-            with self._database.write() as connection:
-                job = queue.add(connection, name, task, key_hash, fingerprint)
-            if job is not None:
-                for worker in self._workers:
-                    worker.wake()
-                return job
-            # A twin request took the key first.
-            self._objects.delete(task.upload_key)
-
     def _admit(self, name: str, key_hash: str | None, fingerprint: str | None) -> Job | None:
         """Return the job that this request repeats, or check that there is room for a new one."""
         with self._database.read() as connection:
@@ -120,12 +118,20 @@ class Jobs:
                 raise Overloaded(f"{self._most_queued} jobs are waiting already; try again later.")
         return None
 
-    def _tidy_up(self, job: Job, *, keep: bool) -> None:
-        if not keep:
+    def _tidy_up(self, job: Job) -> None:
+        if job.fingerprint is None:
             with self._database.write() as connection:
                 queue.remove(connection, job)
         empty_trash(self._database, self._objects)
         self._catalog.refresh_model(job.model)
+
+
+def _check_if_small(payload: wire.Payload, limits: Limits) -> None:
+    """Report a small request's mistakes at once. What unpacks to more is left to the job."""
+    if len(payload.body) <= _QUICK_CHECK_SIZE:
+        small = replace(limits, cells=_QUICK_CHECK_SIZE, artifact_bytes=_QUICK_CHECK_SIZE)
+        with suppress(LimitExceeded):
+            as_spec(wire.decode(payload, FitForm, small).fields.spec)
 
 
 def _fingerprint(action: Action, payload: wire.Payload) -> str:

@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import resource
 import signal
 import threading
 from contextlib import suppress
@@ -10,15 +9,16 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TypeAlias
 
-from chartwise import ChartwiseError, LimitExceeded
-from chartwise_service.errors import FitFailed
+import psutil
+
+from chartwise import ChartwiseError
+from chartwise_service.errors import FitFailed, Unavailable
 from chartwise_service.logs import configure_logs, log
 from chartwise_service.settings import Settings
-from chartwise_service.storage.objects import Objects
 from chartwise_service.storage.queue import Failure, Task
 from chartwise_service.storage.records import Draft
-from chartwise_service.usecases.fitting.failures import as_failure
-from chartwise_service.usecases.fitting.tasks import perform
+from chartwise_service.usecases.fitting.failures import as_failure, out_of_memory
+from chartwise_service.usecases.fitting.tasks import Tasks
 
 Message: TypeAlias = float | Draft | Failure
 """The share of the task that is done, or its result."""
@@ -59,6 +59,13 @@ class FitProcess:
             raise ProcessDied from None
         return message
 
+    def memory(self) -> int:
+        """Resident bytes. A limit on address space would count what libraries merely reserve."""
+        if self._child is not None:
+            with suppress(psutil.NoSuchProcess):
+                return psutil.Process(self._child[0].pid).memory_info().rss
+        return 0
+
     def stop(self) -> None:
         if self._child is not None:
             (process, pipe), self._child = self._child, None
@@ -68,32 +75,30 @@ class FitProcess:
 
 
 def _serve(pipe: Connection, settings: Settings) -> None:
-    _become_subordinate(settings)
+    _become_subordinate()
     configure_logs(settings.log_level)
-    objects = Objects(settings)
     sending = threading.Lock()
 
     def send(message: Message) -> None:
         with sending:
             pipe.send(message)
 
+    tasks = Tasks(settings, lambda share: send(float(share)))
     with suppress(EOFError):
         while task := pipe.recv():
             try:
-                send(perform(task, settings, objects, lambda share: send(float(share))))
+                send(tasks.perform(task))
             except Exception as error:
                 send(as_failure(_explain(error)))
 
 
-def _become_subordinate(settings: Settings) -> None:
+def _become_subordinate() -> None:
     """Yield the processor and, under pressure, the memory to the parent, and end with it."""
     for stop_signal in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop_signal, signal.SIG_IGN)
     os.nice(10)
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
-    if settings.fit_memory_bytes is not None:
-        resource.setrlimit(resource.RLIMIT_DATA, (settings.fit_memory_bytes,) * 2)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 
 
@@ -104,12 +109,11 @@ def _exit_with_parent() -> None:
 
 
 def _explain(error: Exception) -> ChartwiseError:
+    if isinstance(error, Unavailable):
+        log.warning("outage", code=error.code, cause=str(error.__cause__))
     if isinstance(error, ChartwiseError):
         return error
     if isinstance(error, MemoryError):
-        return LimitExceeded(
-            "The fit ran out of memory; send a smaller table, or give fits more memory.",
-            "out_of_memory",
-        )
+        return out_of_memory()
     log.error("fit failed", exc_info=error)
     return FitFailed("The fit failed through a fault in chartwise; the server's log has details.")

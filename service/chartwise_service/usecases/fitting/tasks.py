@@ -1,41 +1,74 @@
 """What a job does: from an uploaded request to a stored artifact."""
 
 from collections.abc import Callable
+from functools import partial
 
 import chartwise
 from chartwise.base import FitContext
 from chartwise_service import wire
 from chartwise_service.errors import FitFailed
 from chartwise_service.limits import limits_of
+from chartwise_service.logs import log
 from chartwise_service.settings import Settings
+from chartwise_service.storage.database import Database
 from chartwise_service.storage.objects import Objects
 from chartwise_service.storage.queue import Task
 from chartwise_service.storage.records import Draft
 from chartwise_service.usecases.artifacts import store_artifact, store_model
 from chartwise_service.wire.forms import FitForm
 
+_CLUSTER_SECONDS = 5
 
-def perform(
-    task: Task, settings: Settings, objects: Objects, report_progress: Callable[[float], None]
-) -> Draft:
-    limits = limits_of(settings)
-    if task.action == "import":
-        description = task.query.get("description", "")
-        return store_artifact(objects, _upload(objects, task), limits, description)
-    request = wire.decode(
-        wire.Payload(task.content_type, _upload(objects, task), task.query), FitForm, limits
-    )
-    model = chartwise.fit(
-        request.fields.spec,
-        request.table,
-        request.y,
-        groups=request.groups,
-        weights=request.weights,
-        ids=request.ids,
-        set_aside=request.set_aside,
-        context=FitContext(limits, report_progress),
-    )
-    return store_model(objects, model, request.fields.description)
+
+class Tasks:
+    def __init__(self, settings: Settings, report_progress: Callable[[float], None]) -> None:
+        self._database, self._objects = Database(settings), Objects(settings)
+        self._context = FitContext(limits_of(settings), report_progress)
+        self._scheduler = settings.dask_scheduler
+
+    def perform(self, task: Task) -> Draft:
+        database, objects, limits = self._database, self._objects, self._context.limits
+        if task.action == "import":
+            description = task.query.get("description", "")
+            return store_artifact(database, objects, _upload(objects, task), limits, description)
+        return store_model(database, objects, *self._fit(task))
+
+    def _fit(self, task: Task) -> tuple[chartwise.Model, str]:
+        request = wire.decode(
+            wire.Payload(task.content_type, _upload(self._objects, task), task.query),
+            FitForm,
+            self._context.limits,
+        )
+        fit = partial(
+            chartwise.fit,
+            request.fields.spec,
+            request.table,
+            request.y,
+            groups=request.groups,
+            weights=request.weights,
+            ids=request.ids,
+            set_aside=request.set_aside,
+            context=self._context,
+        )
+        model = fit() if self._scheduler is None else _with_cluster(self._scheduler, fit)
+        return model, request.fields.description
+
+
+def _with_cluster(scheduler: str, fit: Callable[[], chartwise.Model]) -> chartwise.Model:
+    """A cluster only saves time, so without it the same model is fitted here."""
+    import joblib
+    from distributed import Client
+
+    try:
+        with Client(scheduler, timeout=_CLUSTER_SECONDS) as client:
+            client.wait_for_workers(1, timeout=_CLUSTER_SECONDS)
+            with joblib.parallel_config(backend="dask", n_jobs=-1):
+                return fit()
+    except (chartwise.ChartwiseError, MemoryError):
+        raise
+    except Exception as error:
+        log.warning("fitting without the cluster", cause=repr(error))
+    return fit()
 
 
 def _upload(objects: Objects, task: Task) -> bytes:

@@ -4,8 +4,9 @@ import threading
 import time
 from contextlib import suppress
 
-from chartwise import ChartwiseError, LimitExceeded
-from chartwise_service.errors import FitFailed, Unavailable
+from chartwise import ChartwiseError
+from chartwise.extras import require_extra
+from chartwise_service.errors import Unavailable
 from chartwise_service.logs import log
 from chartwise_service.metrics import Metrics
 from chartwise_service.settings import Settings
@@ -16,12 +17,15 @@ from chartwise_service.storage.queue import Failure, Job
 from chartwise_service.storage.records import Draft
 from chartwise_service.storage.trash import discard, empty_trash
 from chartwise_service.usecases.catalog import Catalog
-from chartwise_service.usecases.fitting.failures import as_failure
+from chartwise_service.usecases.fitting import failures
 from chartwise_service.usecases.fitting.process import FitProcess, ProcessDied
 
 _POLL_SECONDS = 0.25
+# A fit can fill a gigabyte in a second.
+_WATCH_SECONDS = 0.02
 # An idle child holds as much memory as the server, but takes a second or two to start.
 _IDLE_SECONDS = 60.0
+_IDLE_BYTES = 512 * 2**20
 
 
 class _Interrupted(Exception):
@@ -37,6 +41,8 @@ class Worker:
         catalog: Catalog,
         metrics: Metrics,
     ) -> None:
+        if settings.dask_scheduler is not None:
+            require_extra("dask", "distributed", "A Dask cluster")
         self._settings, self._database, self._objects = settings, database, objects
         self._catalog, self._metrics = catalog, metrics
         self._process = FitProcess(settings)
@@ -85,46 +91,62 @@ class Worker:
     def _attempt(self, job: Job) -> None:
         started = time.monotonic()
         try:
-            result = self._run(job)
-            outcome = self._commit(job, result) if isinstance(result, Draft) else "failed"
-        except (ProcessDied, _Interrupted) as error:
-            self._process.stop()
-            died = isinstance(error, ProcessDied)
-            outcome = "died" if died else "interrupted"
-            with self._database.write() as connection:
-                queue.requeue(connection, job, counts_as_attempt=died)
-        else:
-            if isinstance(result, Failure):
-                with self._database.write() as connection:
-                    queue.fail(connection, job, result)
+            self._commit(job, self._run(job))
+            outcome = "succeeded"
+        except (ProcessDied, _Interrupted, ChartwiseError) as error:
+            # The pause keeps a long fit from being redone without a break through an outage.
+            outcome = self._give_up(job, error, pause=max(1.0, time.monotonic() - started))
         seconds = time.monotonic() - started
         self._metrics.job_seconds.labels(outcome).observe(seconds)
         log.info(
             "job ended", job=job.id, model=job.model, outcome=outcome, seconds=round(seconds, 3)
         )
+        if self._process.memory() > _IDLE_BYTES:
+            self._process.stop()
         empty_trash(self._database, self._objects)
 
-    def _run(self, job: Job) -> Draft | Failure:
-        settings = self._settings
-        if job.attempts > settings.job_attempts:
-            return as_failure(_kept_dying(settings))
+    def _give_up(self, job: Job, error: Exception, pause: float) -> str:
+        with self._database.write() as connection:
+            if not isinstance(error, ChartwiseError):
+                died = isinstance(error, ProcessDied)
+                queue.requeue(connection, job, 0, counts_as_attempt=died)
+                return "died" if died else "interrupted"
+            if isinstance(error, Unavailable) and not job.task.is_awaited:
+                queue.requeue(connection, job, pause, counts_as_attempt=False)
+                return "postponed"
+            queue.fail(connection, job, failures.as_failure(error))
+            return "failed"
+
+    def _run(self, job: Job) -> Draft:
+        if job.attempts > self._settings.job_attempts:
+            raise failures.kept_dying(self._settings.job_attempts)
         self._process.start(job.task)
-        progress = 0.0
+        try:
+            result = self._supervise(job)
+        except BaseException:
+            self._process.stop()
+            raise
+        if isinstance(result, Failure):
+            raise failures.as_error(result)
+        return result
+
+    def _supervise(self, job: Job) -> Draft | Failure:
+        settings, progress = self._settings, 0.0
         started = renewed = time.monotonic()
-        while True:
-            message = self._process.receive(_POLL_SECONDS)
+        while not self._stopping.is_set():
+            message = self._process.receive(_WATCH_SECONDS)
             if isinstance(message, Draft | Failure):
                 return message
             progress = max(progress, message or 0.0)
             now = time.monotonic()
             if now - started > settings.fit_seconds:
-                self._process.stop()
-                return as_failure(_too_slow(settings))
-            if self._stopping.is_set():
-                raise _Interrupted
+                raise failures.too_slow(settings.fit_seconds)
+            if settings.fit_memory_bytes and self._process.memory() > settings.fit_memory_bytes:
+                raise failures.out_of_memory()
             if now - renewed > min(0.5, settings.job_lease_seconds / 4):
                 renewed = now
                 self._renew(job, progress)
+        raise _Interrupted
 
     def _renew(self, job: Job, progress: float) -> None:
         # A fit goes on through an outage. The lease decides at the end whether it counts.
@@ -132,40 +154,30 @@ class Worker:
             if not queue.renew(connection, job, self._settings.job_lease_seconds, progress):
                 raise _Interrupted
 
-    def _commit(self, job: Job, draft: Draft) -> str:
-        """Make the version and finish the job in one transaction, so that it has one at most."""
+    def _commit(self, job: Job, draft: Draft) -> None:
+        """Wait out an outage, so that the fit need not be redone, unless a caller should hear."""
         while True:
             try:
                 return self._try_commit(job, draft)
-            except Unavailable:
-                if self._stopping.wait(_POLL_SECONDS):
+            except Unavailable as error:
+                hopeless = job.task.is_awaited or error.code == "upload_expired"
+                if hopeless and error.code != "database_unavailable":
                     raise
+            if self._stopping.wait(_POLL_SECONDS):
+                raise _Interrupted
+            self._renew(job, 1.0)
 
-    def _try_commit(self, job: Job, draft: Draft) -> str:
+    def _try_commit(self, job: Job, draft: Draft) -> None:
+        """Make the version and finish the job in one transaction, so that it has one at most."""
         with self._catalog.change(job.model) as (connection, index):
-            # An earlier try may have committed without our hearing of it.
-            if any(entry.artifact == draft.artifact for entry in index.entries.values()):
-                return "succeeded"
-            if not queue.renew(connection, job, self._settings.job_lease_seconds, 1.0):
+            if is_held := queue.renew(connection, job, self._settings.job_lease_seconds, 1.0):
+                version = changes.add_version(connection, self._objects, index, draft)
+                queue.succeed(connection, job, version)
+            elif any(entry.artifact == draft.artifact for entry in index.entries.values()):
+                # An earlier try committed without our hearing of it.
+                return
+            else:
                 discard(connection, draft.artifact.key)
-                return "interrupted"
-            version = changes.add_version(connection, self._objects, index, draft)
-            queue.succeed(connection, job, version)
+        if not is_held:
+            raise _Interrupted
         log.info("version created", model=job.model, version=version, kind=draft.facts.kind)
-        return "succeeded"
-
-
-def _kept_dying(settings: Settings) -> ChartwiseError:
-    return FitFailed(
-        f"The fit's process died {settings.job_attempts} times, most likely for want of memory; "
-        "send a smaller table, or give fits more memory.",
-        "fit_died",
-    )
-
-
-def _too_slow(settings: Settings) -> ChartwiseError:
-    return LimitExceeded(
-        f"The fit passed its time limit of {settings.fit_seconds:g} seconds; "
-        "send a smaller table or fewer candidates.",
-        "time_limit",
-    )

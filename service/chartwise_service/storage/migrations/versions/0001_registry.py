@@ -65,4 +65,8 @@ def upgrade() -> None:
         sa.UniqueConstraint("model", "idempotency_key", name="jobs_idempotency"),
         sa.Index("jobs_by_state", "state", "created_at"),
     )
-    op.create_table("trash", sa.Column("key", sa.Text, primary_key=True))
+    op.create_table(
+        "trash",
+        sa.Column("key", sa.Text, primary_key=True),
+        sa.Column("due_at", sa.Double, nullable=False),
+    )

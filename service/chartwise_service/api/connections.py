@@ -1,0 +1,55 @@
+"""Bounds on what a connection can hold. uvicorn sets none on headers, or on a client's pace."""
+
+import time
+from typing import Any
+
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+_MOST_HEADER_BYTES = 2**20
+_LEAST_BYTES_PER_SECOND = 1024
+
+
+class Connection(HttpToolsProtocol):
+    """The server calls `drop_if_stalled` now and then, so that a request pays for no timer."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._received = self._received_before_headers = 0
+        self._in_headers = False
+        # When the client last kept up, and what it had moved by then.
+        self._mark = time.monotonic(), 0, 0
+
+    @property
+    def unsent_bytes(self) -> int:
+        return self.transport.get_write_buffer_size()
+
+    def data_received(self, data: bytes) -> None:
+        self._received += len(data)
+        super().data_received(data)
+        if self._in_headers and self._received - self._received_before_headers > _MOST_HEADER_BYTES:
+            self.transport.abort()
+
+    def on_message_begin(self) -> None:
+        self._in_headers, self._received_before_headers = True, self._received
+        self._mark = time.monotonic(), self._received, 0
+        super().on_message_begin()
+
+    def on_headers_complete(self) -> None:
+        self._in_headers = False
+        super().on_headers_complete()
+
+    def drop_if_stalled(self, seconds: float) -> None:
+        now, unsent = time.monotonic(), self.unsent_bytes
+        since, received_then, unsent_then = self._mark
+        moved = self._received - received_then + abs(unsent - unsent_then)
+        if moved >= _LEAST_BYTES_PER_SECOND * seconds or not (unsent or self._awaits_request()):
+            self._mark = now, self._received, unsent
+        elif now - since > seconds:
+            self.transport.abort()
+
+    def _awaits_request(self) -> bool:
+        if self.cycle is None or self.cycle.response_complete:
+            # Between requests, uvicorn's own timer runs.
+            return self.timeout_keep_alive_task is None
+        is_asked = not (self.flow.read_paused or self.cycle.waiting_for_100_continue)
+        return self.cycle.more_body and is_asked
