@@ -21,3 +21,4 @@ else:
 def compile_kernels() -> None:
     """Compile every kind's kernels, or load them from the cache, so that no request waits."""
     charts.compile_kernels()
+    projections.compile_kernels()
