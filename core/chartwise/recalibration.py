@@ -52,7 +52,9 @@ class Recalibration(msgspec.Struct, frozen=True):
         """A fit's summary, with the check added and taken as the model's `validation`."""
         check: Outputs = msgspec.to_builtins(self)
         check = {**check.pop("map"), "n": self.before.n, **check}
-        earlier = summary.get("validation") or {}
+        # The fit's skill was that of the old probabilities. Its statuses still hold.
+        earlier = dict(summary.get("validation") or {})
+        earlier.pop("skill", None)
         validation = check["after"] | {
             "by_status": check["after"]["by_status"] or earlier.get("by_status", {}),
             "baselines": {"global_constant": self.after.uncertainty},

@@ -7,6 +7,7 @@ import chartwise
 from chartwise import InvalidInput
 from chartwise.calibration import LogisticMap
 from chartwise.evaluation import monitored
+from chartwise.labels import Classes
 from chartwise.recalibration import fit_recalibration
 from tests.core.samples import clouds, logistic_rows, reloaded
 
@@ -31,9 +32,13 @@ def recalibrate(model, X, y):
     return model.recalibrated(fit_recalibration(p, (labels == y).astype(float)))
 
 
-def mapped(model, line):
+def with_map(line):
     check = fit_recalibration(np.linspace(0.1, 0.9, 60), np.arange(60.0) % 2)
-    return model.recalibrated(msgspec.structs.replace(check, map=line))
+    return msgspec.structs.replace(check, map=line)
+
+
+def mapped(model, line):
+    return model.recalibrated(with_map(line))
 
 
 @pytest.mark.parametrize("spec", SPECS, ids=lambda spec: spec["kind"])
@@ -56,6 +61,22 @@ def test_maps_compose():
     twice = mapped(mapped(model, LogisticMap(1, 2)), LogisticMap(-0.5, 0.3))
     expected = expit(-0.5 + 0.3 * (1 + 2 * logit(model.predict(X)["probability"])))
     np.testing.assert_allclose(twice.predict(X)["probability"], expected)
+
+
+@pytest.mark.parametrize("slope", [2.0, -0.5])
+def test_intervals_and_explanations_follow_the_map(slope):
+    classes, line = Classes((0, 1), 1), LogisticMap(1.0, slope)
+    reply = classes.outputs(np.array([[0.6, 0.4]])) | {
+        "lower": np.array([0.2]),
+        "upper": np.array([0.7]),
+        "explanation": {"columns": np.array([["a"]], dtype=object), "slopes": np.array([[3.0]])},
+    }
+    new = with_map(line).apply(reply, classes, 0.5)
+    assert [*new["lower"], *new["upper"]] == pytest.approx(
+        sorted(expit(1 + slope * logit([0.2, 0.7])))
+    )
+    assert new["explanation"]["slopes"].tolist() == [[3 * slope]]
+    assert new["explanation"]["columns"].tolist() == [["a"]]
 
 
 @pytest.mark.parametrize("intercept", [-9, -1, 2])
