@@ -141,3 +141,19 @@ def test_the_migration_comes_before_the_servers(cluster):
         item["metadata"]["name"] for item in cluster.get(namespace, "deployments,jobs")["items"]
     ]
     assert names == ["chartwise-server", "chartwise-worker"]
+
+
+def test_a_release_grows_to_several_servers_and_rolls_back(cluster):
+    namespace = cluster.restricted_namespace()
+    options = ("-n", namespace, "--no-hooks", "chartwise")
+
+    def state():
+        spec = cluster.get(namespace, "deployment", "chartwise-server")["spec"]
+        claim = cluster.get(namespace, "pvc", "chartwise-data")["metadata"]
+        return spec["replicas"], spec["strategy"]["type"], claim.get("deletionTimestamp")
+
+    output(cluster.helm("install", *options, CHART))
+    output(cluster.helm("upgrade", *options, CHART, values=REPLICAS))
+    assert state() == (2, "RollingUpdate", None)
+    output(cluster.helm("rollback", *options))
+    assert state() == (1, "Recreate", None)

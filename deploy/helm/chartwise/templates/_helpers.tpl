@@ -88,6 +88,7 @@ spec:
     {{- if include "chartwise.onVolume" .root }}
     type: Recreate
     {{- else }}
+    type: RollingUpdate
     rollingUpdate:
       maxUnavailable: 0
     {{- end }}
