@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint install kernels lock openapi bench peers
+.PHONY: run test lint install kernels lock openapi bench peers clients
 
 run: kernels
 	$(BIN)/chartwise serve --demo
@@ -32,12 +32,17 @@ lint: install
 openapi: install
 	$(BIN)/chartwise openapi > openapi/openapi.json
 
-test: lint kernels
+test: lint kernels clients
 	$(BIN)/pytest
 
 peers: .peers/mlserver/installed .peers/kserve/installed
 
-.peers/%/installed: tests/benchmarks/peers/%.txt | install
+# Other projects' clients, which the tests call the service with. Their pins clash with ours.
+clients: .peers/clients/installed
+
+vpath %.txt tests/benchmarks/peers tests/service/clients
+
+.peers/%/installed: %.txt | install
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .peers/$*
 	$(BIN)/uv pip install --quiet --compile-bytecode --python .peers/$*/bin/python --requirement $<
 	touch $@

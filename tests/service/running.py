@@ -162,7 +162,7 @@ def check_against_openapi(response):
     status, declared = str(response.status_code), operation["responses"]
     expected = declared.get(status) or declared[f"{status[0]}XX"]
     if "$ref" in expected:
-        expected = openapi()["components"]["responses"]["Problem"]
+        expected = openapi()["components"]["responses"][expected["$ref"].rpartition("/")[2]]
     if body := response.read():
         media_type = response.headers["content-type"].partition(";")[0]
         schema = expected["content"][media_type]["schema"]

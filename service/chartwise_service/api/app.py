@@ -10,7 +10,16 @@ from chartwise_service.api import access
 from chartwise_service.api.gate import Gate
 from chartwise_service.api.problems import problem_response
 from chartwise_service.api.requests import BodyBudget
-from chartwise_service.api.routes import aliases, docs, geometry, inference, jobs, probes, versions
+from chartwise_service.api.routes import (
+    aliases,
+    docs,
+    geometry,
+    inference,
+    jobs,
+    probes,
+    protocol,
+    versions,
+)
 from chartwise_service.keys import Keys
 from chartwise_service.usecases.services import Services
 
@@ -20,6 +29,7 @@ _FAMILIES: dict[str, Any] = {
     "Versions": versions.ROUTES,
     "Aliases": aliases.ROUTES,
     "Geometry": geometry.ROUTES,
+    "Open Inference Protocol": protocol.ROUTES,
     "Operations": probes.ROUTES,
     "Docs": docs.ROUTES,
 }

@@ -35,5 +35,7 @@ class Contract:
     """Whether `body` is a form that a table file can stand in for."""
     gives_files: bool = False
     """Whether `Accept` selects the format of the reply."""
+    has_binary_tensors: bool = False
+    """Whether raw cells may follow the JSON of the request and of the reply."""
     example: Any = None
     """A JSON body."""

@@ -21,10 +21,12 @@ from chartwise_service import wire
 from chartwise_service.api import problems
 from chartwise_service.api.contract import Contract, Media
 from chartwise_service.names import NAME_PATTERN, NUMBER_PATTERN
+from chartwise_service.wire.tensors import BINARY
 
 Json: TypeAlias = dict[str, Any]
 
 _BINARY = {"type": "string", "format": "binary"}
+_BYTES = Media((BINARY,))
 _NAME = f"^{NAME_PATTERN}$"
 _PATH_PARAMETERS = {
     "name": ("The model's name.", _NAME, "demo"),
@@ -40,7 +42,7 @@ _PATH_PARAMETERS = {
 _FROM_FILE = {"X", "y", "features", "ids", "groups", "weights", "scores"}
 _DESCRIPTION = (
     "Fit, version and serve local probability models, projections and discriminants. "
-    "Errors are problem documents with a stable `code`. "
+    "Errors are problem documents with a stable `code`; under `/v2` they are `{error, code}`. "
     "A table is JSON, a file in a multipart form, or a file as the whole body, "
     "with the other fields in the query string."
 )
@@ -53,7 +55,10 @@ def document(app: Litestar) -> Json:
     paths: dict[str, Json] = {}
     for path, method, handler in routes:
         paths.setdefault(path, {})[method] = _operation(path, handler, schemas)
-    problem = {problems.MEDIA_TYPE: {"schema": schemas.of(problems.Problem)}}
+    refusals = {
+        "Problem": {problems.MEDIA_TYPE: {"schema": schemas.of(problems.Problem)}},
+        "ProtocolError": _content(problems.ProtocolError, schemas),
+    }
     return {
         "openapi": "3.1.0",
         "info": {
@@ -65,7 +70,10 @@ def document(app: Litestar) -> Json:
         "paths": dict(sorted(paths.items())),
         "components": {
             "schemas": schemas.components(),
-            "responses": {"Problem": {"description": "A refusal.", "content": problem}},
+            "responses": {
+                name: {"description": "A refusal.", "content": content}
+                for name, content in refusals.items()
+            },
             "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
         },
     }
@@ -76,7 +84,7 @@ class _Schemas:
 
     def __init__(self, contracts: list[Contract]) -> None:
         named = [each for c in contracts for each in (c.body, c.query, *c.replies.values())]
-        types = [AnySpec, problems.Problem, wire.FileOptions]
+        types = [AnySpec, problems.Problem, problems.ProtocolError, wire.FileOptions]
         types += [each for each in named if each is not None and not isinstance(each, Media)]
         schemas, self._components = msgspec.json.schema_components(
             types, ref_template="#/components/schemas/{name}"
@@ -113,7 +121,8 @@ def _uses(tag: str, routes: list[tuple[str, str, Any]]) -> bool:
 
 def _operation(path: str, handler: Any, schemas: _Schemas) -> Json:
     contract: Contract = handler.opt["contract"]
-    problem = {"$ref": "#/components/responses/Problem"}
+    refusal = "ProtocolError" if problems.is_protocol(path) else "Problem"
+    problem = {"$ref": f"#/components/responses/{refusal}"}
     operation: Json = {
         "operationId": handler.handler_name,
         "tags": [handler.opt["tag"]],
@@ -178,6 +187,9 @@ def _bodies(contract: Contract, schemas: _Schemas) -> Json:
         form = {"type": "object", "properties": parts, "required": ["file"]}
         content["multipart/form-data"] = {"schema": form}
         content |= _content(Media(tuple(wire.FILE_TYPES)), schemas)
+    # The server tells a file's format from its bytes, and generated clients know only this type.
+    if contract.takes_files or contract.has_binary_tensors or isinstance(contract.body, Media):
+        content |= _content(_BYTES, schemas)
     return content
 
 
@@ -186,6 +198,8 @@ def _response(status: int, contract: Contract, schemas: _Schemas) -> Json:
     if (body := contract.replies[status]) is not None:
         files = Media(tuple(wire.REPLY_TYPES) if contract.gives_files else ())
         response["content"] = _content(files, schemas) | _content(body, schemas)
+        if contract.has_binary_tensors:
+            response["content"] |= _content(_BYTES, schemas)
     return response
 
 

@@ -11,6 +11,7 @@ from chartwise.errors import ChartwiseError, InvalidInput, LimitExceeded, quoted
 from chartwise_service import errors
 from chartwise_service.logs import log
 from chartwise_service.wire.errors import NotAcceptable, Undecodable, UnsupportedMediaType
+from chartwise_service.wire.media import JSON
 
 MEDIA_TYPE = "application/problem+json"
 _STATUSES: dict[type[ChartwiseError], int] = {
@@ -39,6 +40,17 @@ class Problem(msgspec.Struct):
     detail: str
 
 
+class ProtocolError(msgspec.Struct):
+    """An error under `/v2`, whose clients show `error`. `code` is as in a problem."""
+
+    error: str
+    code: str
+
+
+def is_protocol(path: str) -> bool:
+    return path == "/v2" or path.startswith("/v2/")
+
+
 def as_problem(error: Exception) -> Problem:
     if isinstance(error, ChartwiseError):
         status = next((_STATUSES[base] for base in type(error).mro() if base in _STATUSES), 500)
@@ -64,9 +76,7 @@ def problem_response(request: Request[Any, Any, Any], error: Exception) -> Respo
     elif problem.code == "internal_error":
         log.error("request failed", exc_info=error)
     request.scope["state"]["problem"] = problem.code
-    return Response(
-        msgspec.json.encode(problem),
-        status_code=problem.status,
-        media_type=MEDIA_TYPE,
-        headers=headers,
-    )
+    body, media_type = msgspec.json.encode(problem), MEDIA_TYPE
+    if is_protocol(request.scope["path"]):
+        body, media_type = msgspec.json.encode(ProtocolError(problem.detail, problem.code)), JSON
+    return Response(body, status_code=problem.status, media_type=media_type, headers=headers)

@@ -8,11 +8,12 @@ from litestar import Request
 from litestar.types import Receive, Scope
 from msgspec import Meta
 
-from chartwise.errors import InvalidInput, LimitExceeded, quoted
+from chartwise.errors import InvalidInput, LimitExceeded
 from chartwise_service import wire
 from chartwise_service.errors import Overloaded
 from chartwise_service.usecases.services import Services
 from chartwise_service.wire.errors import Undecodable
+from chartwise_service.wire.fields import by_name
 
 T = TypeVar("T")
 AnyRequest = Request[Any, Any, Any]
@@ -58,14 +59,7 @@ def header(scope: Scope, name: bytes) -> str:
 def query_of(scope: Scope) -> dict[str, str]:
     if not scope["query_string"]:
         return {}
-    query: dict[str, str] = {}
-    for name, value in parse_qsl(scope["query_string"].decode(errors="replace"), True):
-        if name in query:
-            raise InvalidInput(
-                f"The query gives {quoted([name])} twice; give it once, with commas in a list."
-            )
-        query[name] = value
-    return query
+    return by_name(parse_qsl(scope["query_string"].decode(errors="replace"), True))
 
 
 def parse_query(request: AnyRequest, query_type: type[T]) -> T:

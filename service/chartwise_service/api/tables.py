@@ -57,15 +57,23 @@ def asgi_handler(
 async def decode(
     services: Services, payload: wire.Payload, form: type[F], set_aside: Sequence[str] = ()
 ) -> wire.Decoded[F]:
-    rate = _MICROSECONDS_PER_BYTE.get(payload.body[:1], LONG)
+    cost = decoding_cost(len(payload.body), payload.body)
     work = partial(wire.decode, payload, form, services.limits, set_aside)
-    return await services.batches.run(rate * (len(payload.body) + 1), work)
+    return await services.batches.run(cost, work)
 
 
 async def encode(services: Services, outputs: Outputs, media_type: str) -> bytes:
-    cost = _MICROSECONDS_PER_CELL.get(media_type, LONG) * (_cells(outputs) + 1)
+    cost = encoding_cost(outputs, media_type)
     work = partial(wire.encode, outputs, media_type)
     return await services.batches.run(cost, work, admitted=True)
+
+
+def decoding_cost(size: int, start: bytes) -> float:
+    return _MICROSECONDS_PER_BYTE.get(start[:1], LONG) * (size + 1)
+
+
+def encoding_cost(outputs: Outputs, media_type: str) -> float:
+    return _MICROSECONDS_PER_CELL.get(media_type, LONG) * (_cells(outputs) + 1)
 
 
 def version_headers(outputs: Outputs) -> list[tuple[bytes, bytes]]:

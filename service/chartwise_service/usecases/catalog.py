@@ -27,6 +27,10 @@ class Catalog:
         index = await asyncio.to_thread(self.refresh_model, check_name(name))
         return index.resolve(ref)
 
+    async def index(self, name: str) -> ModelIndex:
+        known = self._indexes.get(name)
+        return known or await asyncio.to_thread(self.refresh_model, check_name(name))
+
     def find(self, name: str, ref: Ref) -> Entry | None:
         index = self._indexes.get(name)
         return None if index is None else index.find(ref)

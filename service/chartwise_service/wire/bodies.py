@@ -11,7 +11,7 @@ from multipart import MultipartError, MultipartSegment, PushMultipartParser, par
 from chartwise.errors import InvalidInput, LimitExceeded, quoted
 from chartwise.limits import Limits
 from chartwise_service.wire.errors import Undecodable, UnsupportedMediaType
-from chartwise_service.wire.fields import MATRICES, given_twice
+from chartwise_service.wire.fields import MATRICES, by_name, given_twice
 from chartwise_service.wire.json_in import as_member, members
 from chartwise_service.wire.media import (
     ARROW,
@@ -86,10 +86,14 @@ def _looks_like_json(body: bytes) -> bool:
 
 def _open_form(body: bytes, boundary: str, limits: Limits) -> Body:
     parts: dict[str, bytes] = {}
+    typed = []
     for name, content in _parts(body, boundary):
-        if name in parts:
+        if name not in ("file", "metadata", *MATRICES):
+            typed.append((name, as_utf8(content).decode()))
+        elif name in parts:
             raise given_twice(name)
-        parts[name] = content
+        else:
+            parts[name] = content
     file, metadata = (
         _unpacked(parts.pop(name), limits) if name in parts else None
         for name in ("file", "metadata")
@@ -100,9 +104,8 @@ def _open_form(body: bytes, boundary: str, limits: Limits) -> Body:
     for name, content in matrices.items():
         if not content[:256].lstrip().startswith(b"["):
             raise InvalidInput(f"The part {name} must be JSON; send a file as the part file.")
-    texts = {name: as_utf8(content).decode() for name, content in parts.items()}
     matrix_members = {name: as_member(name, content) for name, content in matrices.items()}
-    return Body(matrix_members, texts, file, metadata)
+    return Body(matrix_members, by_name(typed), file, metadata)
 
 
 def _parts(body: bytes, boundary: str) -> Iterator[tuple[str, bytes]]:

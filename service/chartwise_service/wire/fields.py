@@ -1,6 +1,7 @@
 """The fields of a request, gathered from its body, its parts and its query string."""
 
 import csv
+from collections.abc import Iterable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from chartwise_service.wire.json_in import as_member, decode_member
 MATRICES = ("X", "scores")
 ROLES = {"target": "y", "id": "ids", "group": "groups", "weight": "weights"}
 """The field that each of these file options supplies."""
+_REPEATABLE = frozenset({"include", "drop", "keep", "verbatim", "components", "query"})
 
 
 class Field(NamedTuple):
@@ -75,6 +77,16 @@ def schema_of(form: type[Form]) -> Schema:
             del options[option]
     required = tuple(field.name for field in msgspec.structs.fields(form) if field.required)
     return Schema(fields, required, options if fields.keys() & {"X", "y"} else {})
+
+
+def by_name(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Typed fields. A list may come an entry at a time, as generated clients and forms send it."""
+    texts: dict[str, str] = {}
+    for name, text in pairs:
+        if name in texts and name not in _REPEATABLE:
+            raise given_twice(name)
+        texts[name] = f"{texts[name]},{text}" if name in texts else text
+    return texts
 
 
 def given_twice(name: str) -> InvalidInput:

@@ -67,10 +67,7 @@ def decode(
         texts = parts | texts
 
     values, content, options = _sort_fields(schema, given, texts, file is not None, limits)
-    for name in schema.required:
-        if name not in values:
-            raise InvalidInput(f"The field {name} is required.", "missing_field")
-    decoded, features = Decoded(form(**values)), values.get("features")
+    decoded, features = Decoded(_filled(form, schema, values)), values.get("features")
     if file is None:
         if "X" in content:
             decoded.table = read_rows("X", content.pop("X"), features, limits)
@@ -90,6 +87,43 @@ def decode(
     if content or decoded.table is None or "y" in schema.fields:
         _check_complete(decoded, schema, limits)
     return decoded
+
+
+def assemble(
+    form: type[F],
+    arrays: dict[str, Any],
+    given: dict[str, Any],
+    texts: dict[str, str],
+    limits: Limits,
+) -> Decoded[F]:
+    """As `decode`, for a protocol that has read its own `arrays`. `given` is still JSON."""
+    schema = schema_of(form)
+    values, content, _ = _sort_fields(schema, given, texts, False, limits)
+    for name in arrays:
+        if name not in schema.fields:
+            raise schema.unknown(name, False)
+        if name in values or name in content:
+            raise given_twice(name)
+    content |= arrays
+    if "features" in content:
+        values["features"] = list(map(str, content.pop("features")))
+    decoded = Decoded(_filled(form, schema, values))
+    for name, value in content.items():
+        if name in MATRICES:
+            table = as_table(value, values.get("features"), limits)
+            setattr(decoded, "table" if name == "X" else name, table)
+        else:
+            setattr(decoded, name, _keys(name, value))
+    if "X" in schema.fields and (len(content) != 1 or decoded.table is None):
+        _check_complete(decoded, schema, limits)
+    return decoded
+
+
+def _filled(form: type[F], schema: Schema, values: dict[str, Any]) -> F:
+    for name in schema.required:
+        if name not in values:
+            raise InvalidInput(f"The field {name} is required.", "missing_field")
+    return form(**values)
 
 
 def _sort_fields(

@@ -27,11 +27,15 @@ async def health() -> Health:
 @get("/readyz", contract=Contract(None, {200: Health}))
 async def readiness(request: AnyRequest, services: Services) -> Health:
     """Answer once the aliased versions are loaded, and until the server starts to stop."""
+    check_ready(request, services)
+    return Health("ok")
+
+
+def check_ready(request: AnyRequest, services: Services) -> None:
     if request.app.state["draining"]:
         raise Unavailable("The server is stopping.", "not_ready")
     if reason := services.upkeep.not_ready_because:
         raise Unavailable(reason, "not_ready")
-    return Health("ok")
 
 
 @get("/metrics", contract=Contract("read", {200: Media(("text/plain",))}))

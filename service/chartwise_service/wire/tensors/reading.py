@@ -1,0 +1,124 @@
+"""An inference request into the same form and table as a `/v1` request."""
+
+import zlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+
+from chartwise.errors import InvalidInput, quoted
+from chartwise.limits import Limits
+from chartwise_service.wire.bodies import check_unpacked
+from chartwise_service.wire.errors import Undecodable, UnsupportedMediaType
+from chartwise_service.wire.fields import MATRICES, given_twice
+from chartwise_service.wire.forms import Form
+from chartwise_service.wire.json_in import decode_json
+from chartwise_service.wire.requests import Decoded, assemble
+from chartwise_service.wire.tensors.cells import read_list, read_matrix
+from chartwise_service.wire.tensors.messages import DTYPES, NO_DATA, InferenceRequest, InputTensor
+
+F = TypeVar("F", bound=Form)
+
+_LISTS = ("features", "ids", "groups")
+# Besides the first two, these are hints that clients add for other servers' schedulers and codecs.
+_NOT_FIELDS = frozenset(
+    ("operation", "binary_data_output", "priority", "timeout", "content_type", "headers")
+)
+_GZIP_OR_DEFLATE = 32 + zlib.MAX_WBITS
+
+
+class Envelope(NamedTuple):
+    """A request whose cells are yet to be read."""
+
+    request: InferenceRequest
+    parameters: dict[str, Any]
+    """The request's, and those of the query string."""
+    binary: memoryview
+
+
+def open_envelope(
+    body: bytes, json_length: str, encoding: str, query: dict[str, str], limits: Limits
+) -> Envelope:
+    """`json_length` and `encoding` are Inference-Header-Content-Length and Content-Encoding."""
+    if encoding:
+        body = _unpacked(body, encoding, limits)
+    end = len(body)
+    if json_length:
+        if not (json_length.isdecimal() and len(json_length) < 12 and int(json_length) <= end):
+            raise Undecodable(
+                f"Inference-Header-Content-Length is {quoted([json_length])}; it must be the "
+                f"length of the JSON with which the body's {end:,} bytes start."
+            )
+        end = int(json_length)
+    request = decode_json(body[:end], InferenceRequest)
+    parameters = request.parameters or {}
+    for name in query.keys() & parameters.keys():
+        raise given_twice(name)
+    return Envelope(request, parameters | query, memoryview(body)[end:])
+
+
+def decode(envelope: Envelope, form: type[F], limits: Limits) -> Decoded[F]:
+    arrays: dict[str, Any] = {}
+    for tensor, binary in _with_binary(envelope):
+        # Callers of other servers name their one tensor as they please.
+        name = tensor.name if tensor.name in _LISTS or tensor.name in MATRICES else "X"
+        if name in arrays:
+            raise InvalidInput(
+                f"The inputs are {quoted(each.name for each in envelope.request.inputs)}; send "
+                f"the rows as one tensor, X, and at most one each of {quoted(_LISTS)}.",
+                "unknown_field",
+            )
+        arrays[name] = (read_list if name in _LISTS else read_matrix)(tensor, binary, limits)
+    given, texts = {}, {}
+    for name, value in envelope.parameters.items():
+        if name in MATRICES:
+            raise InvalidInput(f"Send {name} among the inputs, not as a parameter.")
+        if name in _NOT_FIELDS:
+            continue
+        if isinstance(value, str):
+            texts[name] = value
+        else:
+            given[name] = msgspec.json.encode(value)
+    return assemble(form, arrays, given, texts, limits)
+
+
+def _with_binary(envelope: Envelope) -> Iterator[tuple[InputTensor, memoryview | None]]:
+    tensors, binary = envelope.request.inputs, envelope.binary
+    sizes = [each.parameters.binary_data_size if each.parameters else None for each in tensors]
+    if (declared := sum(filter(None, sizes))) != len(binary):
+        raise Undecodable(
+            f"The inputs' binary_data_size adds up to {declared:,}, but {len(binary):,} bytes "
+            "follow the JSON, whose length Inference-Header-Content-Length gives."
+        )
+    for tensor, size in zip(tensors, sizes, strict=True):
+        if tensor.datatype not in DTYPES:
+            raise InvalidInput(
+                f"The datatype {quoted([tensor.datatype])} is not one of {quoted(DTYPES, 16)}.",
+                "invalid_field",
+            )
+        if (size is None) == (tensor.data == NO_DATA):
+            raise InvalidInput(
+                f"The input {quoted([tensor.name])} needs exactly one of data and the "
+                "parameter binary_data_size.",
+                "invalid_field",
+            )
+        yield tensor, None if size is None else binary[:size]
+        binary = binary[size or 0 :]
+
+
+def _unpacked(body: bytes, encoding: str, limits: Limits) -> bytes:
+    if encoding.lower() == "identity":
+        return body
+    if encoding.lower() not in ("gzip", "deflate"):
+        raise UnsupportedMediaType(
+            f"Content-Encoding is {quoted([encoding])}; use gzip, deflate or none."
+        )
+    stream = zlib.decompressobj(_GZIP_OR_DEFLATE)
+    try:
+        unpacked = stream.decompress(body, limits.artifact_bytes + 1)
+    except zlib.error as error:
+        raise Undecodable(f"The body cannot be unpacked: {error}.") from None
+    check_unpacked(len(unpacked), limits)
+    if not stream.eof or stream.unused_data:
+        raise Undecodable(f"The body is not one whole {encoding} stream.")
+    return unpacked
