@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit
 
-from chartwise.arrays import FloatArray, IntArray, Outputs
+from chartwise.arrays import AnyArray, FloatArray, IntArray, Outputs
 from chartwise.base import ClassifierSpec, Fit
 from chartwise.calibration import prevalence_shift, prevalence_weights
 from chartwise.dataset import Dataset
@@ -40,7 +40,9 @@ class Outcomes:
     prevalence: float | None
 
     @classmethod
-    def of(cls, spec: ClassifierSpec, data: Dataset, limits: Limits) -> "Outcomes":
+    def of(
+        cls, spec: ClassifierSpec, data: Dataset, limits: Limits, *, every_class: bool = True
+    ) -> "Outcomes":
         y = data.require_y(spec.kind)
         data.refuse_gaps(spec.kind)
         classes = Classes.learn(y, spec.positive)
@@ -66,7 +68,8 @@ class Outcomes:
             targets = np.eye(n_classes)[classes.codes(y)]
         weights = np.ones(len(y)) if data.weights is None else data.weights
         outcomes = cls(classes, targets, weights, data.groups, spec.prevalence)
-        outcomes.require_every_class()
+        if every_class:
+            outcomes.require_every_class()
         return outcomes
 
     def take(self, rows: IntArray) -> "Outcomes":
@@ -114,7 +117,10 @@ class Outcomes:
         return prevalence_weights(self.population_shares[1], self.targets[:, 1], self.weights)
 
     def validation(
-        self, scores: FloatArray, status: str = "converged", weights: FloatArray | None = None
+        self,
+        scores: FloatArray,
+        status: str | AnyArray = "converged",
+        weights: FloatArray | None = None,
     ) -> Validation:
         """Judge out-of-fold scores of these rows, by default as in the population."""
         if not self.weights.any():

@@ -91,7 +91,7 @@ class Validation(msgspec.Struct, frozen=True):
         weights: FloatArray,
         groups: IntArray | None,
         positive_index: int | None,
-        status: str,
+        status: str | AnyArray,
     ) -> "Validation":
         many = targets.shape[1] > 2
         shares = np.average(targets, axis=0, weights=weights)
