@@ -1,10 +1,12 @@
-"""Spreading the rows of a large batch over the processors that this process may use."""
+"""Spreading work over the processors that this process may use."""
 
 import os
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from chartwise.errors import InvalidInput
 
@@ -30,10 +32,63 @@ def map_slices(work: Callable[[slice], Result], n_rows: int, row_cost: float) ->
     `row_cost` is in microseconds. `work` should release the GIL, and must not call this function.
     """
     size = max(16, int(_SLICE_COST / row_cost))
+    if n_rows <= size:
+        return [work(slice(0, n_rows))]
     slices = [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
-    if len(slices) == 1 or (count := thread_count()) == 1:
+    if (count := thread_count()) == 1:
         return [work(rows) for rows in slices]
     return list(_pool(count, os.getpid()).map(work, slices))
+
+
+def in_parallel(
+    task: Callable[..., Result], arguments: Iterable[tuple[Any, ...]]
+) -> Iterator[Result]:
+    """Each `task(*arguments)` in order: on threads, or on the backend that joblib is set to use."""
+    from joblib import Parallel, delayed
+    from joblib.parallel import ThreadingBackend, get_active_backend
+
+    n_jobs = get_active_backend()[1]
+    if n_jobs is None and isinstance(get_active_backend(prefer="threads")[0], ThreadingBackend):
+        n_jobs = thread_count()
+    run = Parallel(n_jobs, prefer="threads", return_as="generator", max_nbytes=None)
+    yield from run(delayed(_on_one_blas_thread)(task, *each) for each in arguments)
+
+
+class _SharedLimit:
+    """A limit on BLAS threads is the whole process's, so the last one to leave lifts it."""
+
+    lock = threading.Lock()
+    holders = 0
+    limit: Any = None
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep sums in one order, so that a result does not depend on the number of processors."""
+    with _SharedLimit.lock:
+        if not _SharedLimit.holders:
+            _SharedLimit.limit = _blas().limit(limits=1)
+        _SharedLimit.holders += 1
+    try:
+        yield
+    finally:
+        with _SharedLimit.lock:
+            _SharedLimit.holders -= 1
+            if not _SharedLimit.holders:
+                _SharedLimit.limit.restore_original_limits()
+
+
+def _on_one_blas_thread(task: Callable[..., Result], *arguments: Any) -> Result:
+    with one_blas_thread():
+        return task(*arguments)
+
+
+@cache
+def _blas() -> Any:
+    import scipy.linalg  # noqa: F401  (It has a BLAS of its own, which must be loaded to be found.)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
 
 
 @cache

@@ -2,11 +2,14 @@
 
 import numpy as np
 
-from chartwise.base import Fit, FitContext
+from chartwise.base import Fit
+from chartwise.calibration import LogisticMap
+from chartwise.charts.blending import Blender
 from chartwise.charts.fit import ChartFit
+from chartwise.charts.kernels.layout import RESULT
+from chartwise.charts.metric import Metric
 from chartwise.charts.spec import ChartSpec
 from chartwise.charts.surface import surface_distances, unfold
-from chartwise.dataset import Dataset
 
 __all__ = ["FITS", "ChartFit", "ChartSpec", "compile_kernels", "surface_distances", "unfold"]
 
@@ -16,6 +19,7 @@ FITS: tuple[type[Fit], ...] = (ChartFit,)
 def compile_kernels() -> None:
     """Compile every kernel, or load it from the cache, so that no request waits for one."""
     X = np.eye(2)
-    spec = ChartSpec(geometry="simplex", directions="pls", support_size=2, dimension=1, ridge=1.0)
-    ChartFit.train(spec, Dataset(X, y=np.arange(2.0)), FitContext()).warm_up()
+    Metric("relevance", np.arange(2), None, np.ones((2, 1))).apply(X)
+    Blender(np.ones(1), np.ones(1), LogisticMap(), tuned=False)(np.zeros((1, 1), RESULT))
+    unfold(X, X[0])
     surface_distances(X)

@@ -7,17 +7,15 @@ import numpy as np
 
 from chartwise.arrays import AnyArray, FloatArray, IntArray
 from chartwise.base import Count, Index
-from chartwise.charts.index import build_index
+from chartwise.charts.index import Span, build_index
 from chartwise.charts.kernels import layout
 from chartwise.charts.kernels.charts import fit_charts
 from chartwise.charts.spec import ChartSpec, Directions, Penalty
-from chartwise.geometry import Geometry, GeometryName
-from chartwise.threads import map_slices
 
-NO_SLOPES = np.empty((0, 0, 0))
+_MOST_SPANNED_ROWS = 1000
+_NO_SLOPES = np.empty((0, 0, 0))
 _NO_GROUPS = np.empty(0, np.int64)
 _NO_WEIGHTS = np.empty(0)
-_RADIUS_SAMPLE = 1000
 
 
 class Chart(msgspec.Struct, frozen=True):
@@ -33,19 +31,12 @@ class Chart(msgspec.Struct, frozen=True):
         """Charts that are fitted in this order share the most work."""
         return -self.support_size, self.directions, self.dimension, -self.ridge
 
-
-def learn_geometry(name: GeometryName, X: FloatArray) -> Geometry:
-    """As `Geometry.learn`, but `euclidean` gets one scale, so that no floor depends on units."""
-    if name != "euclidean":
-        return Geometry.learn(name, X)
-    # A middle value, unlike the mean, leaves zeros and whole numbers as they are.
-    sample = np.sort(X[:: len(X) // 1000 + 1], axis=0)
-    center = sample[len(sample) // 2].copy()
-    scale = np.sqrt((X - center).var(axis=0, ddof=min(1, len(X) - 1)).mean())
-    return Geometry(name, 0.0, center, np.full(X.shape[1], 1 / scale if scale > 0 else 1.0))
+    @property
+    def complexity(self) -> tuple[int, int, float]:
+        return self.dimension, -self.support_size, -self.ridge
 
 
-def global_constant(outcomes: FloatArray, weights: FloatArray | None, mass: float) -> float:
+def _global_constant(outcomes: FloatArray, weights: FloatArray | None, mass: float) -> float:
     """The smoothed share of the second class."""
     share = np.average(outcomes, weights=weights)
     return float((len(outcomes) * share + mass) / (len(outcomes) + 2 * mass))
@@ -62,6 +53,11 @@ class Atlas:
         spec: ChartSpec,
         on_surface: bool,
     ) -> None:
+        self._span = None
+        is_wide = len(prepared) <= min(prepared.shape[1] // 2, _MOST_SPANNED_ROWS)
+        # This repays its cost only over many charts.
+        if is_wide and spec.is_tuned and not on_surface:
+            self._span, prepared = Span.of(prepared)
         self.n_rows, self.n_columns = prepared.shape
         self.index = build_index(prepared, on_surface)
         options = layout.Options(
@@ -71,7 +67,7 @@ class Atlas:
             float(spec.intercept_mass),
             spec.max_iterations,
             float(spec.tolerance),
-            global_constant(outcomes, weights, spec.intercept_mass),
+            _global_constant(outcomes, weights, spec.intercept_mass),
         )
         row_weights = _NO_WEIGHTS if weights is None else weights
         self._training = tuple(self.index), tuple(options), outcomes, row_weights
@@ -90,18 +86,30 @@ class Atlas:
         plan: AnyArray,
         queries: FloatArray,
         detailed: bool = False,
-        slopes: FloatArray = NO_SLOPES,
+        slopes: FloatArray = _NO_SLOPES,
     ) -> AnyArray:
         """A `layout.RESULT` for each prepared query and each chart."""
         results = np.empty((len(queries), len(plan)), layout.RESULT)
-        fit_charts(
-            *self._training, plan, queries, _NO_GROUPS, _NO_GROUPS, detailed, slopes, results
-        )
+        search = self._placed(queries), _NO_GROUPS, _NO_GROUPS
+        fit_charts(*self._training, plan, *search, detailed, slopes, results)
         return results
+
+    def fit_with_slopes(
+        self, plan: AnyArray, queries: FloatArray, weights: Sequence[float]
+    ) -> tuple[AnyArray, FloatArray]:
+        """The results, and the slopes of the charts' weighted log odds along each column."""
+        slopes = np.zeros((len(queries), len(plan), self.n_columns))
+        results = self.fit(plan, queries, True, slopes)
+        blended = np.einsum("rmc,m->rc", slopes, weights)
+        if self._span is not None:
+            blended = np.einsum("rc,cj->rj", blended[:, :-1], self._span.axes)
+        return results, blended
 
     def row_cost(self, plan: AnyArray) -> float:
         """Rough microseconds for one query."""
         cost = 2 + 0.03 * plan["support"][0] + 4e-5 * self.index.screen.size
+        if self._span is not None:
+            cost += 2e-4 * self._span.axes.size
         if len(self.index.children):
             cost += 1e-3 * min(self.n_rows * self.n_columns / 8, 150 * 2**self.n_columns)
         for support, supervised, dimension, _ in plan.tolist():
@@ -110,22 +118,26 @@ class Atlas:
         return float(cost)
 
     def radius_limits(
-        self, plan: AnyArray, prepared: FloatArray, groups: IntArray | None, seed: int
+        self,
+        plan: AnyArray,
+        prepared: FloatArray,
+        groups: IntArray | None,
+        seed: int,
+        sample_size: int = 1000,
     ) -> FloatArray:
         """For each chart, the 99th percentile of the training rows' radii among other groups."""
         if groups is None or groups.min() == groups.max():
             groups = np.arange(self.n_rows)
-        sample = np.random.default_rng(seed).permutation(self.n_rows)[:_RADIUS_SAMPLE]
-        slot_groups, constants = groups[self.index.rows], plan.copy()
-        constants["dimension"] = 0
-        results = np.empty((len(sample), len(plan)), layout.RESULT)
-
-        def measure(part: slice) -> None:
-            rows = sample[part]
-            queries = prepared[rows], slot_groups, groups[rows]
-            fit_charts(*self._training, constants, *queries, False, NO_SLOPES, results[part])
-
-        map_slices(measure, len(sample), self.row_cost(constants))
+        sample = np.random.default_rng(seed).permutation(self.n_rows)[:sample_size]
+        supports, of_chart = np.unique(-plan["support"], return_inverse=True)
+        constants = np.zeros(len(supports), layout.CHART)
+        constants["support"] = -supports
+        results = np.empty((len(sample), len(constants)), layout.RESULT)
+        queries = self._placed(prepared[sample]), groups[self.index.rows], groups[sample]
+        fit_charts(*self._training, constants, *queries, False, _NO_SLOPES, results)
         # The allowance keeps a radius that equals the limit, as on a grid, within it.
-        limits: FloatArray = np.quantile(results["radius"], 0.99, axis=0) * (1 + 1e-9)
+        limits: FloatArray = np.quantile(results["radius"], 0.99, axis=0)[of_chart] * (1 + 1e-9)
         return limits
+
+    def _placed(self, queries: FloatArray) -> FloatArray:
+        return queries if self._span is None else self._span.coordinates(queries)

@@ -1,87 +1,86 @@
 """A fitted chart model."""
 
-import math
-from functools import cached_property
-from typing import Self
+from functools import cached_property, partial
+from typing import Annotated, Self
 
-import msgspec
 import numpy as np
+from msgspec import Meta
 
 from chartwise.arrays import AnyArray, FloatArray, Outputs, check_array
 from chartwise.base import Extra, Fit, FitContext, Operation
-from chartwise.charts.atlas import Atlas, Chart, global_constant, learn_geometry
-from chartwise.charts.kernels import layout
-from chartwise.charts.kernels.blend import MEMBER, blend
+from chartwise.calibration import LogisticMap
+from chartwise.charts.blending import Blend, Blender
+from chartwise.charts.kernels.layout import VERDICT_NAMES
 from chartwise.charts.spec import ChartSpec
+from chartwise.charts.stacking import PLACES
+from chartwise.charts.training import fitted_fields
+from chartwise.charts.tuning import Tuning, describe
+from chartwise.charts.view import LiveView, View, members_of, spaced_rows
 from chartwise.dataset import Dataset
-from chartwise.geometry import Geometry
+from chartwise.geometry import check_compositions, proportions
 from chartwise.labels import Classes
 from chartwise.table import LARGEST_CELL
 from chartwise.threads import map_slices
 
-_VERDICTS = np.array(layout.VERDICTS, dtype=object)
+_OPERATIONS: frozenset[Operation] = frozenset({"predict"})
+_EXTRAS: frozenset[Extra] = frozenset({"details", "interval", "explanation"})
 _DETAILS = ("radius", "clearance", "distance_error", "variance_fraction", "gradient")
-
-
-class Member(msgspec.Struct, frozen=True):
-    chart: Chart
-    weight: float
-    radius_limit: float
+_EXPLAINED_COLUMNS = 5
 
 
 class ChartFit(Fit, frozen=True, kw_only=True, eq=False, dict=True, tag="chart"):
     spec: ChartSpec
     classes: Classes
+    features: tuple[str, ...] | None
     X: FloatArray
     outcomes: FloatArray
-    """The share of the second class in each row."""
+    """The share of the second class in each training row."""
     weights: FloatArray | None
-    geometry: Geometry
-    members: tuple[Member, ...]
+    """The largest is 1."""
+    views: tuple[View, ...]
+    link: LogisticMap
+    """From the members' mean log odds to the model's: the recalibration, then any prevalence."""
+    link_error: Annotated[float, Meta(ge=0)]
+    """The standard error that the link adds to the log odds."""
+    tuning: Tuning | None
 
     @classmethod
     def train(cls, spec: ChartSpec, data: Dataset, context: FitContext) -> Self:
-        y = data.require_y("chart")
-        data.refuse_gaps("chart")
-        classes = Classes.learn(y, spec.positive)
-        outcomes = classes.second_class_share(y).copy()
-        weights = None if data.weights is None else data.weights / data.weights.max()
-        geometry = learn_geometry(spec.geometry, data.X)
-        prepared = geometry.prepare(data.X)
-        atlas = Atlas(prepared, outcomes, weights, spec, geometry.name == "simplex")
-        chart = Chart(spec.directions, spec.support_size, spec.dimension, spec.ridge)
-        limit = atlas.radius_limits(atlas.plan([chart]), prepared, data.groups, spec.seed)
-        return cls(
-            spec=spec,
-            n_features=data.X.shape[1],
-            classes=classes,
-            X=data.X.copy(),
-            outcomes=outcomes,
-            weights=weights,
-            geometry=geometry,
-            members=(Member(chart, 1.0, float(limit[0])),),
-        )
+        return cls(**fitted_fields(spec, data, context))
 
     def validate(self) -> None:
         check_array("X", self.X, (None, self.n_features))
-        if not len(self.X) or np.abs(self.X).max() > LARGEST_CELL:
+        if not len(self.X) or max(self.X.max(), -self.X.min()) > LARGEST_CELL:
             raise ValueError("X must have rows, and cells within the permitted range")
         for name, shares in (("outcomes", self.outcomes), ("weights", self.weights)):
             if shares is not None:
                 check_array(name, shares, (len(self.X),))
                 if shares.min() < 0 or shares.max() > 1:
                     raise ValueError(f"{name} must lie within [0, 1]")
-        self.geometry.validate(self.n_features)
-        if len(self.members) != 1 or len(self.classes.labels) != 2:
-            raise ValueError("a chart has one member and two classes")
+        if self.weights is not None and self.weights.max() != 1:
+            raise ValueError("the largest weight must be 1")
+        if len(self.classes.labels) != 2:
+            raise ValueError("a chart has two classes")
+        if self.features is not None and len(self.features) != self.n_features:
+            raise ValueError("features must name every column")
+        weights = [member.weight for _, member in members_of(self.views)]
+        if len(weights) > PLACES or abs(sum(weights) - 1) > 1e-9:
+            raise ValueError(f"a chart has at most {PLACES} members, whose weights sum to 1")
+        for view in self.views:
+            view.validate(self.n_features)
+        if self.is_compositional:
+            try:
+                check_compositions(self.X)
+            except ValueError as error:
+                raise ValueError(f"its training rows are not compositions ({error})") from None
 
     @property
     def operations(self) -> frozenset[Operation]:
-        return frozenset({"predict"})
+        return _OPERATIONS
 
     @property
     def extras(self) -> frozenset[Extra]:
-        return frozenset({"details"})
+        return _EXTRAS
 
     @property
     def label_classes(self) -> Classes:
@@ -89,65 +88,116 @@ class ChartFit(Fit, frozen=True, kw_only=True, eq=False, dict=True, tag="chart")
 
     @property
     def is_compositional(self) -> bool:
-        return self.geometry.is_compositional
+        return any(view.geometry.is_compositional for view in self.views)
 
     @cached_property
     def row_cost(self) -> float:
-        return self._atlas.row_cost(self._plan)
+        return sum(live.atlas.row_cost(live.plan) for live in self._live)
 
     def summary(self) -> Outputs:
-        return {"classes": self.classes.labels}
+        members = [
+            describe(space, member.chart)
+            | {"weight": member.weight, "radius_limit": member.radius_limit}
+            for space, member in sorted(members_of(self.views), key=lambda pair: -pair[1].weight)
+        ]
+        return {
+            "classes": self.classes.labels,
+            "members": members,
+            "intercept": self.link.intercept,
+            "slope": self.link.slope,
+        } | (self.tuning.summary() if self.tuning else {"candidates": [], "validation": None})
 
     def fitted(self) -> Outputs:
         return {"X": self.X, "y": self.outcomes, "weights": self.weights}
 
     def warm_up(self) -> None:
-        self.predict(self.X[:1], frozenset())
+        self.predict(self.X[:1], _EXTRAS)
 
     def predict(self, X: FloatArray, include: frozenset[Extra]) -> Outputs:
-        n_rows = len(X)
+        if "explanation" in include:
+            parts = map_slices(partial(self._explain, X), len(X), self.row_cost)
+            results, columns, effects = map(np.concatenate, zip(*parts, strict=True))
+        else:
+            slices = map_slices(partial(self._fit, X, bool(include)), len(X), self.row_cost)
+            results = slices[0] if len(slices) == 1 else np.concatenate(slices)
+        blend = self._blender(results)
+        outputs = self.classes.outputs(blend.probabilities, self.spec.threshold)
+        outputs["diagnostics"] = self._diagnostics(blend)
+        if not include:
+            return outputs
 
-        def fit_rows(rows: slice) -> AnyArray:
-            queries = self.geometry.prepare(X[rows], rows.start)
-            return self._atlas.fit(self._plan, queries, bool(include))
-
-        parts = map_slices(fit_rows, n_rows, self.row_cost)
-        results = parts[0] if len(parts) == 1 else np.concatenate(parts)
-        probabilities, figures = np.empty((n_rows, 2)), np.empty((2, n_rows))
-        counts, flags = np.empty((5, n_rows), np.int64), np.empty((2, n_rows), np.bool_)
-        blend(results, self._members, self._link, probabilities, figures, counts, flags)
-        outputs = self.classes.outputs(probabilities, self.spec.threshold)
-        outputs["diagnostics"] = diagnostics = {
-            "status": _VERDICTS[counts[0]],
-            "fallback": flags[0],
-            "certificate": _VERDICTS[counts[1]],
-            "dimension": counts[2],
-            "iterations": counts[3],
-            "effective_support": figures[0],
-            "out_of_support": flags[1],
-        }
+        # The extras speak of the positive class, or else of the second.
+        sign = -1 if self.classes.positive_index == 0 else 1
         if "details" in include:
-            diagnostics |= {name: results[name][np.arange(n_rows), counts[4]] for name in _DETAILS}
+            leaders = results[np.arange(len(X)), blend.leader]
+            outputs["diagnostics"] |= {name: leaders[name].copy() for name in _DETAILS}
+        if "interval" in include:
+            bounds = self._blender.interval(results, sign * blend.log_odds, self.link_error)
+            outputs["lower"], outputs["upper"] = bounds
+        if "explanation" in include:
+            effects = sign * self.link.slope * effects + 0.0
+            outputs["explanation"] = {
+                "columns": self._column_names[np.where(effects == 0, -1, columns)],
+                "effects": effects,
+                "slopes": effects / self._deviations[columns],
+            }
         return outputs
 
-    @cached_property
-    def _atlas(self) -> Atlas:
-        prepared, on_surface = self.geometry.prepare(self.X), self.geometry.name == "simplex"
-        return Atlas(prepared, self.outcomes, self.weights, self.spec, on_surface)
+    def _fit(self, X: FloatArray, detailed: bool, rows: slice) -> AnyArray:
+        parts = [live.fit(X[rows], rows.start, detailed) for live in self._live]
+        return parts[0] if len(parts) == 1 else _side_by_side(parts)
+
+    def _explain(self, X: FloatArray, rows: slice) -> tuple[AnyArray, AnyArray, FloatArray]:
+        """The results, the columns with the largest effects, and those effects."""
+        effects = np.zeros(X[rows].shape)
+        results = _side_by_side([live.explain(X[rows], rows.start, effects) for live in self._live])
+        columns = np.argsort(-np.abs(effects), axis=1, kind="stable")[:, :_EXPLAINED_COLUMNS].copy()
+        return results, columns, np.take_along_axis(effects, columns, axis=1)
+
+    def _diagnostics(self, blend: Blend) -> Outputs:
+        diagnostics = {
+            "status": VERDICT_NAMES[blend.status],
+            "fallback": blend.fallback,
+            "certificate": VERDICT_NAMES[blend.certificate],
+            "dimension": blend.dimension,
+            "iterations": blend.iterations,
+            "effective_support": blend.effective_support,
+            "out_of_support": blend.out_of_support,
+        }
+        if self.tuning is not None:
+            diagnostics["fallback_share"] = blend.fallback_share
+        return diagnostics
 
     @cached_property
-    def _plan(self) -> AnyArray:
-        return self._atlas.plan([member.chart for member in self.members])
+    def _live(self) -> list[LiveView]:
+        return [
+            LiveView(view, self.X, self.outcomes, self.weights, self.spec) for view in self.views
+        ]
 
     @cached_property
-    def _members(self) -> AnyArray:
-        return np.array([(member.weight, member.radius_limit) for member in self.members], MEMBER)
+    def _blender(self) -> Blender:
+        members = [member for _, member in members_of(self.views)]
+        return Blender(
+            np.array([member.weight for member in members]),
+            np.array([member.radius_limit for member in members]),
+            self.link,
+            tuned=self.tuning is not None,
+            abstain=self.spec.fallback == "abstain",
+        )
 
     @cached_property
-    def _link(self) -> tuple[float, float, bool]:
-        shift = 0.0
-        if (prevalence := self.spec.prevalence) is not None:
-            wanted = prevalence if self.classes.positive_index == 1 else 1 - prevalence
-            share = global_constant(self.outcomes, self.weights, 1e-9)
-            shift = math.log(wanted / (1 - wanted) * (1 - share) / share)
-        return shift, 1.0, self.spec.fallback == "abstain"
+    def _column_names(self) -> AnyArray:
+        """Names, or else positions, and then None."""
+        return np.array([*(self.features or range(self.n_features)), None], dtype=object)
+
+    @cached_property
+    def _deviations(self) -> FloatArray:
+        rows = spaced_rows(self.X)
+        deviations = (proportions(rows) if self.is_compositional else rows).std(axis=0)
+        return np.where(deviations > 0, deviations, np.inf)
+
+
+def _side_by_side(results: list[AnyArray]) -> AnyArray:
+    # numpy joins records field by field, which takes longer than a chart does.
+    joined = np.concatenate([part.view(np.uint8) for part in results], axis=1)
+    return joined.view(results[0].dtype)

@@ -1,13 +1,41 @@
 """Laying out prepared rows for the search. An index is derived at load, and never stored."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from chartwise.arrays import AnyArray, FloatArray, IntArray
 from chartwise.charts.kernels.lanes import WIDTH
 from chartwise.charts.kernels.layout import BLOCK, Index
 from chartwise.charts.kernels.search import LARGEST_SCREENED
+from chartwise.charts.metric import Metric
+from chartwise.threads import one_blas_thread
 
 MOST_TREE_COLUMNS = 12
+
+
+class Span(NamedTuple):
+    """Axes for the rows of a wide table, with a last coordinate for a query's distance from them.
+
+    No distance or direction changes, but there are hardly more columns than rows.
+    """
+
+    axes: FloatArray
+    rotation: Metric
+
+    @classmethod
+    def of(cls, prepared: FloatArray) -> tuple["Span", FloatArray]:
+        """The span, and the rows' coordinates."""
+        with one_blas_thread():
+            axes, coordinates = np.linalg.qr(prepared.T)
+        axes, n_columns = axes.T.copy(), len(axes)
+        rotation = Metric("plain", np.arange(n_columns), None, np.ones((n_columns, 1)), axes)
+        return cls(axes, rotation), np.pad(coordinates.T.copy(), ((0, 0), (0, 1)))
+
+    def coordinates(self, queries: FloatArray) -> FloatArray:
+        within = self.rotation.apply(queries)
+        beyond = np.square(queries).sum(axis=1) - np.square(within).sum(axis=1)
+        return np.column_stack([within, np.sqrt(np.maximum(beyond, 0))])
 
 
 def build_index(prepared: FloatArray, on_surface: bool) -> Index:

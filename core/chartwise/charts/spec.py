@@ -6,21 +6,31 @@ from msgspec import Meta
 
 from chartwise.base import ClassifierSpec, Count, Index
 from chartwise.charts.kernels.layout import KernelName
+from chartwise.charts.metric import MetricName
+from chartwise.folds import Folds
 from chartwise.geometry import GeometryName
 
 Directions: TypeAlias = Literal["pca", "pls"]
 Penalty: TypeAlias = Annotated[float, Meta(ge=0, le=1e12)]
 Positive: TypeAlias = Annotated[float, Meta(gt=0, le=1e12)]
+_SOME = Meta(min_length=1)
 
 
 class ChartSpec(ClassifierSpec, frozen=True, kw_only=True, tag="chart"):
-    """A local logistic regression among each query's nearest training rows."""
+    """Local logistic regressions among each query's nearest training rows.
 
-    geometry: GeometryName = "standardized"
-    directions: Directions = "pls"
-    support_size: Count = 60
-    dimension: Index = 2
-    ridge: Penalty = 1.0
+    The first six options take a value or a list of candidates, and are tuned if left out.
+    """
+
+    geometry: (
+        Literal[GeometryName, "compositional"] | Annotated[tuple[GeometryName, ...], _SOME] | None
+    ) = None
+    directions: Directions | Annotated[tuple[Directions, ...], _SOME] | None = None
+    support_size: Count | Annotated[tuple[Count, ...], _SOME] | None = None
+    dimension: Index | Annotated[tuple[Index, ...], _SOME] | None = None
+    ridge: Penalty | Annotated[tuple[Penalty, ...], _SOME] | None = None
+    metric: MetricName | Annotated[tuple[MetricName, ...], _SOME] | None = None
+    """Left out, it is `plain` unless `support_size` is left out too."""
     unfold: bool = True
     kernel: KernelName = "gaussian"
     bandwidth: Positive = 1.0
@@ -28,3 +38,12 @@ class ChartSpec(ClassifierSpec, frozen=True, kw_only=True, tag="chart"):
     max_iterations: Annotated[int, Meta(ge=1, le=1000)] = 70
     tolerance: Positive = 1e-7
     fallback: Literal["constant", "abstain"] = "constant"
+    folds: Folds = 5
+
+    @property
+    def is_tuned(self) -> bool:
+        choices = self.geometry, self.directions, self.support_size, self.dimension, self.ridge
+        return any(
+            isinstance(choice, tuple | None) or choice == "compositional"
+            for choice in (*choices, self.metric or "plain")
+        )

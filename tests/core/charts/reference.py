@@ -105,7 +105,9 @@ def predict_row(spec, X, y, weights, query):
     distances = np.linalg.norm(rows - query, axis=1)
     if on_surface:
         distances = np.array([surface_distance(query, row) for row in rows])
-    nearest = np.argsort(np.log(distances + 1e-300).round(10), kind="stable")[: spec["support_size"]]
+    nearest = np.argsort(np.log(distances + 1e-300).round(10), kind="stable")[
+        : spec["support_size"]
+    ]
     rows, y, k = rows[nearest], y[nearest], len(nearest)
     radius, mass = distances[nearest].max(), spec.get("intercept_mass", 0.5)
     u = distances[nearest] / (spec.get("bandwidth", 1) * (radius or 1) + 1.4901161193847656e-8)

@@ -106,7 +106,7 @@ def test_a_model_does_not_share_the_callers_arrays():
         {"outcomes": Y * 2},
         {"weights": Y[:5]},
         {"weights": Y * 0},
-        {"members": ()},
+        {"views": ()},
     ],
 )
 def test_fields_that_disagree_are_refused_at_load(damage):
@@ -123,7 +123,11 @@ def test_fields_that_disagree_are_refused_at_load(damage):
 @pytest.mark.parametrize("width", [1, 3])
 def test_extreme_cells_get_finite_answers(geometry, directions, width):
     extremes = np.tile(np.vstack([np.eye(6) * 1e100, np.eye(6) * 5e-324, X[:3] * 1e99]), width)
-    for table in (np.tile(X, width), np.tile(X, width) * 1e-140, np.resize(extremes, (300, 6 * width))):
+    for table in (
+        np.tile(X, width),
+        np.tile(X, width) * 1e-140,
+        np.resize(extremes, (300, 6 * width)),
+    ):
         model = fixed_chart(table, Y, geometry=geometry, directions=directions, unfold=False)
         got = answers(model, np.vstack([extremes, table[:3]]))
         assert np.isfinite(got["probabilities"]).all()

@@ -60,7 +60,9 @@ def study_result(rows, method, mode):
         fixed_chart(train[COLUMNS], train.y, dimension=dimension, **STUDY_METHODS[method])
         for dimension in STUDY_DIMENSIONS[mode]
     ]
-    best = min(models, key=lambda m: np.mean((answers(m, tune[COLUMNS])["probability"] - tune.y) ** 2))
+    best = min(
+        models, key=lambda m: np.mean((answers(m, tune[COLUMNS])["probability"] - tune.y) ** 2)
+    )
     got = answers(best, test[COLUMNS])
     return best.spec.dimension, got["probability"], got["fallback"].sum()
 

@@ -196,6 +196,7 @@ def _start_at_constant(result: Any, chart: Any, k: int, mean: float, options: Op
         result.status = layout.CONVERGED
     log_odds = math.log(constant / (1 - constant))
     result.log_odds = min(max(log_odds, -_LARGEST_LOG_ODDS), _LARGEST_LOG_ODDS)
+    result.constant = result.log_odds
     result.standard_error = 1 / math.sqrt(mass * constant * (1 - constant))
     result.dimension = result.iterations = 0
     result.gradient = result.variance_fraction = (

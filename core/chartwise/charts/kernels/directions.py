@@ -7,8 +7,8 @@ import numpy as np
 
 from chartwise.arrays import FloatArray, IntArray
 from chartwise.charts.kernels.eigen import Eigen, next_eigenvector
-from chartwise.charts.kernels.lanes import WIDTH, filled, load, store
-from chartwise.charts.kernels.layout import Index, cell
+from chartwise.charts.kernels.lanes import WIDTH, filled, if_less, load, pick, store
+from chartwise.charts.kernels.layout import Index, cell, position
 from chartwise.charts.kernels.vectors import add, assign, dot, fill, padded, weighted_dot
 from chartwise.compiled import allocator, inlined, kernel
 
@@ -82,25 +82,41 @@ def gather(
         patch.columns[count] = column
         count += spread[column] > 0
 
-    # A few slots at a time, so that both the rows read and the columns written stay in the cache.
     fill(patch.query, 0.0, count)
-    for start in range(0, len(slots), WIDTH):
-        for line in range(count):
-            column = patch.columns[line]
-            base = cell(cells, first, column)
-            for at in range(start, start + WIDTH):
-                slot = slots[min(at, len(slots) - 1)]
-                patch.cells[line, at] = cell(cells, slot, column) - base
     for line in range(count):
         column = patch.columns[line]
-        base = cell(cells, first, column)
-        patch.query[line] = query[column] - base
-        if other >= 0 and (column == home or column == other):  # noqa: SIM109
-            for at, slot in enumerate(slots):
-                rotated = 1.0 if column == home else 2 - cell(cells, slot, home)
-                if index.faces[slot] == other:
-                    patch.cells[line, at] = rotated - base
+        patch.query[line] = query[column] - cell(cells, first, column)
+    # A few slots at a time, so that both the rows read and the columns written stay in the cache.
+    for start in range(0, len(slots), WIDTH):
+        positions = _positions(cells, slots, start)
+        for line in range(count):
+            column = patch.columns[line]
+            values = pick(cells, positions, column * cells.shape[2])
+            base = cell(cells, first, column)
+            if other >= 0 and column == home:
+                values, base = filled(1.0), 1.0
+                patch.query[line] = 0.0
+            elif column == other:
+                on_home = pick(cells, positions, home * cells.shape[2])
+                values = if_less(on_home, 1.0, 2.0 - on_home, values)
+            store(patch.cells, (line, start), values - base)
     return count
+
+
+@inlined
+def _positions(cells: FloatArray, slots: IntArray, start: int) -> tuple[int, ...]:
+    """Of one vector's worth of slots. The last slot stands in for the padding."""
+    last = len(slots) - 1
+    return (
+        position(cells, slots[start]),
+        position(cells, slots[min(start + 1, last)]),
+        position(cells, slots[min(start + 2, last)]),
+        position(cells, slots[min(start + 3, last)]),
+        position(cells, slots[min(start + 4, last)]),
+        position(cells, slots[min(start + 5, last)]),
+        position(cells, slots[min(start + 6, last)]),
+        position(cells, slots[min(start + 7, last)]),
+    )
 
 
 @kernel

@@ -109,6 +109,22 @@ def store(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
 
 
 @_primitive
+def pick(typing: Any, array: Any, positions: Any, shift: Any) -> Any:
+    """The entries of a C-contiguous array at a tuple of flat positions, each plus `shift`."""
+    lanes = _LanesType(array.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        start = builder.gep(context.make_array(array)(context, builder, values[0]).data, values[2:])
+        vector = context.get_value_type(lanes)(ir.Undefined)
+        for lane, position in enumerate(cgutils.unpack_tuple(builder, values[1])):
+            entry = builder.load(builder.gep(start, [position]))
+            vector = builder.insert_element(vector, entry, ir.IntType(32)(lane))
+        return vector
+
+    return lanes(array, types.UniTuple(types.intp, lanes.count), types.intp), generate
+
+
+@_primitive
 def filled(typing: Any, number: Any) -> Any:
     """A vector with `number` in every lane."""
 

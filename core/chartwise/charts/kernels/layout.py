@@ -7,8 +7,7 @@ import numpy as np
 from chartwise.arrays import AnyArray, FloatArray
 from chartwise.compiled import inlined
 
-BLOCK_BITS = 6
-BLOCK = 1 << BLOCK_BITS
+BLOCK = 64
 """Rows in a leaf of the tree, or in a tile of the screen."""
 TREE_DEPTH = 256
 """More than the depth of any tree."""
@@ -24,6 +23,7 @@ VERDICTS = (
     *("tied_maxima", "multiple_faces", "corner_clearance", "distance_mismatch"),
     *("iteration_limit", "singular_hessian", "line_search_failed", "zero_weight"),
 )
+VERDICT_NAMES = np.array(VERDICTS, dtype=object)
 NOT_REQUESTED, ONE_FACE, TWO_FACES, CONVERGED, CONSTANT = range(5)
 TIED_MAXIMA, MULTIPLE_FACES, CORNER_CLEARANCE, DISTANCE_MISMATCH = range(5, 9)
 ITERATION_LIMIT, SINGULAR_HESSIAN, LINE_SEARCH_FAILED, ZERO_WEIGHT = range(9, 13)
@@ -73,16 +73,23 @@ RESULT = np.dtype(
         *((name, "i4") for name in ("status", "certificate", "dimension", "iterations")),
         *((name, "f8") for name in ("log_odds", "effective_support", "radius", "clearance")),
         *((name, "f8") for name in ("distance_error", "variance_fraction", "gradient")),
-        ("standard_error", "f8"),
+        *((name, "f8") for name in ("standard_error", "constant")),
     ],
     align=True,
 )
-"""What one chart says of one query."""
+"""What one chart says of one query. `constant` is the log odds of its local constant."""
 
 
 @inlined
 def cell(cells: FloatArray, slot: int, column: int) -> float:
     lanes = cells.shape[2]
-    block = slot >> (BLOCK_BITS if lanes > 1 else 0)
-    value: float = cells[np.uint64(block), np.uint64(column), np.uint64(slot & (lanes - 1))]
+    value: float = cells.flat[np.uint64(position(cells, slot) + column * lanes)]
     return value
+
+
+@inlined
+def position(cells: FloatArray, slot: int) -> int:
+    """Where a slot's first column lies in the flattened cells."""
+    lane: int = slot & (cells.shape[2] - 1)
+    n_columns: int = cells.shape[1]
+    return (slot - lane) * n_columns + lane

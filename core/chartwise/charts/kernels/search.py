@@ -21,7 +21,7 @@ from chartwise.charts.kernels.lanes import (
     total,
 )
 from chartwise.charts.kernels.layout import BLOCK, TREE_DEPTH, Index
-from chartwise.charts.kernels.selection import FAR, Pool, keep_nearest, tighten
+from chartwise.charts.kernels.selection import FAR, Pool, flag_block, keep_nearest, tighten
 from chartwise.charts.kernels.surface import Origin, detour, straight_squared
 from chartwise.compiled import allocator, inlined, kernel
 
@@ -46,6 +46,7 @@ class Scratch(NamedTuple):
     """The product of each query of a batch with each row."""
     floors: FloatArray
     """A lower bound on the squared distance to each row."""
+    detours: FloatArray
 
 
 @allocator
@@ -61,6 +62,7 @@ def new_scratch(index: Index, n_queries: int) -> Scratch:
         np.empty((batch, n_columns), np.float32),
         np.empty((batch, n_slots), np.float32),
         np.empty(n_slots),
+        np.zeros(n_slots),
     )
 
 
@@ -99,10 +101,26 @@ def search_tree(
             squared = block[lane]
             if end_gap > 0:
                 squared += detour(origin, index.cells, start + lane, end_gap)
-            pool.squared[count], pool.slots[count] = squared, start + lane
-            count += squared <= bound and not (len(groups) and groups[start + lane] == own_group)
+            count = _admit(pool, count, start + lane, squared, bound, groups, own_group)
         count, bound = tighten(pool, index.rows, count, support, bound)
     return count, bound
+
+
+@inlined
+def _admit(
+    pool: Pool,
+    count: int,
+    slot: int,
+    squared: float,
+    bound: float,
+    groups: IntArray,
+    own_group: int,
+) -> int:
+    """Add a slot to the pool if it qualifies, without a branch that would be hard to predict."""
+    pool.squared[np.uint64(count)], pool.slots[np.uint64(count)] = squared, slot
+    if len(groups) and groups[slot] == own_group:
+        return count
+    return count + (squared <= bound)
 
 
 @inlined
@@ -179,32 +197,46 @@ def search_screen(
     n_rows, norm = len(index.rows), 0.0
     for column in range(len(query)):
         norm += query[column] ** 2
+    products = scratch.products[place_in_batch]
+    rounding = (scratch.n_used[place_in_batch] + 4) * _EPSILON_32
     count, bound = 0, FAR
     for start in range(0, n_rows, BLOCK):
-        _bracket_tile(index, query, norm, origin, start, scratch, place_in_batch)
-        near = _flag(scratch.block, 0, n_rows - start, bound)
+        _bracket_tile(index, query, norm, origin, start, products[start:], rounding, scratch)
+        near = flag_block(scratch.block, 0, n_rows - start, bound)
         while near:
             lane = lowest_bit(near)
             near &= near - 1
-            pool.squared[count], pool.slots[count] = scratch.block[lane], start + lane
-            count += not (len(groups) and groups[start + lane] == own_group)
+            count = _admit(pool, count, start + lane, scratch.block[lane], bound, groups, own_group)
         count, bound = tighten(pool, index.rows, count, support, bound)
-    if count > support:
-        bound = keep_nearest(pool, index.rows, count, support, 1, bound)[1]
 
-    count = 0
-    for start in range(0, n_rows, BLOCK):
-        near = _flag(scratch.floors, start, n_rows - start, bound)
-        while near:
-            slot = start + lowest_bit(near)
-            near &= near - 1
-            squared = straight_squared(query, index.cells, slot)
-            if len(index.faces) and squared <= bound:
-                squared += detour(origin, index.cells, slot, 1 - query[index.faces[slot]])
-            pool.squared[count], pool.slots[count] = squared, slot
-            count += squared <= bound and not (len(groups) and groups[slot] == own_group)
-        count, bound = tighten(pool, index.rows, count, support, bound)
+    # On the surface, a pass that adds the true detours leaves far fewer rows to measure.
+    for measure in range(0 if len(index.faces) else 1, 2):
+        if count > support:
+            bound = keep_nearest(pool, index.rows, count, support, support // 32, bound)[1]
+        count = 0
+        for start in range(0, n_rows, BLOCK):
+            near = flag_block(scratch.floors, start, n_rows - start, bound)
+            while near:
+                slot = start + lowest_bit(near)
+                near &= near - 1
+                if measure:
+                    squared = straight_squared(query, index.cells, slot) + scratch.detours[slot]
+                else:
+                    extra = detour(origin, index.cells, slot, 1 - query[index.faces[slot]])
+                    low, high = _bracket(norm + index.norms[slot], products[slot], rounding)
+                    scratch.floors[slot], scratch.detours[slot] = low + extra, extra
+                    squared = high + extra
+                count = _admit(pool, count, slot, squared, bound, groups, own_group)
+            count, bound = tighten(pool, index.rows, count, support, bound)
     return count, bound
+
+
+@inlined
+def _bracket(size: float, product: float, rounding: float) -> tuple[float, float]:
+    """Bounds on a squared distance, from the two rows' product and their summed squared lengths."""
+    estimate, margin = size - 2 * product, rounding * size + 1 / LARGEST_SCREENED
+    safe = size < LARGEST_SCREENED
+    return estimate - margin if safe else 0.0, estimate + margin if safe else 4 * size
 
 
 @inlined
@@ -214,18 +246,14 @@ def _bracket_tile(
     norm: float,
     origin: Origin,
     start: int,
+    products: AnyArray,
+    rounding: float,
     scratch: Scratch,
-    place_in_batch: int,
 ) -> None:
     """Bound the squared distances to a tile's rows: below in `floors`, and above in `block`."""
-    norms, products = index.norms[start:], scratch.products[place_in_batch, start:]
-    floors, ceilings = scratch.floors[start:], scratch.block
-    rounding = (scratch.n_used[place_in_batch] + 4) * _EPSILON_32
+    norms, floors, ceilings = index.norms[start:], scratch.floors[start:], scratch.block
     for lane in range(BLOCK):
-        size = norm + norms[lane]
-        estimate, margin = size - 2 * products[lane], rounding * size + 1 / LARGEST_SCREENED
-        floors[lane] = estimate - margin if size < LARGEST_SCREENED else 0.0
-        ceilings[lane] = estimate + margin if size < LARGEST_SCREENED else 4 * size
+        floors[lane], ceilings[lane] = _bracket(norm + norms[lane], products[lane], rounding)
     if not len(index.faces):
         return
     faces, gaps = index.faces[start:], index.gaps[start:]
@@ -235,12 +263,3 @@ def _bracket_tile(
         by_a_third_face = own_gap * (b + gaps[lane]) + a * gaps[lane]
         floors[lane] += 2 * (min(a * b, by_a_third_face) - _EPSILON_32)
         ceilings[lane] += 2 * (a * b + _EPSILON_32)
-
-
-@inlined
-def _flag(values: FloatArray, start: int, n_left: int, bound: float) -> int:
-    """A bit for each of a block's values that is within the bound."""
-    near = 0
-    for at in range(0, BLOCK, WIDTH):
-        near |= at_most(load(values, start + at), bound) << at
-    return near if n_left >= BLOCK else near & ((1 << n_left) - 1)

@@ -1,11 +1,12 @@
 """Keeping the nearest of many rows, by counting against a threshold."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from chartwise.arrays import AnyArray, FloatArray, IntArray
-from chartwise.charts.kernels.lanes import WIDTH, at_most, count_bits, load
+from chartwise.charts.kernels.lanes import WIDTH, at_most, count_bits, load, lowest_bit
 from chartwise.charts.kernels.layout import BLOCK
 from chartwise.compiled import allocator, inlined, kernel
 
@@ -26,7 +27,7 @@ class Pool(NamedTuple):
 
 @allocator
 def new_pool(support: int) -> Pool:
-    capacity = 2 * support + 3 * BLOCK
+    capacity = 2 * support + 4 * BLOCK
     return Pool(np.zeros(capacity), np.zeros(capacity, np.int64), np.zeros(capacity))
 
 
@@ -55,13 +56,9 @@ def keep_nearest(
             bound = max(bound, squared[at])
     edge = _threshold(squared, count, support, slack, bound)
     bound = edge * (1 + TIE)
-    kept = 0
-    if _count(squared, count, bound) <= support + slack:
-        for at in range(count):
-            distance, slot = squared[at], slots[at]
-            squared[at], slots[at] = squared[kept], slots[kept]
-            squared[kept], slots[kept] = distance, slot
-            kept += distance <= bound
+    kept = _count(squared, count, bound)
+    if kept <= support + slack:
+        _move_to_front(pool, squared, count, kept, bound)
         return kept, bound
 
     beyond = len(rows) + 1.0
@@ -69,12 +66,40 @@ def keep_nearest(
         tied_rank = rows[slots[at]] + 1.0 if squared[at] <= bound else beyond
         ranks[at] = 0.0 if squared[at] < edge * (1 - TIE) else tied_rank
     last_rank = _threshold(ranks, count, support, slack, beyond)
-    for at in range(count):
-        if ranks[at] <= last_rank:
-            squared[at], squared[kept] = squared[kept], squared[at]
-            slots[at], slots[kept] = slots[kept], slots[at]
-            kept += 1
+    kept = _count(ranks, count, last_rank)
+    _move_to_front(pool, ranks, count, kept, last_rank)
     return kept, bound
+
+
+@inlined
+def _move_to_front(pool: Pool, keys: FloatArray, count: int, kept: int, bound: float) -> None:
+    """Swap the `kept` entries whose keys are within the bound with those in their way."""
+    squared, slots = pool.squared, pool.slots
+    back, waiting = kept - BLOCK, 0
+    for front in range(0, kept, BLOCK):
+        in_the_way = flag_block(keys, front, kept - front, math.inf)
+        in_the_way ^= flag_block(keys, front, kept - front, bound)
+        while in_the_way:
+            while not waiting:
+                back += BLOCK
+                waiting = flag_block(keys, back, count - back, bound)
+            left, right = (
+                np.uint64(front + lowest_bit(in_the_way)),
+                np.uint64(back + lowest_bit(waiting)),
+            )
+            squared[left], squared[right] = squared[right], squared[left]
+            slots[left], slots[right] = slots[right], slots[left]
+            in_the_way &= in_the_way - 1
+            waiting &= waiting - 1
+
+
+@inlined
+def flag_block(values: FloatArray, start: int, n_left: int, bound: float) -> int:
+    """A bit for each of a block's first `n_left` values that is within the bound."""
+    near = 0
+    for at in range(0, BLOCK, WIDTH):
+        near |= at_most(load(values, start + at), bound) << at
+    return near if n_left >= BLOCK else near & ((1 << n_left) - 1)
 
 
 @inlined

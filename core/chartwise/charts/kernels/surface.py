@@ -127,9 +127,9 @@ def certify(
     tied, crowded = origin.gaps[1] <= _TIED_ENTRIES, False
     for slot in slots:
         tied |= index.gaps[slot] <= _TIED_ENTRIES
-        face = index.faces[slot]
-        crowded |= (face != home) & (other >= 0) & (face != other)
-        other = face if face != home else other
+        other = max(other, -1 if index.faces[slot] == home else index.faces[slot])
+    for slot in slots:
+        crowded |= (index.faces[slot] != home) & (index.faces[slot] != other)
     if tied or crowded:
         return TIED_MAXIMA if tied else MULTIPLE_FACES, -1, math.nan, math.nan
     if other < 0:
@@ -144,8 +144,10 @@ def certify(
         return CORNER_CLEARANCE, -1, clearance, math.nan
 
     # A path gains from a third face only if both of its ends are nearer to one than to the seam.
-    error = 0.0
-    for at in range(len(slots) + 1):
+    error, cornered = 0.0, False
+    for slot in slots:
+        cornered |= (index.faces[slot] == other) & _is_cornered(index, slot, home)
+    for at in range(len(slots) + 1 if cornered else 0):
         if at == len(slots):
             row, start = query, origin
         elif index.faces[slots[at]] == home and _is_cornered(index, slots[at], other):

@@ -1,0 +1,92 @@
+"""Choosing and weighting members by their out-of-fold log odds.
+
+On a noisy table, the best few of hundreds of candidates are mostly the luckiest. So all of them
+are first given weights, which stray from a prior only as far as the evidence bears out. A few
+members are then picked to imitate that broad average.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit, softmax
+
+from chartwise.arrays import FloatArray
+from chartwise.calibration import LogisticMap, fit_logistic_map, log_odds
+from chartwise.calibration.maps import softplus
+from chartwise.charts.atlas import Chart
+from chartwise.charts.grid import Space
+
+MEMBER_LOG_ODDS = 12.0
+"""Members are held within this, so that one wild extrapolation cannot outvote the rest."""
+PLACES = 12
+_OWN_LOSS_SHARE = 0.3
+_TEMPERATURE = 2.0
+_DESCENT_STEPS = 40
+_SUPPORT_POWER = 2.0
+_METRIC_LOG_PRIOR = {"sparse": 3.0, "linear": 1.0}
+_NO_SKILL_LOG_PRIOR = 1.0
+
+
+@dataclass(frozen=True)
+class Stack:
+    weights: FloatArray
+    """One for each candidate. They sum to 1, and at most `PLACES` are not 0."""
+    link: LogisticMap
+    """Recalibrates the weighted mean of the log odds."""
+
+
+def log_prior(space: Space, chart: Chart) -> float:
+    """Wide supports and few coordinates vary less, so they need less evidence."""
+    return _SUPPORT_POWER * math.log(chart.support_size) + _METRIC_LOG_PRIOR.get(space.metric, 0.0)
+
+
+def stack(Z: FloatArray, y: FloatArray, weights: FloatArray, log_priors: FloatArray) -> Stack:
+    """`Z` holds each candidate's log odds in a column, the simplest first."""
+    weights = weights * (weights.sum() / (weights @ weights))
+    chosen = _imitate(Z, _broad_average(Z, y, weights, log_priors), weights)
+    return Stack(chosen, _recalibration(Z @ chosen, y, weights))
+
+
+def _broad_average(
+    Z: FloatArray, y: FloatArray, weights: FloatArray, log_priors: FloatArray
+) -> FloatArray:
+    """Q-aggregation: minimise a mix of the blend's Brier loss and its parts', plus a divergence."""
+    losses = weights @ (expit(Z) - y[:, None]) ** 2
+    # Dividing by twice the noise variance turns a Brier loss into a log likelihood.
+    scale = weights.sum() / (2 * _TEMPERATURE * (losses.min() + 0.5))
+    logits = log_priors - scale * losses / 2
+    for step in range(_DESCENT_STEPS):
+        shares = softmax(logits)
+        p = expit(Z @ shares)
+        slopes = (2 * weights * (p - y) * p * (1 - p)) @ Z
+        move = log_priors - scale * (slopes + _OWN_LOSS_SHARE * (losses - slopes)) - logits
+        move -= shares @ move
+        length = 0.5 * (1 - step / (_DESCENT_STEPS + 5))
+        logits += move * length / max(1.0, math.sqrt(shares @ move**2))
+    blended: FloatArray = softmax(logits)
+    return blended
+
+
+def _imitate(Z: FloatArray, shares: FloatArray, weights: FloatArray) -> FloatArray:
+    """Fill the places one by one, each with the candidate that best closes the remaining gap."""
+    target = Z @ shares
+    p = expit(target)
+    gaps = (Z - target[:, None]) * np.sqrt(weights * p * (1 - p))[:, None]
+    own, overlaps, places = np.einsum("ij,ij->j", gaps, gaps), 0.0, np.zeros(len(shares))
+    for _ in range(PLACES):
+        pick = np.argmin(own + 2 * overlaps)
+        overlaps += gaps[:, pick] @ gaps
+        places[pick] += 1
+    return places / PLACES
+
+
+def _recalibration(z: FloatArray, y: FloatArray, weights: FloatArray) -> LogisticMap:
+    """A logistic map, shrunk towards the global constant by the chance that there is no skill."""
+    if not (weights @ y > 0 and weights @ (1 - y) > 0):
+        return LogisticMap()
+    line = fit_logistic_map(z, y, weights)
+    flat = float(log_odds(np.array(weights @ y / weights.sum())))
+    evidence = weights @ (y * (z - flat) - softplus(z) + softplus(np.array(flat)))
+    trust = float(expit(evidence - _NO_SKILL_LOG_PRIOR))
+    return line.then(LogisticMap((1 - trust) * flat, trust))

@@ -1,0 +1,131 @@
+"""A model's members in one space, as they are stored and as they answer."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Annotated
+
+import msgspec
+import numpy as np
+from msgspec import Meta
+
+from chartwise.arrays import AnyArray, FloatArray
+from chartwise.charts.atlas import Atlas, Chart
+from chartwise.charts.grid import Space
+from chartwise.charts.metric import Metric
+from chartwise.charts.metric_learning import learn_metric
+from chartwise.charts.spec import ChartSpec
+from chartwise.dataset import Dataset
+from chartwise.geometry import Geometry, GeometryName
+
+
+class Member(msgspec.Struct, frozen=True):
+    chart: Chart
+    weight: Annotated[float, Meta(gt=0, le=1)]
+    radius_limit: float
+    """The radius beyond which a query is out of support."""
+
+
+class View(msgspec.Struct, frozen=True, eq=False):
+    """The members that share a geometry and a metric, and so one search."""
+
+    geometry: Geometry
+    metric: Metric | None = None
+    members: tuple[Member, ...] = ()
+    """In their charts' `order`."""
+
+    @classmethod
+    def learn(cls, space: Space, data: Dataset, seed: int) -> tuple["View", FloatArray]:
+        """A view without members, and the training rows' coordinates in it."""
+        assert data.y is not None
+        geometry = _learn_geometry(space.geometry, data.X)
+        prepared = geometry.prepare(data.X)
+        weights = np.ones(len(data.X)) if data.weights is None else data.weights
+        metric = learn_metric(space.metric, prepared, data.y, weights, seed)
+        return cls(geometry, metric), metric.apply(prepared) if metric else prepared
+
+    @property
+    def space(self) -> Space:
+        return Space(self.geometry.name, self.metric.name if self.metric else "plain")
+
+    def coordinates(self, X: FloatArray, first_row: int = 0) -> FloatArray:
+        prepared = self.geometry.prepare(X, first_row)
+        return prepared if self.metric is None else self.metric.apply(prepared)
+
+    def validate(self, n_features: int) -> None:
+        self.geometry.validate(n_features)
+        if self.metric is not None:
+            self.metric.validate(n_features)
+        if self.geometry.name == "euclidean" and self.geometry.center is None:
+            raise ValueError("a euclidean chart needs its scale")
+        order = [member.chart.order for member in self.members]
+        if not order or order != sorted(order):
+            raise ValueError("a view needs members, by falling support")
+
+
+def fit_view(space: Space, weights: dict[Chart, float], data: Dataset, spec: ChartSpec) -> View:
+    """Learn a space from all the training rows, for charts with these weights."""
+    assert data.y is not None
+    view, coordinates = View.learn(space, data, spec.seed)
+    atlas = Atlas(coordinates, data.y, data.weights, spec, space.on_surface)
+    charts = sorted(weights, key=lambda chart: chart.order)
+    limits = atlas.radius_limits(atlas.plan(charts), coordinates, data.groups, spec.seed).tolist()
+    members = map(Member, charts, map(weights.get, charts), limits)
+    return msgspec.structs.replace(view, members=tuple(members))
+
+
+class LiveView:
+    """A view with its search index, which is derived from the training rows at load."""
+
+    def __init__(
+        self,
+        view: View,
+        X: FloatArray,
+        outcomes: FloatArray,
+        weights: FloatArray | None,
+        spec: ChartSpec,
+    ) -> None:
+        self.view, self._X = view, X
+        self.atlas = Atlas(view.coordinates(X), outcomes, weights, spec, view.space.on_surface)
+        self.plan = self.atlas.plan([member.chart for member in view.members])
+
+    def fit(self, X: FloatArray, first_row: int, detailed: bool) -> AnyArray:
+        return self.atlas.fit(self.plan, self.view.coordinates(X, first_row), detailed)
+
+    def explain(self, X: FloatArray, first_row: int, effects: FloatArray) -> AnyArray:
+        """As `fit`, and add to `effects` the members' log odds per deviation of each column."""
+        weights = [member.weight for member in self.view.members]
+        queries = self.view.coordinates(X, first_row)
+        results, blended = self.atlas.fit_with_slopes(self.plan, queries, weights)
+        metric = self.view.metric
+        if metric is not None and metric.mixing is not None:
+            blended = np.einsum("rc,cj->rj", blended, metric.mixing)
+        effects[:, slice(None) if metric is None else metric.columns] += blended * self._deviations
+        return results
+
+    @cached_property
+    def _deviations(self) -> FloatArray:
+        prepared, metric = self.view.geometry.prepare(spaced_rows(self._X)), self.view.metric
+        deviations: FloatArray = np.std(
+            prepared if metric is None else metric.apply(prepared, mixed=False), axis=0
+        )
+        return deviations
+
+
+def spaced_rows(X: FloatArray, most: int = 10_000) -> FloatArray:
+    """Enough rows to tell the columns' sizes."""
+    return X[:: -(-len(X) // most)]
+
+
+def members_of(views: Sequence[View]) -> list[tuple[Space, Member]]:
+    return [(view.space, member) for view in views for member in view.members]
+
+
+def _learn_geometry(name: GeometryName, X: FloatArray) -> Geometry:
+    """As `Geometry.learn`, but `euclidean` gets one scale, so that no floor depends on units."""
+    if name != "euclidean":
+        return Geometry.learn(name, X)
+    # A middle value, unlike the mean, leaves zeros and whole numbers as they are.
+    sample = np.sort(spaced_rows(X, 1000), axis=0)
+    center = sample[len(sample) // 2].copy()
+    scale = np.sqrt((X - center).var(axis=0, ddof=min(1, len(X) - 1)).mean())
+    return Geometry(name, 0.0, center, np.full(X.shape[1], 1 / scale if scale > 0 else 1.0))
