@@ -161,7 +161,7 @@ def _smooth_slopes(coordinates: FloatArray, sample: _Sample) -> FloatArray:
 
     centred = coordinates - coordinates.mean(axis=0)
     if not (scale := np.abs(centred).max()):
-        return centred
+        return np.zeros(centred.shape)
     Z = (centred / scale).astype(np.float32)
     norms = np.einsum("ij,ij->i", Z, Z)
     reach = np.sqrt(np.maximum(norms[:, None] + norms - 2 * (Z @ Z.T), 0))

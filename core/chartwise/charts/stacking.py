@@ -73,7 +73,8 @@ def _imitate(Z: FloatArray, shares: FloatArray, weights: FloatArray) -> FloatArr
     target = Z @ shares
     p = expit(target)
     gaps = (Z - target[:, None]) * np.sqrt(weights * p * (1 - p))[:, None]
-    own, overlaps, places = np.einsum("ij,ij->j", gaps, gaps), 0.0, np.zeros(len(shares))
+    own = np.einsum("ij,ij->j", gaps, gaps)
+    overlaps, places = np.zeros((2, len(shares)))
     for _ in range(PLACES):
         pick = np.argmin(own + 2 * overlaps)
         overlaps += gaps[:, pick] @ gaps

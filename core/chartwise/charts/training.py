@@ -26,7 +26,7 @@ def fitted_fields(spec: ChartSpec, data: Dataset, context: FitContext) -> dict[s
     y = outcomes.classes.second_class_share(data.require_y("chart")).copy()
     weights = None if data.weights is None else data.weights / data.weights.max()
     data = replace(data, y=y, weights=weights)
-    grid = candidate_grid(spec, *data.X.shape, context.limits)
+    grid = candidate_grid(spec, len(y), data.X.shape[1], context.limits)
     if any(space.geometry in COMPOSITIONAL for space in grid):
         # Inside a fold, a faulty row would have another number.
         check_compositions(data.X)

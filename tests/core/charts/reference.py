@@ -105,7 +105,7 @@ def predict_row(spec, X, y, weights, query):
     distances = np.linalg.norm(rows - query, axis=1)
     if on_surface:
         distances = np.array([surface_distance(query, row) for row in rows])
-    nearest = np.argsort(np.log(distances + 1e-300).round(10), kind="stable")[
+    nearest = np.argsort(np.log(distances + 1e-300).round(12), kind="stable")[
         : spec["support_size"]
     ]
     rows, y, k = rows[nearest], y[nearest], len(nearest)

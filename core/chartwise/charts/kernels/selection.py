@@ -10,7 +10,7 @@ from chartwise.charts.kernels.lanes import WIDTH, at_most, count_bits, load, low
 from chartwise.charts.kernels.layout import BLOCK
 from chartwise.compiled import allocator, inlined, kernel
 
-TIE = 1e-10
+TIE = 2e-12
 """Squared distances that agree to this share are equal, so that rounding never breaks a tie."""
 FAR = 1e300
 """More than any squared distance."""
