@@ -17,8 +17,9 @@ from chartwise_service.storage.queue import Failure, Job
 from chartwise_service.storage.records import Draft
 from chartwise_service.storage.trash import discard, empty_trash
 from chartwise_service.usecases.catalog import Catalog
+from chartwise_service.usecases.child import ProcessDied
 from chartwise_service.usecases.fitting import failures
-from chartwise_service.usecases.fitting.process import FitProcess, ProcessDied
+from chartwise_service.usecases.fitting.process import FitProcess
 
 _POLL_SECONDS = 0.25
 # A fit can fill a gigabyte in a second.
