@@ -59,6 +59,12 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         str | None, Meta(description="Address of a Dask scheduler to spread tuning over.")
     ] = None
 
+    plot_seconds: Annotated[float, Meta(gt=0, description="Time limit of one plot.")] = 60.0
+    plot_idle_seconds: Annotated[
+        float, Meta(ge=0, description="How long the process that draws plots stays when idle.")
+    ] = 60.0
+    max_queued_plots: Annotated[int, Meta(ge=1, description="Plots that may wait.")] = 64
+
     cache_bytes: Annotated[int, Meta(ge=0, description="Memory for loaded models.")] = 2048 * MIB
     client_seconds: Annotated[
         float, Meta(gt=0, description="How long a client may stall in a request or a reply.")

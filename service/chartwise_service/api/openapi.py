@@ -36,6 +36,7 @@ _PATH_PARAMETERS = {
         f"^({NUMBER_PATTERN}|{NAME_PATTERN})$",
         "1",
     ),
+    "plot": ("A name from the version's list of plots.", "^[a-z0-9_]+$", "slice"),
     "job_id": ("The job's id.", "^[0-9a-f]{32}$", "0" * 32),
 }
 # A file supplies these, so they are no parameters beside it.

@@ -17,6 +17,7 @@ from chartwise_service.usecases.catalog import Catalog
 from chartwise_service.usecases.fitting.jobs import Jobs
 from chartwise_service.usecases.fitting.worker import Worker
 from chartwise_service.usecases.inference import Inference
+from chartwise_service.usecases.plots.gallery import Plots
 from chartwise_service.usecases.upkeep import Upkeep
 from chartwise_service.usecases.versions import Versions
 
@@ -39,6 +40,7 @@ class Services:
         self.versions = Versions(database, objects, catalog)
         self.aliases = Aliases(catalog, cache)
         self.inference = Inference(catalog, cache, batches, metrics)
+        self.plots = Plots(settings, self.inference)
         self.upkeep = Upkeep(database, objects, catalog, cache, metrics)
         metrics.batches.set_function(lambda: batches.in_progress)
         metrics.loaded_models.set_function(lambda: len(cache))
@@ -72,6 +74,7 @@ class Services:
                 upkeep.cancel()
                 with suppress(asyncio.CancelledError):
                     await upkeep
+        self.plots.close()
         self.batches.close()
         self.cache.close()
         self.database.close()

@@ -26,14 +26,14 @@ REPLY_TYPES = (JSON, CSV, ARROW, NPY)
 
 
 @lru_cache(maxsize=256)
-def choose_format(accept: str) -> str:
+def choose_format(accept: str, offered: tuple[str, ...] = REPLY_TYPES) -> str:
     """The media type of the reply to a request with this Accept header.
 
     >>> choose_format("application/json;q=0.5, text/*")
     'text/csv'
     """
     if not accept.strip():
-        return JSON
+        return offered[0]
     ranges: dict[str, tuple[float, int]] = {}
     for position, item in enumerate(accept.split(",")):
         name, parameters = parse_options_header(item)
@@ -50,7 +50,7 @@ def choose_format(accept: str) -> str:
                 return quality, -vagueness, earliness
         return 0, 0, 0
 
-    best = max(REPLY_TYPES, key=rank)
+    best = max(offered, key=rank)
     if not rank(best)[0] > 0:
-        raise NotAcceptable(f"Accept is {quoted([accept])}; replies come as {quoted(REPLY_TYPES)}.")
+        raise NotAcceptable(f"Accept is {quoted([accept])}; replies come as {quoted(offered)}.")
     return best

@@ -1,0 +1,151 @@
+"""Which plots a model offers, and drawing one by name. Add a new module's plots here."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+import msgspec
+
+from chartwise.artifact import Contents
+from chartwise.columns import Columns
+from chartwise.errors import InvalidInput, quoted
+from chartwise.model import Model
+from chartwise.pipeline import PipelineFit
+from chartwise.plots import (
+    columns,
+    discriminants,
+    gaps,
+    scores,
+    validation,
+    variance,
+)
+from chartwise.plots.plot import Options, Plot, Subject, bad_option
+from chartwise.projections.dineof import DineofFit
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Format: TypeAlias = Literal["svg", "png"]
+
+_MODULES = variance, scores, columns, gaps, discriminants, validation
+PLOTS: tuple[Plot, ...] = tuple(plot for module in _MODULES for plot in module.PLOTS)
+
+
+class UnknownPlot(InvalidInput):
+    code = "unknown_plot"
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A plot that a model can draw."""
+
+    name: str
+    title: str
+    description: str
+    shows_rows: bool
+    """Whether it reveals single training rows."""
+    _plot: Plot = field(repr=False)
+    _subject: Subject[Any] = field(repr=False)
+
+    @property
+    def options(self) -> dict[str, dict[str, Any]]:
+        """Each option's JSON Schema, with its description and default."""
+        return _schemas(self._plot.options)
+
+    def checked(self, options: Mapping[str, Any]) -> Options:
+        """Options may also be text, as in a query string, with commas in a list."""
+        if strangers := sorted(options.keys() - self.options.keys()):
+            raise InvalidInput(
+                f"The plot '{self.name}' has no option {quoted(strangers)}; "
+                f"it takes {quoted(self.options) or 'none'}.",
+                "invalid_option",
+            )
+        given = {}
+        for name, value in options.items():
+            is_list = isinstance(value, str) and self.options[name].get("type") == "array"
+            plain = value.tolist() if hasattr(value, "tolist") else value
+            given[name] = [part.strip() for part in value.split(",")] if is_list else plain
+        try:
+            return msgspec.convert(given, self._plot.options, strict=False)
+        except msgspec.ValidationError as error:
+            detail = f"The options of '{self.name}': {error}".replace("`$.", "`")
+            raise InvalidInput(detail, "invalid_option") from None
+
+    def draw(self, options: Options) -> "Figure":
+        from chartwise.plots.sheet import Sheet
+
+        sheet = Sheet()
+        self._plot.paint(sheet, self._subject, options)
+        sheet.finish(self.title)
+        return sheet
+
+
+def available(model: Model) -> dict[str, Offer]:
+    """The model's plots, by name.
+
+    A pipeline offers those of its steps. Where two steps have the same plot, the last keeps the
+    plain name, and the others add their step, as in `scree_step0`.
+    """
+    steps = list(_steps(model))
+    suited = [[plot for plot in PLOTS if plot.suits(step)] for step in steps]
+    offers = {}
+    for index, (step, plots) in enumerate(zip(steps, suited, strict=True)):
+        taken = {plot.name for later in suited[index + 1 :] for plot in later}
+        for plot in plots:
+            name = f"{plot.name}_step{index}" if plot.name in taken else plot.name
+            title = plot.title + (f" (step {index}, {step.fit.spec.kind})" * (len(steps) > 1))
+            offers[name] = Offer(name, title, plot.description, plot.shows_rows(step), plot, step)
+    return offers
+
+
+def find(model: Model, name: str) -> Offer:
+    offers = available(model)
+    if name not in offers:
+        raise UnknownPlot(
+            f"This {model.spec.kind} model has no plot {quoted([name])}; "
+            f"it offers {quoted(offers, len(offers)) or 'none'}."
+        )
+    return offers[name]
+
+
+def draw(model: Model, name: str, /, **options: Any) -> "Figure":
+    """A matplotlib figure, which a notebook shows as it is."""
+    offer = find(model, name)
+    return offer.draw(offer.checked(options))
+
+
+def render(figure: "Figure", format: Format = "svg") -> bytes:
+    """The figure as a file. In an SVG, text stays text."""
+    from chartwise.plots.sheet import encode
+
+    if format not in ("svg", "png"):
+        raise bad_option("format", format, "'svg' or 'png'")
+    return encode(figure, format)
+
+
+def _steps(model: Model) -> Iterator[Subject[Any]]:
+    """Each step as a model of its own, with names for the columns that reach it."""
+    if not isinstance(whole := model.fit, PipelineFit):
+        yield Subject(model)
+        return
+    contents, names = model.contents, model.features
+    for step in whole.steps:
+        recalibration = contents.recalibration if step is whole.last else None
+        columns = Columns(step.n_features, names if step.keeps_columns else None)
+        own = Contents(columns, contents.n_rows, step, recalibration=recalibration)
+        yield Subject(Model(own, model.limits))
+        if not isinstance(step, DineofFit):
+            names = tuple(f"component {number + 1}" for number in range(step.n_scores))
+
+
+@cache
+def _schemas(options: type[Options]) -> dict[str, dict[str, Any]]:
+    """None only asks for the default, so it is left out of each type."""
+    properties = msgspec.json.schema_components([options])[1][options.__name__]["properties"]
+    for schema in properties.values():
+        if len(kinds := [each for each in schema.pop("anyOf", []) if each != {"type": "null"}]) > 1:
+            schema["anyOf"] = kinds
+        elif kinds:
+            schema |= kinds[0]
+    return dict(properties)

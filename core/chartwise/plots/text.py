@@ -1,0 +1,73 @@
+"""Users' names and labels, made fit to show."""
+
+from collections import Counter
+from collections.abc import Iterable
+from unicodedata import east_asian_width
+
+_MOST_WIDTH = 26
+
+
+def width(text: str) -> float:
+    """Roughly, in ordinary letters."""
+    return sum(map(_letter_width, text))
+
+
+def shown(name: object) -> str:
+    r"""One short line of printable characters. The end stays, as lineages differ only there.
+
+    >>> shown("two\nlines\0")
+    'two lines'
+    >>> shown("Bacteria;Firmicutes;Bacilli;Lactobacillus_iners")
+    'Bacteria;…obacillus_iners'
+    """
+    text = str(name).lower() if isinstance(name, bool) else str(name)
+    if len(text) > 400:
+        text = text[:200] + text[-200:]
+    text = " ".join("".join(each if each.isprintable() else " " for each in text).split())
+    if width(text) <= _MOST_WIDTH:
+        return text or "(blank)"
+    start, end = _within(text, 0.38 * _MOST_WIDTH), _within(text[::-1], 0.58 * _MOST_WIDTH)
+    return f"{start}…{end[::-1]}"
+
+
+def shown_names(names: Iterable[object]) -> list[str]:
+    r"""As `shown`, with a number on those that would look alike.
+
+    >>> shown_names(["a b", "c", "a\tb"])
+    ['a b (1)', 'c', 'a b (2)']
+    """
+    texts = [shown(name) for name in names]
+    total, seen = Counter(texts), Counter[str]()
+    for position, text in enumerate(texts):
+        if total[text] > 1:
+            seen[text] += 1
+            texts[position] = f"{text} ({seen[text]})"
+    return texts
+
+
+def counted(count: int, noun: str) -> str:
+    """
+    >>> counted(1, "row"), counted(1200, "row")
+    ('1 row', '1,200 rows')
+    """
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def percent(share: float) -> str:
+    """
+    >>> percent(0.4567), percent(0.0123), percent(1e-5), percent(0)
+    ('46%', '1.2%', '<0.1%', '0%')
+    """
+    if 0 < share < 0.001:
+        return "<0.1%"
+    return f"{share:.1%}" if 0 < share < 0.0995 or 0.995 <= share < 0.9995 else f"{share:.0%}"
+
+
+def _letter_width(letter: str) -> float:
+    if east_asian_width(letter) in "WF" or letter in "MW@%":
+        return 1.8
+    return 1.3 if letter.isupper() or letter in "mw" or not letter.isascii() else 1.0
+
+
+def _within(text: str, most: float) -> str:
+    return next(text[: end - 1] for end in range(1, len(text) + 1) if width(text[:end]) > most)

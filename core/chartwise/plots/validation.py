@@ -1,0 +1,68 @@
+"""How well any classifier's probabilities held on rows that it had not seen: `reliability`."""
+
+from typing import TYPE_CHECKING
+
+from chartwise.arrays import Outputs
+from chartwise.base import Fit
+from chartwise.plots.palette import BLUE, GREY, INK, PALE
+from chartwise.plots.plot import Options, Plot, Subject, never
+from chartwise.plots.text import counted, shown
+
+if TYPE_CHECKING:
+    from chartwise.plots.sheet import Sheet
+
+
+def monitored_class(subject: Subject[Fit]) -> str:
+    """What the probabilities of a report or an interval refer to."""
+    classes = subject.fit.label_classes
+    assert classes is not None
+    if len(classes.labels) > 2:
+        return "the top class"
+    return f"class {shown(classes.labels[classes.positive_index != 0])}"
+
+
+def _report(subject: Subject[Fit]) -> Outputs:
+    is_classifier = subject.fit.label_classes is not None
+    return (is_classifier and subject.model.summary().get("validation")) or {}
+
+
+def _reliability(sheet: "Sheet", subject: Subject[Fit], options: Options) -> None:
+    report = _report(subject)
+    curve, histogram = report["curve"], report["histogram"]
+    axes, below = sheet.panels(2, height=300, sharex=True, height_ratios=[9, 2])
+    predicted, sparse = curve["predicted"], len(curve["predicted"]) <= 20
+    (line,) = axes.plot(
+        predicted, curve["observed"], color=BLUE, linewidth=1.8, marker="o" * sparse, markersize=4
+    )
+    sheet.key("Observed", line)
+    (diagonal,) = axes.plot([0, 1], [0, 1], color=INK, linestyle="--", linewidth=0.8, zorder=1.5)
+    sheet.key("Calibrated", diagonal)
+    bounds = predicted, curve["lower"], curve["upper"]
+    # The outline keeps the band visible where all the probabilities are equal.
+    band = axes.fill_between(*bounds, color=PALE, alpha=0.45, linewidth=4 if sparse else 0)
+    sheet.key("95% band if calibrated", band)
+    axes.set(ylabel="Share that came true", xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    below.bar(histogram["edges"][:-1], histogram["shares"], 0.1, align="edge", color=GREY, ec="w")
+    below.set(xlabel=f"Predicted probability of {monitored_class(subject)}", ylabel="Rows")
+    sheet.percentages(below.yaxis)
+    sheet.rule(axes, "both")
+    sheet.align_ylabels()
+    figures = f"Brier loss {report['brier']:.3g}"
+    if (constant := report.get("baselines", {}).get("global_constant")) is not None:
+        figures += f" (a constant: {constant:.3g})"
+    figures += f", miscalibration {report['miscalibration']:.2g}"
+    sheet.note(f"{counted(report['n'], 'held-out row')}. {figures}.")
+
+
+PLOTS = (
+    Plot(
+        "reliability",
+        "Reliability",
+        "Where the curve stays inside the band around the diagonal, the probabilities came true "
+        "as often as they claimed on held-out rows.",
+        _reliability,
+        of=Fit,
+        shows_rows=never,
+        when=lambda subject: bool(_report(subject).get("curve")),
+    ),
+)

@@ -1,0 +1,1 @@
+"""Listing and drawing the plots of a version."""

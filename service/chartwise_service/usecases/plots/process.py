@@ -1,0 +1,89 @@
+"""Drawing in a child process. matplotlib holds the GIL, so a thread would delay predictions."""
+
+import importlib
+import os
+import tempfile
+from contextlib import suppress
+from functools import lru_cache, partial
+from multiprocessing.connection import Connection
+from typing import NamedTuple
+
+from threadpoolctl import threadpool_limits
+
+from chartwise import ChartwiseError, plots
+from chartwise.plots.plot import Options
+from chartwise_service.errors import Unavailable
+from chartwise_service.limits import limits_of
+from chartwise_service.logs import log
+from chartwise_service.settings import Settings
+from chartwise_service.storage.objects import Objects
+from chartwise_service.storage.queue import Failure
+from chartwise_service.storage.records import Entry
+from chartwise_service.usecases.artifacts import load_model
+from chartwise_service.usecases.child import Child, ProcessDied
+from chartwise_service.usecases.fitting.failures import as_error, as_failure
+
+_FAULT = "The plot failed through a fault in chartwise; the server's log has details."
+
+
+class Drawing(NamedTuple):
+    plot: str
+    options: Options
+    format: plots.Format
+
+
+class PlotFailed(ChartwiseError):
+    """A drawing stopped through a fault of the service."""
+
+    code = "plot_failed"
+
+
+class PlotProcess(Child[tuple[Entry, Drawing], bytes | Failure]):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(_serve, settings)
+        self._seconds = settings.plot_seconds
+
+    def draw(self, entry: Entry, drawing: Drawing) -> bytes:
+        self.start((entry, drawing))
+        try:
+            result = self.receive(self._seconds)
+        except ProcessDied:
+            raise Unavailable(
+                "The process that draws plots died, most likely for want of memory; try again.",
+                "plot_died",
+            ) from None
+        if result is None:
+            self.stop()
+            raise Unavailable(
+                f"The plot passed its time limit of {self._seconds:g} seconds; try again when "
+                "the server is less busy, or draw it from the artifact with chartwise.plots.",
+                "plot_time_limit",
+            )
+        if isinstance(result, Failure):
+            raise as_error(result)
+        return result
+
+
+def _serve(pipe: Connection, settings: Settings) -> None:
+    _import_matplotlib()
+    threadpool_limits(1)
+    # A page asks for several plots of one version.
+    load = lru_cache(1)(partial(load_model, Objects(settings), limits=limits_of(settings)))
+    with suppress(EOFError):
+        while task := pipe.recv():
+            entry, drawing = task
+            try:
+                figure = plots.find(load(entry), drawing.plot).draw(drawing.options)
+                pipe.send(plots.render(figure, drawing.format))
+            except ChartwiseError as error:
+                pipe.send(as_failure(error))
+            except Exception:
+                log.exception("plot failed", model=entry.model, plot=drawing.plot)
+                pipe.send(as_failure(PlotFailed(_FAULT)))
+
+
+def _import_matplotlib() -> None:
+    """It writes a list of fonts as it loads, and the home folder may be read-only."""
+    with tempfile.TemporaryDirectory(prefix="chartwise-plots-") as folder:
+        os.environ.update(MPLCONFIGDIR=folder, MPL_IGNORE_SYSTEM_FONTS="1")
+        importlib.import_module("chartwise.plots.sheet")
