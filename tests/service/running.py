@@ -6,12 +6,14 @@ import re
 import subprocess
 import sys
 import uuid
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 import httpx
 import jsonschema
 import numpy as np
+import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.components import eventually
@@ -33,6 +35,14 @@ def labelled_rows(n_rows=60, n_columns=3, seed=0):
     X = random.uniform(0.1, 1, (n_rows, n_columns))
     y = X[:, 0] + random.normal(0, 0.2, n_rows) > 0.55
     return {"X": X.tolist(), "y": y.astype(int).tolist()}
+
+
+ENDLESS = {"spec": {"kind": "spca", "permutations": 1_000_000}, **labelled_rows(500, 400)}
+"""The body of a fit that reports progress, and outlasts any test."""
+
+
+def fit_body(spec=CHART, **fields):
+    return {"spec": spec} | (fields if "X" in fields else labelled_rows() | fields)
 
 
 def new_name():
@@ -63,11 +73,11 @@ def run(*arguments, **settings):
 class Process:
     """A `chartwise` command that runs until it is stopped, with its log in a file."""
 
-    def __init__(self, command, log_file, started_event, **settings):
+    def __init__(self, command, log_file, started_event, *, wrapper=(), **settings):
         self.settings, self.log_file = settings, log_file
         with log_file.open("w") as log:
             self.process = subprocess.Popen(
-                [*COMMAND, command], env=environment(settings), stdout=log, stderr=log
+                [*wrapper, *COMMAND, command], env=environment(settings), stdout=log, stderr=log
             )
 
         def started():
@@ -79,6 +89,17 @@ class Process:
     def events(self, name):
         lines = re.findall(r"^{.*}$", self.log_file.read_text(), re.MULTILINE)
         return [event for event in map(json.loads, lines) if event["event"] == name]
+
+    def fit_processes(self):
+        found = []
+        for child in psutil.Process(self.process.pid).children():
+            with suppress(psutil.NoSuchProcess):
+                if "--multiprocessing-fork" in child.cmdline():
+                    found.append(child)
+        return found
+
+    def memory(self):
+        return psutil.Process(self.process.pid).memory_info().rss
 
     def stop(self):
         self.process.terminate()
@@ -108,8 +129,26 @@ class Server(Process):
             eventually(lambda: self.http.get("/readyz").status_code == 200)
 
     def fit(self, name, spec=CHART, **fields):
-        body = {"spec": spec} | (fields if "X" in fields else labelled_rows() | fields)
+        body = fit_body(spec, **fields)
         return expect(201, self.http.post(f"/v1/models/{name}/versions", json=body))
+
+    def submit(self, name, spec=CHART, **fields):
+        """Start a fit as a job, and return the job's URL."""
+        body = fit_body(spec, **fields)
+        headers = {"Prefer": "respond-async"}
+        reply = self.http.post(f"/v1/models/{name}/versions", json=body, headers=headers)
+        expect(202, reply)
+        return reply.headers["Location"]
+
+    def job(self, url, *states):
+        """Wait until a job is in one of these states."""
+
+        def reached():
+            job = expect(200, self.http.get(url))
+            assert job["state"] in (*states, "queued", "running"), job
+            return job["state"] in states and job
+
+        return eventually(reached, seconds=120)
 
     def use(self, name, operation, query=None, **body):
         return expect(

@@ -6,10 +6,11 @@ import signal
 import subprocess
 import tempfile
 import uuid
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
+import psutil
 import psycopg
 import sqlalchemy as sa
 from obstore.store import LocalStore, S3Store
@@ -39,6 +40,28 @@ class Component:
     def stop(self):
         self.process.send_signal(self.stop_signal)
         self.process.wait(60)
+
+    @contextmanager
+    def stopped(self):
+        self.stop()
+        try:
+            yield
+        finally:
+            self.start()
+
+    @contextmanager
+    def frozen(self):
+        """Connections stay open, and nothing answers."""
+        leader = psutil.Process(self.process.pid)
+        leader.suspend()
+        family = [leader, *leader.children()]
+        try:
+            for process in family:
+                process.suspend()
+            yield
+        finally:
+            for process in family:
+                process.resume()
 
     def close(self):
         self.stop()

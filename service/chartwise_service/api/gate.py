@@ -88,5 +88,6 @@ class Gate:
                 path=scope["path"],
                 status=status,
                 code=scope["state"].get("problem"),
+                cause=scope["state"].get("cause"),
                 seconds=round(seconds, 6),
             )

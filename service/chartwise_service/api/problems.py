@@ -75,6 +75,8 @@ def problem_response(request: Request[Any, Any, Any], error: Exception) -> Respo
         headers["Retry-After"] = "1"
     elif problem.code == "internal_error":
         log.error("request failed", exc_info=error)
+    if problem.status == 503 and error.__cause__:
+        request.scope["state"]["cause"] = str(error.__cause__).partition("\n")[0]
     request.scope["state"]["problem"] = problem.code
     body, media_type = msgspec.json.encode(problem), MEDIA_TYPE
     if is_protocol(request.scope["path"]):

@@ -26,10 +26,6 @@ def lock_model(connection: sa.Connection, name: str) -> ModelIndex:
     return model_index(connection, name)
 
 
-def number_key(name: str, number: int) -> str:
-    return f"numbers/{name}/{number}"
-
-
 def add_version(
     connection: sa.Connection, objects: Objects, index: ModelIndex, draft: Draft
 ) -> int:
@@ -38,7 +34,7 @@ def add_version(
     last = connection.execute(sa.select(models.c.last_version).where(this_model)).scalar_one()
     number: int = last + 1
     # The object store remembers the numbers that a database restored from a backup has forgotten.
-    while not objects.claim(number_key(index.name, number)):
+    while not objects.claim(f"numbers/{index.name}/{number}"):
         number += 1
     connection.execute(models.update().where(this_model).values(last_version=number))
     connection.execute(

@@ -15,6 +15,7 @@ from chartwise_service.errors import Unavailable
 from chartwise_service.logs import log
 from chartwise_service.settings import Settings
 
+FILE_NAME = "chartwise.db"
 _MIGRATIONS = Path(__file__).with_name("migrations")
 _MIGRATION_LOCK = 0x63686172
 _WAIT_SECONDS = 10
@@ -29,7 +30,7 @@ class Database:
     def __init__(self, settings: Settings) -> None:
         if settings.database_url is None:
             settings.data_path.mkdir(parents=True, exist_ok=True, mode=0o700)
-            self.engine = _sqlite_engine(settings.data_path / "chartwise.db")
+            self.engine = _sqlite_engine(settings.data_path / FILE_NAME)
         else:
             require_extra("postgres", "psycopg", "PostgreSQL")
             from chartwise_service.storage import postgres
@@ -80,6 +81,14 @@ class Database:
             command.upgrade(config, "head")
         log.info("database migrated")
 
+    def find_damage(self) -> list[str]:
+        """What SQLite's own checks find. PostgreSQL's health is its operator's to check."""
+        if not self.is_sqlite:
+            return []
+        with self.read() as connection:
+            found = connection.exec_driver_sql("PRAGMA integrity_check").scalars().all()
+        return [f"The database is damaged: {line}" for line in found if line != "ok"]
+
     def close(self) -> None:
         self.engine.dispose()
 
@@ -103,8 +112,10 @@ def upsert(connection: sa.Connection, table: sa.Table) -> Any:
 def _reporting_outages() -> Iterator[None]:
     try:
         yield
-    # An InternalError is what a write gets from a server that a failover has made read-only.
-    except (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError) as error:
+    except (exc.IntegrityError, exc.DataError, exc.ProgrammingError):
+        raise
+    # The rest includes a damaged file, and a server that a failover has made read-only.
+    except (exc.DBAPIError, exc.TimeoutError) as error:
         raise Unavailable(
             "The database cannot be reached or written to; try again shortly.",
             "database_unavailable",

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 from obstore.exceptions import AlreadyExistsError, BaseError
 from obstore.store import LocalStore, S3Store
@@ -13,21 +14,23 @@ from chartwise import InvalidInput
 from chartwise_service.errors import Unavailable
 from chartwise_service.settings import Settings
 
+_BULK_BYTES = 4 * 2**20
+
 
 class Objects:
     def __init__(self, settings: Settings) -> None:
         url = settings.artifacts_url
         self._folder: Path | None = None
         self._store: LocalStore | S3Store
+        self._bulk_store: LocalStore | S3Store
         if url is None:
             settings.data_path.mkdir(parents=True, exist_ok=True, mode=0o700)
             self._folder = settings.data_path / "objects"
-            self._store = LocalStore(self._folder, mkdir=True)
+            self._store = self._bulk_store = LocalStore(self._folder, mkdir=True)
         elif url.startswith("s3://") and "@" not in url:
             with _reporting_outages():
-                self._store = S3Store.from_url(
-                    url, retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=10)}
-                )
+                self._store = _s3(url, seconds=10)
+                self._bulk_store = _s3(url, seconds=300)
         else:
             raise InvalidInput(
                 "The artifacts URL must have the form s3://bucket/prefix. "
@@ -37,7 +40,7 @@ class Objects:
     def put(self, key: str, data: bytes) -> None:
         """Store an object durably, under a key that nobody else can have chosen."""
         with _reporting_outages():
-            self._store.put(key, data, use_multipart=False)
+            self._store_for(len(data)).put(key, data, use_multipart=False)
             self._flush(key)
 
     def claim(self, key: str) -> bool:
@@ -53,7 +56,8 @@ class Objects:
     def get(self, key: str) -> bytes | None:
         with _reporting_outages():
             try:
-                return bytes(self._store.get(key).bytes())
+                store = self._store_for(self._store.head(key)["size"])
+                return bytes(store.get(key).bytes())
             except FileNotFoundError:
                 return None
 
@@ -69,6 +73,10 @@ class Objects:
         with _reporting_outages():
             return [item["path"] for item in self._store.list(folder).collect()]
 
+    def _store_for(self, size: int) -> LocalStore | S3Store:
+        """One time limit cannot both notice an outage soon and let a large object through."""
+        return self._bulk_store if size > _BULK_BYTES else self._store
+
     def _flush(self, key: str) -> None:
         """obstore does not sync local files, nor the folders that name them."""
         if self._folder is None:
@@ -80,6 +88,19 @@ class Objects:
                 os.fsync(descriptor)
             finally:
                 os.close(descriptor)
+
+
+def _s3(url: str, seconds: float) -> S3Store:
+    # Once it is given any option of its client, obstore reads none from the environment.
+    options: Any = {"timeout": timedelta(seconds=seconds)}
+    for name in ("allow_http", "proxy_url", "proxy_ca_certificate", "proxy_excludes", "timeout"):
+        if value := os.environ.get(f"AWS_{name.upper()}"):
+            options[name] = value
+    return S3Store.from_url(
+        url,
+        client_options=options,
+        retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=5)},
+    )
 
 
 @contextmanager

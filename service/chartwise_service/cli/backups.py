@@ -1,0 +1,71 @@
+"""Commands that back up, restore and check what the service has stored."""
+
+from pathlib import Path
+
+import click
+
+from chartwise_service.cli.options import STORAGE, with_settings
+from chartwise_service.settings import Settings
+
+_FOLDER = click.Path(file_okay=False, path_type=Path)
+
+
+@click.command()
+@click.argument("folder", type=_FOLDER)
+@with_settings(STORAGE)
+def backup(settings: Settings, folder: Path) -> None:
+    """Copy the database and the artifacts into a new FOLDER. The service may go on running."""
+    from chartwise_service.usecases import backups
+
+    _report(*backups.back_up(settings, folder))
+
+
+@click.command()
+@click.argument("folder", type=_FOLDER)
+@click.option("--replace", is_flag=True, help="Discard what the database holds now.")
+@click.option(
+    "--skip-numbers",
+    type=click.IntRange(0, 1_000_000),
+    default=1000,
+    show_default=True,
+    help="Version numbers to leave unused, if the store cannot tell which came after the backup.",
+)
+@click.option("--allow-damage", is_flag=True, help="Go on if some artifacts are damaged.")
+@click.option("--artifacts-only", is_flag=True, help="Only put back missing or damaged artifacts.")
+@with_settings(STORAGE)
+def restore(
+    settings: Settings,
+    folder: Path,
+    replace: bool,
+    skip_numbers: int,
+    allow_damage: bool,
+    artifacts_only: bool,
+) -> None:
+    """Restore the backup in FOLDER, which may be from either set-up."""
+    from chartwise_service.usecases import backups
+
+    if artifacts_only:
+        findings = backups.mend_objects(settings, folder)
+    else:
+        findings = backups.restore(
+            settings, folder, replace=replace, skip_numbers=skip_numbers, allow_damage=allow_damage
+        )
+    _report(*findings)
+
+
+@click.command()
+@with_settings(STORAGE)
+def verify(settings: Settings) -> None:
+    """Check the database, and that every version matches its digest and loads."""
+    from chartwise_service.usecases import backups
+
+    _report(*backups.verify(settings))
+
+
+def _report(notes: list[str], faults: list[str]) -> None:
+    click.echo("\n".join(notes))
+    if faults:
+        raise click.ClickException("\n".join(faults))
+
+
+COMMANDS = [backup, restore, verify]

@@ -1,0 +1,93 @@
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from chartwise import InvalidInput
+from chartwise.extras import MissingExtra
+from chartwise_service.settings import Settings
+from chartwise_service.storage.database import Database
+from chartwise_service.storage.objects import Objects
+from chartwise_service.storage.schema import metadata
+from tests.components import free_port
+from tests.service.running import run
+from tests.service.stores import PASSWORD
+
+
+def migrate(store):
+    settings = Settings(
+        data_dir=str(store.settings["data_dir"]), database_url=store.settings.get("database_url")
+    )
+    with closing(Database(settings)) as database:
+        database.migrate()
+
+
+def test_the_migrations_give_exactly_the_schema_even_when_replicas_race(store):
+    with ThreadPoolExecutor(3) as threads:
+        results = list(threads.map(lambda _: run("migrate", **store.settings), range(3)))
+    assert [result.returncode for result in results] == [0] * 3, results
+
+    with store.engine.connect() as connection:
+        context = MigrationContext.configure(connection, opts={"compare_server_default": True})
+        assert compare_metadata(context, metadata) == []
+        # Alembic does not compare primary keys.
+        for table in metadata.sorted_tables:
+            key = context.connection.dialect.get_pk_constraint(connection, table.name)
+            assert key["constrained_columns"] == table.primary_key.columns.keys()
+
+
+def test_a_release_runs_on_the_next_releases_schema(store, start):
+    migrate(store)
+    with store.engine.begin() as connection:
+        connection.exec_driver_sql("ALTER TABLE versions ADD COLUMN later TEXT")
+        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")
+
+    assert start().fit("model")["version"] == 1
+
+
+def test_without_leave_to_migrate_an_old_database_is_refused(tmp_path):
+    result = run("serve", "--no-migrate", data_dir=tmp_path, port=0)
+    assert (result.returncode, "chartwise migrate" in result.stderr) == (1, True)
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgresql://user:sec@ret@127.0.0.1/db",
+        "postgresql://user:secret/db",
+        "mysql://user:secret@127.0.0.1/db",
+        "host=127.0.0.1 password=secret",
+    ],
+)
+def test_an_unusable_database_url_is_refused_without_being_quoted(url):
+    with pytest.raises(InvalidInput, match="must have the form") as raised:
+        Database(Settings(database_url=url))
+    assert "ret" not in str(raised.value)
+    assert raised.value.__context__ is None
+
+
+@pytest.mark.parametrize("url", ["s3://key:secret@bucket", "memory:///", "bucket/secret"])
+def test_an_unusable_artifacts_url_is_refused_without_being_quoted(url):
+    with pytest.raises(InvalidInput, match="s3://bucket/prefix") as raised:
+        Objects(Settings(artifacts_url=url))
+    assert "secret" not in str(raised.value)
+
+
+def test_a_failure_to_connect_names_its_cause_but_not_the_password(postgres):
+    url = postgres.url("postgres")
+    for wrong, cause in [
+        (url.replace(PASSWORD, PASSWORD + "2"), "authentication failed"),
+        (url.replace(str(postgres.port), str(free_port())), "refused"),
+    ]:
+        result = run("migrate", database_url=wrong)
+        assert (result.returncode, cause in result.stderr) == (1, True), result.stderr
+        assert PASSWORD not in result.stderr
+
+
+def test_a_missing_extra_says_how_to_install_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "psycopg", None)
+    with pytest.raises(MissingExtra, match=r'pip install "\.\[postgres\]"'):
+        Database(Settings(database_url="postgresql://127.0.0.1/db"))
