@@ -1,6 +1,7 @@
 """A fitted model as callers see it: tables in, named arrays out."""
 
 import hashlib
+import io
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -189,6 +190,11 @@ class Model:
         else:
             artifact.write(self.contents, file)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the artifact, so that it opens in later releases too."""
+        self.save(buffer := io.BytesIO())
+        return _unpickled, (buffer.getvalue(), self.limits)
+
     def require(self, operation: Operation) -> None:
         if operation not in self.fit.operations:
             raise UnsupportedOperation(
@@ -262,6 +268,10 @@ def load(file: str | os.PathLike[str] | IO[bytes], limits: Limits = DEFAULT_LIMI
         with Path(file).open("rb") as opened:
             return Model(artifact.read(opened, limits), limits)
     return Model(artifact.read(file, limits), limits)
+
+
+def _unpickled(data: bytes, limits: Limits) -> Model:
+    return Model(artifact.read(io.BytesIO(data), Limits(artifact_bytes=len(data))), limits)
 
 
 def key_hashes(keys: Iterable[str]) -> IntArray:

@@ -1,0 +1,164 @@
+"""What every estimator shares: parameters from a spec, and scikit-learn's rules for input."""
+
+import dataclasses
+import os
+from collections.abc import Iterator
+from typing import IO, TYPE_CHECKING, Any, ClassVar, Self
+
+import msgspec
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
+
+import chartwise
+from chartwise.arrays import AnyArray
+from chartwise.base import Spec
+from chartwise.errors import InvalidInput
+from chartwise.kinds import FITS, as_spec
+from chartwise.model import Model
+
+_FIT_OF_KIND = {spec.__struct_config__.tag: fit for spec, fit in FITS.items()}
+_SPEC_OF_KIND = {spec.__struct_config__.tag: spec for spec in FITS}
+_UNSUPERVISED = ("pca", "eof", "dineof")
+
+
+class Estimator(BaseEstimator):  # type: ignore[misc]
+    """A subclass sets `kind`, and gets a keyword parameter for each option of that spec.
+
+    Once fitted, it has `model_`, the `Model` that gives diagnostics and summaries.
+    """
+
+    kind: ClassVar[str]
+    model_: Model
+
+    if TYPE_CHECKING:
+
+        def __init__(self, **options: Any) -> None: ...
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "kind" in vars(cls):
+            fields: list[Any] = [
+                (field.name, field.type, *([] if field.required else [field.default]))
+                for field in msgspec.structs.fields(_SPEC_OF_KIND[cls.kind])
+            ]
+            parameters = dataclasses.make_dataclass(cls.__name__, fields, kw_only=True)
+            cls.__init__ = parameters.__init__  # type: ignore[method-assign,misc]
+
+    def to_spec(self) -> Spec:
+        """The parameters, checked, as `chartwise.fit` takes them."""
+        return as_spec(_plain(self))
+
+    def fit(self, X: Any, y: Any = None, *, groups: Any = None, weights: Any = None) -> Self:
+        """Fit to an array or a data frame. Rows that share a group stay in one fold.
+
+        `weights` are not counts of repeated rows, which is what `sample_weight` would promise.
+        """
+        spec, needs_y = self.to_spec(), self._needs_y()
+        if needs_y and y is None:
+            raise InvalidInput(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        rows, fewest_columns = X, 2 if "dineof" in self._kinds() else 1
+        if not _has_names(X):
+            rows = self._as_array(X, ensure_min_samples=2, ensure_min_features=fewest_columns)
+        target = getattr(y, "name", None)
+        outcomes = _as_column(y) if needs_y else None
+        if outcomes is not None:
+            self._check_outcomes(outcomes)
+        model = chartwise.fit(
+            spec,
+            rows,
+            outcomes,
+            groups=groups,
+            weights=weights,
+            set_aside=[target] if isinstance(target, str) and _is_beside(target, X) else [],
+        )
+        self._adopt(model, outcomes)
+        return self
+
+    def save(self, file: str | os.PathLike[str] | IO[bytes]) -> None:
+        """Write the artifact that the service imports and `chartwise.load` opens."""
+        check_is_fitted(self)
+        self.model_.save(file)
+
+    def _check_outcomes(self, y: AnyArray) -> None:
+        """Refuse, in scikit-learn's words, what its tools expect to be refused."""
+
+    def _adopt(self, model: Model, y: AnyArray | None) -> None:
+        self.model_, self.n_features_in_ = model, model.fit.n_features
+        self.__dict__.pop("feature_names_in_", None)
+        if model.features is not None:
+            self.feature_names_in_ = np.array(model.features, dtype=object)
+
+    def _rows(self, X: Any) -> Any:
+        """New rows for `model_`, which matches a frame's columns by name."""
+        if "model_" not in vars(self):
+            check_is_fitted(self)
+        if _has_names(X):
+            return X
+        # scikit-learn's checks take longer than predicting a row does.
+        is_plain = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size
+        if not (is_plain and np.isfinite(np.vdot(X, X))):
+            X = self._as_array(X)
+        if X.shape[1] != self.n_features_in_:
+            raise InvalidInput(
+                f"X has {X.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input.",
+                "wrong_column_count",
+            )
+        return X
+
+    def _as_array(self, X: Any, **checks: Any) -> Any:
+        finite = "allow-nan" if self._takes_gaps() else True
+        return check_array(
+            X, dtype=np.float64, ensure_all_finite=finite, estimator=self, input_name="X", **checks
+        )
+
+    def _kinds(self) -> Iterator[Any]:
+        """Of each step. Tags are read before the parameters are checked, so any may be wrong."""
+        steps = getattr(self, "steps", None)
+        for step in steps if steps and isinstance(steps, list | tuple) else [self]:
+            yield step.get("kind") if isinstance(step, dict) else getattr(step, "kind", None)
+
+    def _takes_gaps(self) -> bool:
+        fit = _FIT_OF_KIND.get(next(self._kinds()))
+        return fit is not None and fit.takes_gaps is True
+
+    def _needs_y(self) -> bool:
+        return any(kind not in _UNSUPERVISED for kind in self._kinds())
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self._takes_gaps()
+        tags.target_tags.required = self._needs_y()
+        return tags
+
+
+def _plain(value: Any) -> Any:
+    """Parameter grids hold numpy's numbers and arrays, and a pipeline's steps may be estimators."""
+    if isinstance(value, Estimator):
+        return _plain({"kind": value.kind} | value.get_params(deep=False))
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, dict):
+        return {name: _plain(member) for name, member in value.items()}
+    if isinstance(value, list | tuple | range):
+        return list(map(_plain, value))
+    return msgspec.to_builtins(value) if isinstance(value, msgspec.Struct) else value
+
+
+def _has_names(X: Any) -> bool:
+    return hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns)
+
+
+def _is_beside(name: str, X: Any) -> bool:
+    return _has_names(X) and name not in X.columns
+
+
+def _as_column(y: Any) -> AnyArray:
+    column: AnyArray = column_or_1d(y, warn=True)
+    if column.dtype.kind == "U" and isinstance(y, list):
+        # numpy has turned any NaN among the labels into the label "nan".
+        return np.array(y, dtype=object).ravel()
+    return column
