@@ -104,8 +104,26 @@ class _Schemas:
 
     def components(self) -> Json:
         return {
-            name: self._components[name] for name in sorted(self._components.keys() - self._inlined)
+            name: _for_generators(self._components[name])
+            for name in sorted(self._components.keys() - self._inlined)
         }
+
+
+def _for_generators(schema: Any) -> Any:
+    """The same schema with plain `items` in every array, as generators stop at any other."""
+    if isinstance(schema, list):
+        return list(map(_for_generators, schema))
+    if not isinstance(schema, dict):
+        return schema
+    plain = {key: _for_generators(value) for key, value in schema.items()}
+    if plain.get("items") is False:
+        del plain["items"]
+        first, *others = plain["prefixItems"]
+        if all(other == first for other in others):
+            plain["items"] = plain.pop("prefixItems")[0]
+    elif plain.get("type") == "array":
+        plain.setdefault("items", {})
+    return plain
 
 
 def _documented(app: Litestar) -> Iterator[tuple[str, str, Any]]:

@@ -1,7 +1,5 @@
 """The shapes of the columnar replies, for the OpenAPI document. Tests hold real replies to them."""
 
-from typing import Any
-
 import msgspec
 from msgspec import UNSET, UnsetType
 
@@ -36,6 +34,14 @@ class Diagnostics(msgspec.Struct, kw_only=True):
     gradient: Numbers | UnsetType = UNSET
 
 
+class Explanation(msgspec.Struct, kw_only=True):
+    """For each row, the columns that move its log odds most, and by how much."""
+
+    columns: list[list[str | int | None]]
+    effects: Matrix
+    slopes: Matrix
+
+
 class Predictions(FromVersion, kw_only=True):
     """One entry per row. `probability` needs a positive class; a regression gives `prediction`."""
 
@@ -49,7 +55,7 @@ class Predictions(FromVersion, kw_only=True):
     decision: Numbers | UnsetType = UNSET
     lower: Numbers | UnsetType = UNSET
     upper: Numbers | UnsetType = UNSET
-    explanation: Any = UNSET
+    explanation: Explanation | UnsetType = UNSET
     ids: list[str] | UnsetType = UNSET
 
 

@@ -21,6 +21,8 @@ class Facts(msgspec.Struct, frozen=True, kw_only=True):
     kind: str
     spec: dict[str, Any]
     features: tuple[str, ...] | None
+    set_aside: tuple[str, ...] = ()
+    """The training file's other columns, which later files may have too."""
     n_features: int
     n_rows: int
     classes: tuple[Label, ...] | None

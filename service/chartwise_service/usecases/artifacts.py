@@ -88,6 +88,7 @@ def _facts(model: Model, description: str) -> Facts:
         kind=model.spec.kind,
         spec=msgspec.to_builtins(model.spec),
         features=model.features,
+        set_aside=model.contents.columns.set_aside,
         n_features=model.fit.n_features,
         n_rows=model.contents.n_rows,
         classes=None if classes is None else classes.labels,

@@ -91,6 +91,16 @@ def test_parameters_reach_the_fields_of_v1(server, name):
         assert outputs["radius"] == expected["diagnostics"]["radius"]
 
 
+def test_an_explanation_names_columns_as_text(server, name):
+    server.fit(name)
+    expected = server.use(name, "predict", X=ROWS.tolist(), include=["explanation"])["explanation"]
+
+    outputs = arrays(infer(server, name, tensor(ROWS), parameters={"include": ["explanation"]}))
+
+    assert outputs["explanation_effects"] == expected["effects"]
+    assert outputs["explanation_columns"] == [list(map(str, row)) for row in expected["columns"]]
+
+
 def test_each_operation_of_a_projection_is_reached(server, name):
     server.fit(name, {"kind": "pca", "n_components": 2}, y=None)
     scores = server.use(name, "project", X=ROWS.tolist())["scores"]

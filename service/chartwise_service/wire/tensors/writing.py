@@ -16,6 +16,7 @@ _LEGENDS = ("classes", "features")
 """These name the columns of another tensor, so they have no entry per row."""
 _LONG_CELLS = 32_768
 _SLICE_CELLS = 1 << 19
+_AS_TEXT = np.frompyfunc(lambda cell: "" if cell is None else str(cell), 1, 1)
 
 
 def as_tensors(outputs: Outputs, may_abstain: bool) -> dict[str, AnyArray]:
@@ -30,6 +31,8 @@ def as_tensors(outputs: Outputs, may_abstain: bool) -> dict[str, AnyArray]:
             tensors["predicted"] = predicted.astype(np.float64 if may_abstain else labels.dtype)
         elif may_abstain:
             tensors["predicted"] = np.where(predicted.astype(np.bool_), predicted, "")
+    if (columns := tensors.get("explanation_columns")) is not None:
+        tensors["explanation_columns"] = _AS_TEXT(columns)
     if features := outputs.get("features"):
         tensors["features"] = np.array(features, object)
     return tensors
@@ -122,6 +125,6 @@ def _as_texts(array: AnyArray) -> list[bytes]:
     return pieces
 
 
-def _framed(text: object) -> bytes:
-    data = b"" if text is None else str(text).encode(errors="replace")
+def _framed(text: str) -> bytes:
+    data = text.encode(errors="replace")
     return len(data).to_bytes(4, "little") + data
