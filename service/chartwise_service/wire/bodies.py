@@ -28,7 +28,7 @@ from chartwise_service.wire.text import as_utf8
 
 _CHUNK_BYTES = 1 << 20
 _MOST_PARTS = 64
-_GZIP = b"\x1f\x8b"
+GZIP_MAGIC = b"\x1f\x8b"
 _SIGNATURES: dict[str, bytes | tuple[bytes, ...]] = {
     NPY: NPY_MAGIC,
     PARQUET: PARQUET_MAGIC,
@@ -64,12 +64,12 @@ def open_body(content_type: str, body: bytes, limits: Limits) -> Body:
             f"Content-Type is {quoted([media_type])}; "
             f"send one of {quoted([JSON, MULTIPART, *FILE_TYPES])}."
         )
-    body = _unpacked(body, limits)
+    body = unpacked(body, limits)
     if not body and media_type not in FILE_TYPES:
         return Body({}, {})
     if not body.startswith(_SIGNATURES.get(media_type, b"")):
         raise Undecodable(f"The body is not {media_type}, as its Content-Type says.")
-    if is_json or (media_type not in FILE_TYPES and _looks_like_json(body)):
+    if is_json or (media_type not in FILE_TYPES and looks_like_json(body)):
         return Body(members(body if body[:1] == b"{" else as_utf8(body)), {})
     if media_type == "application/x-www-form-urlencoded" and b"\n" not in body:
         raise UnsupportedMediaType(
@@ -79,7 +79,7 @@ def open_body(content_type: str, body: bytes, limits: Limits) -> Body:
     return Body({}, {}, body)
 
 
-def _looks_like_json(body: bytes) -> bool:
+def looks_like_json(body: bytes) -> bool:
     start = body[:256].translate(None, b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")
     return start.startswith((b"{", b"[[", b"[{"))
 
@@ -95,7 +95,7 @@ def _open_form(body: bytes, boundary: str, limits: Limits) -> Body:
         else:
             parts[name] = content
     file, metadata = (
-        _unpacked(parts.pop(name), limits) if name in parts else None
+        unpacked(parts.pop(name), limits) if name in parts else None
         for name in ("file", "metadata")
     )
     if metadata is not None and file is None:
@@ -124,8 +124,8 @@ def _parts(body: bytes, boundary: str) -> Iterator[tuple[str, bytes]]:
         raise Undecodable(f"The multipart form cannot be read: {error}.") from None
 
 
-def _unpacked(data: bytes, limits: Limits) -> bytes:
-    if not data.startswith(_GZIP):
+def unpacked(data: bytes, limits: Limits) -> bytes:
+    if not data.startswith(GZIP_MAGIC):
         return data
     chunks, size = [], 0
     try:

@@ -41,7 +41,7 @@ def without_totals_row(sheet: Sheet, features: list[int], totals: bool | None) -
         numbers = sheet.select(features)
         above, _ = read_numbers(replace(numbers, cells=numbers.cells[:-1]))
         last, _ = read_numbers(replace(numbers, cells=numbers.cells[-1:]))
-        if not _adds_up(above, last[0]):
+        if not adds_up(above, last[0]):
             raise InvalidInput(
                 f"The last row is labelled {quoted([label])}. {_SAY_TOTALS}", "ambiguous_totals"
             )
@@ -52,7 +52,7 @@ def refuse_bare_totals_row(values: FloatArray) -> None:
     if len(values) <= _FEWEST_SUMMED:
         return
     # A few columns rule out nearly every table, at little cost.
-    if not all(_adds_up(part[:-1], part[-1], True) for part in (values[:, :2], values)):
+    if not all(adds_up(part[:-1], part[-1], True) for part in (values[:, :2], values)):
         return
     # Sparse and centred columns add up to their last cell by chance.
     clear = np.abs(values[-1]) > np.fmax.reduce(np.abs(values[:-1]), axis=0)
@@ -76,7 +76,7 @@ def refuse_doubtful_columns(
         if (
             _TOTAL.fullmatch(name)
             and name not in kept
-            and _adds_up(np.delete(values, at, axis=1).T, values[:, at])
+            and adds_up(np.delete(values, at, axis=1).T, values[:, at])
         ):
             raise InvalidInput(
                 f"Column {quoted([name])} is the sum of the others. Name it in drop, or in "
@@ -91,7 +91,7 @@ def _text_columns(sheet: Sheet) -> list[int]:
     return [at for at in first if pa.types.is_string(sheet.cells.schema.field(at).type)]
 
 
-def _adds_up(parts: FloatArray, totals: FloatArray, or_blank: bool = False) -> bool:
+def adds_up(parts: FloatArray, totals: FloatArray, or_blank: bool = False) -> bool:
     """Whether the totals that are given are the sums of the rows of `parts`, up to rounding."""
     with np.errstate(all="ignore"):
         sums = parts.sum(axis=0)
