@@ -17,6 +17,9 @@ from chartwise.plots import (
     discriminants,
     gaps,
     scores,
+    slices,
+    tuning,
+    unfolding,
     validation,
     variance,
 )
@@ -28,7 +31,7 @@ if TYPE_CHECKING:
 
 Format: TypeAlias = Literal["svg", "png"]
 
-_MODULES = variance, scores, columns, gaps, discriminants, validation
+_MODULES = variance, scores, columns, gaps, discriminants, slices, unfolding, tuning, validation
 PLOTS: tuple[Plot, ...] = tuple(plot for module in _MODULES for plot in module.PLOTS)
 
 

@@ -36,7 +36,7 @@ def class_groups(labels: "Sequence[object]", codes: IntArray) -> list[Group]:
     if len(labels) > MOST_CLASSES:
         sizes = np.bincount(codes, minlength=len(labels))
         named = np.sort(np.argsort(-sizes, kind="stable")[:7])
-    names = shown_names(labels[code] for code in named.tolist())
+    names = shown_names(_spelled(labels[code]) for code in named.tolist())
     groups = [
         Group(name, named[rank : rank + 1], class_style(rank)) for rank, name in enumerate(names)
     ]
@@ -44,6 +44,10 @@ def class_groups(labels: "Sequence[object]", codes: IntArray) -> list[Group]:
         style = {"color": PALE, "marker": "o", "zorder": 1.5}
         groups.append(Group(f"{len(rest):,} other classes", rest, style))
     return groups
+
+
+def _spelled(label: object) -> object:
+    return label if isinstance(label, str | bool) else f"y = {label:.15g}"
 
 
 def dot_size(count: int) -> float:

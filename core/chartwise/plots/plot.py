@@ -9,7 +9,7 @@ import msgspec
 from chartwise.base import Fit
 from chartwise.errors import InvalidInput, quoted
 from chartwise.model import Model
-from chartwise.plots.text import shown_names
+from chartwise.plots.text import BESIDE_AXIS, shown_names
 
 if TYPE_CHECKING:
     from chartwise.plots.sheet import Sheet
@@ -40,11 +40,10 @@ class Subject(Generic[F]):
     def row_word(self) -> str:
         return "row" if self.fit.keeps_columns else "column"
 
-    def names(self, columns: Iterable[int]) -> list[str]:
+    def names(self, columns: Iterable[int], room: int = BESIDE_AXIS) -> list[str]:
         features = self.model.features
-        return shown_names(
-            features[column] if features else f"{self.column_word} {column}" for column in columns
-        )
+        names = (features[at] if features else f"{self.column_word} {at}" for at in columns)
+        return shown_names(names, room)
 
     def column(self, option: str, given: int | str) -> int:
         """The column with this name, or else at this position."""

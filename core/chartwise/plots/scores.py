@@ -116,7 +116,7 @@ def _labels(training: Training) -> list[object] | None:
     values = np.unique(training.sample_y)
     if training.labels is not None:
         return [training.labels[int(code)] for code in values]
-    return [f"y = {value:.10g}" for value in values] if len(values) <= marks.MOST_CLASSES else None
+    return list(values) if len(values) <= marks.MOST_CLASSES else None
 
 
 def _explain_colours(sheet: "Sheet", grid: list["Axes"], training: Training) -> None:

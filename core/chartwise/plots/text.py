@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterable
 from unicodedata import east_asian_width
 
-_MOST_WIDTH = 26
+BESIDE_AXIS, ALONG_AXIS = 30, 64
+"""The room that a name has, in ordinary letters."""
 
 
 def width(text: str) -> float:
@@ -12,31 +13,31 @@ def width(text: str) -> float:
     return sum(map(_letter_width, text))
 
 
-def shown(name: object) -> str:
+def shown(name: object, room: int = BESIDE_AXIS) -> str:
     r"""One short line of printable characters. The end stays, as lineages differ only there.
 
     >>> shown("two\nlines\0")
     'two lines'
-    >>> shown("Bacteria;Firmicutes;Bacilli;Lactobacillus_iners")
+    >>> shown("Bacteria;Firmicutes;Bacilli;Lactobacillus_iners", 26)
     'Bacteria;…obacillus_iners'
     """
     text = str(name).lower() if isinstance(name, bool) else str(name)
     if len(text) > 400:
         text = text[:200] + text[-200:]
     text = " ".join("".join(each if each.isprintable() else " " for each in text).split())
-    if width(text) <= _MOST_WIDTH:
+    if width(text) <= room:
         return text or "(blank)"
-    start, end = _within(text, 0.38 * _MOST_WIDTH), _within(text[::-1], 0.58 * _MOST_WIDTH)
+    start, end = _within(text, 0.38 * room), _within(text[::-1], 0.58 * room)
     return f"{start}…{end[::-1]}"
 
 
-def shown_names(names: Iterable[object]) -> list[str]:
+def shown_names(names: Iterable[object], room: int = BESIDE_AXIS) -> list[str]:
     r"""As `shown`, with a number on those that would look alike.
 
     >>> shown_names(["a b", "c", "a\tb"])
     ['a b (1)', 'c', 'a b (2)']
     """
-    texts = [shown(name) for name in names]
+    texts = [shown(name, room) for name in names]
     total, seen = Counter(texts), Counter[str]()
     for position, text in enumerate(texts):
         if total[text] > 1:

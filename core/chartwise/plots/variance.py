@@ -28,8 +28,8 @@ class RankOptions(Options, frozen=True, kw_only=True):
         Meta(description="How many components to show. By default, a few more than are kept."),
     ] = None
 
-    def shown(self, kept: int, found: int) -> int:
-        return min(self.max_components or np.clip(kept + 5, 15, 60).item(), found)
+    def shown(self, kept: int, found: int, usual_most: int = 1000) -> int:
+        return min(self.max_components or min(max(kept + 5, 15), usual_most), found)
 
 
 def variance_shares(fit: Projection) -> FloatArray:
@@ -43,7 +43,7 @@ def variance_shares(fit: Projection) -> FloatArray:
 def _scree(sheet: "Sheet", subject: Subject[Projection], options: RankOptions) -> None:
     fit = subject.fit
     every, kept = variance_shares(fit), fit.n_scores
-    shares = every[: options.shown(kept, len(every))]
+    shares = every[: options.shown(kept, len(every), 60)]
     numbers = np.arange(1, len(shares) + 1)
     each, total = sheet.panels(2, height=250, sharex=True, height_ratios=[5, 3])
     sheet.key("Kept", each.bar(numbers[:kept], shares[:kept], 0.75, color=BLUE))
