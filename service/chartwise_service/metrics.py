@@ -1,12 +1,12 @@
 """Prometheus metrics. No label takes an unchecked value from a request."""
 
-from collections import Counter as Tally
 from collections.abc import Callable
 from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from chartwise.arrays import Outputs
+from chartwise_service.gauges import CalibrationCollector
+from chartwise_service.traffic import TrafficCollector
 
 _REQUEST_SECONDS = (0.00025, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 5, 30, 300)
 _JOB_SECONDS = (0.1, 0.5, 2, 10, 30, 120, 600, 3600)
@@ -29,12 +29,20 @@ class Metrics:
             buckets=_REQUEST_SECONDS,
             registry=registry,
         )
-        self._predictions = Counter(
-            "chartwise_predictions",
-            "Rows predicted.",
-            ["model", "version", "status"],
-            registry=registry,
+        self.traffic, self.calibration = TrafficCollector(), CalibrationCollector()
+        registry.register(self.traffic)
+        registry.register(self.calibration)
+        self.recorded = self._counter("recorded_rows", "Rows with ids that were recorded.")
+        self.unrecorded = self._counter(
+            "unrecorded_rows", "Rows with ids that could not be recorded.", "reason"
         )
+        self.shadow_rows = self._counter("shadow_rows", "Rows offered to a shadow.", "result")
+        # A series that first appears above 0 would show no increase.
+        for reason in ("database_unavailable", "timeout", "queue_full", "version_deleted"):
+            self.unrecorded.labels(reason)
+        for result in ("recorded", "dropped", "failed"):
+            self.shadow_rows.labels(result)
+        self.queued_records = self._gauge("queued_records", "Rows waiting to be recorded.")
         self.job_seconds = Histogram(
             "chartwise_job_duration_seconds",
             "Time of each attempt at a fit or an import, by how it ended.",
@@ -50,28 +58,18 @@ class Metrics:
         self.database_up = self._gauge("database_up", "Whether the last poll succeeded.")
         # Looking up labels costs more than counting.
         self._request_series = cache(self._find_request_series)
-        self._status_series: dict[tuple[str, int], dict[str, Counter]] = {}
 
     def count_request(self, route: str, method: str, status: int, seconds: float) -> None:
         count, observe = self._request_series(route, method, status)
         count()
         observe(seconds)
 
-    def count_predictions(self, model: str, version: int, outputs: Outputs) -> None:
-        series = self._status_series.setdefault((model, version), {})
-        statuses = outputs["diagnostics"]["status"].tolist()
-        counts = {statuses[0]: 1} if len(statuses) == 1 else Tally(statuses)
-        for status, count in counts.items():
-            if status not in series:
-                series[status] = self._predictions.labels(model, version, status)
-            series[status].inc(count)
-
     def forget_deleted(self, exists: Callable[[str, int], bool]) -> None:
         """Drop the series of deleted versions, so that their number stays bounded."""
-        for model, version in list(self._status_series):
-            if not exists(model, version):
-                for status in list(self._status_series.pop((model, version))):
-                    self._predictions.remove(model, version, status)
+        self.traffic.forget_deleted(exists)
+
+    def _counter(self, name: str, description: str, *labels: str) -> Counter:
+        return Counter(f"chartwise_{name}", description, labels, registry=self.registry)
 
     def _gauge(self, name: str, description: str, *labels: str) -> Gauge:
         return Gauge(f"chartwise_{name}", description, labels, registry=self.registry)

@@ -71,6 +71,12 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     ] = 30.0
     max_requests: Annotated[int, Meta(ge=1, description="Requests in progress at once.")] = 2048
     max_queued_jobs: Annotated[int, Meta(ge=1, description="Jobs that may wait.")] = 100
+    record_seconds: Annotated[
+        float, Meta(gt=0, description="How long a prediction waits for a database that hangs.")
+    ] = 1.5
+    max_queued_records: Annotated[
+        int, Meta(ge=1, description="Predicted rows that may wait to be recorded.")
+    ] = 50_000
     max_queued_batches: Annotated[
         int, Meta(ge=1, description="Large requests that may wait for a thread.")
     ] = 64

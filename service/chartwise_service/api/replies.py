@@ -57,6 +57,7 @@ class Predictions(FromVersion, kw_only=True):
     upper: Numbers | UnsetType = UNSET
     explanation: Explanation | UnsetType = UNSET
     ids: list[str] | UnsetType = UNSET
+    recorded: bool | UnsetType = UNSET
 
 
 class ScoreDiagnostics(msgspec.Struct, kw_only=True):

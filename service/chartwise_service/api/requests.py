@@ -63,8 +63,12 @@ def query_of(scope: Scope) -> dict[str, str]:
 
 
 def parse_query(request: AnyRequest, query_type: type[T]) -> T:
+    return parse_fields(query_of(request.scope), query_type)
+
+
+def parse_fields(fields: dict[str, str], query_type: type[T]) -> T:
     try:
-        return msgspec.convert(query_of(request.scope), query_type, strict=False)
+        return msgspec.convert(fields, query_type, strict=False)
     except msgspec.ValidationError as error:
         raise InvalidInput(f"The query string: {error}".replace("`$.", "`")) from None
 

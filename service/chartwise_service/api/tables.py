@@ -80,7 +80,11 @@ def version_headers(outputs: Outputs) -> list[tuple[bytes, bytes]]:
     if "version" not in outputs:
         return []
     model, version = outputs["model"].encode(), b"%d" % outputs["version"]
-    return [(b"chartwise-model", model), (b"chartwise-version", version)]
+    headers = [(b"chartwise-model", model), (b"chartwise-version", version)]
+    # A CSV or .npy reply has no other place for it.
+    if "recorded" in outputs:
+        headers.append((b"chartwise-recorded", b"true" if outputs["recorded"] else b"false"))
+    return headers
 
 
 async def send_reply(

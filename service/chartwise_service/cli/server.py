@@ -37,7 +37,7 @@ def serve(settings: Settings) -> None:
     if settings.demo:
         body = json.dumps({"X": [demo.EXAMPLE_ROW]})
         click.echo(
-            f"\nchartwise is serving a synthetic model. The API's docs are at {url}/docs. Try:\n\n"
+            f"\nchartwise is serving synthetic models. The API's docs are at {url}/docs. Try:\n\n"
             f"  curl {url}/v1/models/{demo.NAME}/predict"
             f" -H 'Content-Type: application/json' -d '{body}'\n"
         )

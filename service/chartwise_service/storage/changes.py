@@ -11,7 +11,14 @@ from chartwise_service.storage.database import upsert
 from chartwise_service.storage.objects import Objects
 from chartwise_service.storage.records import Draft, Entry, ModelIndex
 from chartwise_service.storage.registry import model_index
-from chartwise_service.storage.schema import alias_moves, aliases, jobs, models, versions
+from chartwise_service.storage.schema import (
+    alias_moves,
+    aliases,
+    jobs,
+    models,
+    monitoring_settings,
+    versions,
+)
 from chartwise_service.storage.trash import adopt, discard
 
 
@@ -87,3 +94,4 @@ def remove_model(connection: sa.Connection, index: ModelIndex) -> None:
     for entry in index.entries.values():
         remove_version(connection, index, entry)
     connection.execute(alias_moves.delete().filter_by(model=index.name))
+    connection.execute(monitoring_settings.delete().filter_by(model=index.name))

@@ -83,6 +83,12 @@ def facts(connection: sa.Connection, entry: Entry) -> Facts:
     return msgspec.json.decode(text.scalar_one(), type=Facts)
 
 
+def facts_by_id(connection: sa.Connection, version_id: int) -> Facts | None:
+    """None if the version has been deleted."""
+    text = connection.scalar(sa.select(versions.c.facts).where(versions.c.id == version_id))
+    return None if text is None else msgspec.json.decode(text, type=Facts)
+
+
 def alias_history(
     connection: sa.Connection, name: str, alias: str, after: int, limit: int
 ) -> list[AliasMove]:

@@ -9,10 +9,13 @@ from sqlalchemy import (
     ForeignKeyConstraint,
     Index,
     Integer,
+    LargeBinary,
     MetaData,
+    SmallInteger,
     Table,
     Text,
     UniqueConstraint,
+    text,
 )
 
 metadata = MetaData()
@@ -93,4 +96,66 @@ trash = Table(
     metadata,
     Column("key", Text, primary_key=True),
     Column("due_at", Double, nullable=False),
+)
+
+monitoring_settings = Table(
+    "monitoring_settings",
+    metadata,
+    Column("model", Text, primary_key=True),
+    Column("outcome_wait", Double, nullable=False),
+    Column("window", Double, nullable=False),
+    Column("retention", Double),
+)
+
+# A stream is the predictions of one version. No foreign key ties the three tables below to the
+# version, whose deletion must be quick: its records are swept afterwards, a few at a time.
+# Their times are whole microseconds.
+streams = Table(
+    "streams",
+    metadata,
+    Column("version_id", Integer, primary_key=True, autoincrement=False),
+    Column("model", Text, nullable=False),
+    Column("last_at", BigInteger, nullable=False),
+    # When its watch next needs attention.
+    Column("due_at", BigInteger, nullable=False),
+    Index("streams_by_model", "model"),
+)
+
+# JSON. It is kept apart from `streams`, which every recording rewrites.
+watches = Table(
+    "watches",
+    metadata,
+    Column("version_id", Integer, primary_key=True, autoincrement=False),
+    Column("state", Text, nullable=False),
+)
+
+predictions = Table(
+    "predictions",
+    metadata,
+    Column("version_id", Integer, primary_key=True),
+    # Rises strictly within a stream, in the order of commits.
+    Column("made_at", BigInteger, primary_key=True),
+    Column("id_key", LargeBinary, nullable=False),
+    Column("group_key", LargeBinary),
+    # The monitored probability, or a regression's prediction. An abstention has none.
+    Column("value", Double),
+    # The index of the class that the probability refers to.
+    Column("class_index", Integer),
+    Column("status", Text, nullable=False),
+    Column("fallback", SmallInteger, nullable=False),
+    Column("out_of_support", SmallInteger),
+    Column("standing", SmallInteger, nullable=False),
+    # The outcome as JSON, and as the number that `value` is judged against.
+    Column("label", Text),
+    Column("outcome", Double),
+    Index("predictions_by_id", "id_key", "version_id", unique=True),
+    Index(
+        "predictions_by_group",
+        "group_key",
+        "version_id",
+        "made_at",
+        sqlite_where=text("group_key IS NOT NULL"),
+        postgresql_where=text("group_key IS NOT NULL"),
+    ),
+    sqlite_with_rowid=False,
 )

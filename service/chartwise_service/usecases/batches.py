@@ -16,13 +16,13 @@ _THREADS = 4
 
 
 class Batches:
-    def __init__(self, most_waiting: int) -> None:
+    def __init__(self, most_waiting: int, threads: int = _THREADS) -> None:
         self.in_progress = 0
         self.is_backed_up = False
         """Whether clients have yet to collect so much that no more should be made."""
-        self._most = _THREADS + most_waiting
-        self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="batch")
-        self._turns = asyncio.Semaphore(_THREADS)
+        self._most = threads + most_waiting
+        self._threads = ThreadPoolExecutor(threads, thread_name_prefix="batch")
+        self._turns = asyncio.Semaphore(threads)
         self._between_steps: set[object] = set()
 
     async def run(self, microseconds: float, work: Callable[[], T], *, admitted: bool = False) -> T:

@@ -13,10 +13,12 @@ from chartwise.table import Table
 from chartwise_service.metrics import Metrics
 from chartwise_service.names import Ref
 from chartwise_service.storage.records import Entry
+from chartwise_service.traffic import Traffic
 from chartwise_service.usecases.artifacts import BrokenVersion
 from chartwise_service.usecases.batches import LONG, Batches
 from chartwise_service.usecases.cache import ModelCache
 from chartwise_service.usecases.catalog import Catalog
+from chartwise_service.usecases.monitoring.recording import Recording
 from chartwise_service.wire import Decoded, forms
 
 # Least squares for each pattern of gaps costs far more than a projection.
@@ -30,9 +32,15 @@ class Served(NamedTuple):
 
 class Inference:
     def __init__(
-        self, catalog: Catalog, cache: ModelCache, batches: Batches, metrics: Metrics
+        self,
+        catalog: Catalog,
+        cache: ModelCache,
+        batches: Batches,
+        metrics: Metrics,
+        recording: Recording,
     ) -> None:
         self._catalog, self._cache, self._batches, self._metrics = catalog, cache, batches, metrics
+        self._recording = recording
 
     async def open(self, name: str, ref: Ref) -> Served:
         entry = await self._catalog.resolve(name, ref)
@@ -54,7 +62,9 @@ class Inference:
             unknown=fields.unknown,
         )
         outputs = await self._run(served, _n_rows(request.table), predict)
-        self._metrics.count_predictions(served.entry.model, served.entry.version, outputs)
+        self._traffic(served).count_predictions(outputs)
+        if request.ids is not None:
+            outputs["recorded"] = await self._recording.record(served.entry, request, outputs)
         return _with_ids(outputs, request.ids)
 
     async def project(self, served: Served, request: Decoded[forms.RowsForm]) -> Outputs:
@@ -62,7 +72,9 @@ class Inference:
         project = partial(
             served.model.project, request.table, absent=fields.absent, unknown=fields.unknown
         )
-        return _with_ids(await self._run(served, _n_rows(request.table), project), request.ids)
+        outputs = await self._run(served, _n_rows(request.table), project)
+        self._traffic(served).count_projections(outputs)
+        return _with_ids(outputs, request.ids)
 
     async def reconstruct(self, served: Served, request: Decoded[forms.ReconstructForm]) -> Outputs:
         fields = request.fields
@@ -104,6 +116,9 @@ class Inference:
             unknown=fields.unknown,
         )
         return await self._run(served, LONG, evaluate)
+
+    def _traffic(self, served: Served) -> Traffic:
+        return self._metrics.traffic.of(served.entry.model, served.entry.version, served.model)
 
     async def _run(
         self, served: Served, rows_of_work: float, operation: Callable[[], Outputs]

@@ -17,6 +17,7 @@ from chartwise_service.usecases.catalog import Catalog
 from chartwise_service.usecases.fitting.jobs import Jobs
 from chartwise_service.usecases.fitting.worker import Worker
 from chartwise_service.usecases.inference import Inference
+from chartwise_service.usecases.monitoring.wiring import Monitoring
 from chartwise_service.usecases.plots.gallery import Plots
 from chartwise_service.usecases.upkeep import Upkeep
 from chartwise_service.usecases.versions import Versions
@@ -39,7 +40,10 @@ class Services:
         self.jobs = Jobs(database, objects, catalog, self.workers, limits, settings.max_queued_jobs)
         self.versions = Versions(database, objects, catalog)
         self.aliases = Aliases(catalog, cache)
-        self.inference = Inference(catalog, cache, batches, metrics)
+        self.monitoring = Monitoring(
+            settings, database, objects, catalog, cache, self.versions, metrics
+        )
+        self.inference = Inference(catalog, cache, batches, metrics, self.monitoring.recording)
         self.plots = Plots(settings, self.inference)
         self.upkeep = Upkeep(database, objects, catalog, cache, metrics)
         metrics.batches.set_function(lambda: batches.in_progress)
@@ -69,7 +73,8 @@ class Services:
         with self.working():
             upkeep = asyncio.create_task(self.upkeep.run())
             try:
-                yield
+                async with self.monitoring.running():
+                    yield
             finally:
                 upkeep.cancel()
                 with suppress(asyncio.CancelledError):

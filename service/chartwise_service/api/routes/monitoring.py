@@ -1,0 +1,244 @@
+"""Routes that take outcomes, and that judge versions by them."""
+
+import asyncio
+import re
+from contextlib import suppress
+from datetime import datetime
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from litestar import Response, get, post, put
+from litestar.types import Scope
+from msgspec import Meta
+
+from chartwise.arrays import Outputs
+from chartwise.dataset import as_keys
+from chartwise.errors import InvalidInput
+from chartwise_service import wire
+from chartwise_service.api import access
+from chartwise_service.api.contract import MODEL, Contract
+from chartwise_service.api.requests import (
+    AnyRequest,
+    Query,
+    VersionQuery,
+    parse_fields,
+    parse_query,
+    query_of,
+    read_body,
+)
+from chartwise_service.api.routes.jobs import created
+from chartwise_service.api.routes.versions import naming
+from chartwise_service.api.tables import decode, table_route
+from chartwise_service.names import parse_ref
+from chartwise_service.storage.records import Version
+from chartwise_service.storage.streams import MonitoringSettings
+from chartwise_service.usecases.monitoring import replies
+from chartwise_service.usecases.monitoring.erasure import Keyed
+from chartwise_service.usecases.monitoring.reading import Span
+from chartwise_service.usecases.monitoring.reports import PERIODS
+from chartwise_service.usecases.services import Services
+from chartwise_service.wire import forms
+
+T = TypeVar("T")
+Since = Annotated[
+    datetime | None,
+    Meta(description="Only predictions made from this time on. Without a zone, it is UTC."),
+]
+Until = Annotated[datetime | None, Meta(description="Only predictions made before this time.")]
+MinAge = Annotated[
+    float, Meta(ge=0, le=1e10, description="Leave out predictions younger than this, in seconds.")
+]
+
+
+class SpanQuery(VersionQuery, frozen=True):
+    since: Since = None
+    until: Until = None
+    min_age: MinAge = 0.0
+
+    @property
+    def span(self) -> Span:
+        return Span(self.since, self.until, self.min_age)
+
+
+class HistoryQuery(SpanQuery, frozen=True):
+    periods: Annotated[int, Meta(ge=2, le=1000, description="Most periods.")] = PERIODS
+
+
+class ComparisonQuery(SpanQuery, frozen=True, kw_only=True):
+    against: Annotated[str, Meta(description="The other version: a number, an alias or `latest`.")]
+
+
+class Recalibrating(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The predictions to learn from. These fields may also be in the query string."""
+
+    since: Since = None
+    until: Until = None
+    min_age: MinAge = 0.0
+
+
+class Erasing(msgspec.Struct, forbid_unknown_fields=True):
+    """Exactly one of the two."""
+
+    ids: forms.Ids = None
+    groups: forms.Groups = None
+
+
+def parse_span_query(request: AnyRequest, query_type: type[T], body: Any = None) -> T:
+    """Read a query, with any fields of a body, taking times as people type them."""
+    fields = query_of(request.scope)
+    for name in fields.keys() & (body or {}).keys():
+        raise InvalidInput(f"{name} is in both the query and the body; keep one.", "repeated_field")
+    fields |= body or {}
+    for name in fields.keys() & {"since", "until"}:
+        if isinstance(text := fields[name], str):
+            # The + of a zone arrives as a space unless it is escaped.
+            text = re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:?\d\d)$", r"\1+\2", text)
+            with suppress(ValueError):
+                fields[name] = datetime.fromisoformat(text).isoformat()
+    return parse_fields(fields, query_type)
+
+
+async def add_outcomes(services: Services, scope: Scope, payload: wire.Payload) -> Outputs:
+    request = await decode(services, payload, forms.OutcomesForm)
+    if overwrite := request.fields.overwrite:
+        access.require(scope, "manage")
+    monitoring, name = services.monitoring, scope["path_params"]["name"]
+    receipt = await monitoring.write(
+        monitoring.outcomes.add, name, request.ids or [], request.y, overwrite=overwrite
+    )
+    return msgspec.structs.asdict(receipt)
+
+
+@get(MODEL + "/calibration", contract=Contract("read", {200: replies.Calibration}, query=SpanQuery))
+async def calibration(request: AnyRequest, services: Services, name: str) -> Response[Any]:
+    """Report how well a version's recorded predictions are calibrated."""
+    query, monitoring = parse_span_query(request, SpanQuery), services.monitoring
+    ref, report = parse_ref(query.version), monitoring.reports.calibration
+    return _named(await monitoring.read(report, name, ref, query.span))
+
+
+@get(
+    MODEL + "/calibration/history",
+    contract=Contract("read", {200: replies.History}, query=HistoryQuery),
+)
+async def calibration_history(request: AnyRequest, services: Services, name: str) -> Response[Any]:
+    """Show Brier loss and its parts, coverage and statuses over time."""
+    query, monitoring = parse_span_query(request, HistoryQuery), services.monitoring
+    ref, history = parse_ref(query.version), monitoring.reports.history
+    return _named(await monitoring.read(history, name, ref, query.span, query.periods))
+
+
+@get(MODEL + "/drift", contract=Contract("read", {200: replies.Drift}, query=SpanQuery))
+async def drift(request: AnyRequest, services: Services, name: str) -> Response[Any]:
+    """Hold a version's traffic against its validation figures. This needs no outcomes."""
+    query, monitoring = parse_span_query(request, SpanQuery), services.monitoring
+    ref = parse_ref(query.version)
+    return _named(await monitoring.read(monitoring.reports.drift, name, ref, query.span))
+
+
+@get(
+    MODEL + "/comparison",
+    contract=Contract("read", {200: replies.Comparison}, query=ComparisonQuery),
+)
+async def comparison(request: AnyRequest, services: Services, name: str) -> Response[Any]:
+    """Compare the Brier loss of two versions on the ids that both predicted."""
+    query, monitoring = parse_span_query(request, ComparisonQuery), services.monitoring
+    refs = parse_ref(query.version), parse_ref(query.against)
+    return _named(await monitoring.read(monitoring.reports.comparison, name, *refs, query.span))
+
+
+@post(
+    MODEL + "/recalibrate",
+    contract=Contract("manage", {201: Version}, body=Recalibrating, query=SpanQuery, example={}),
+)
+async def recalibrate(request: AnyRequest, services: Services, name: str) -> Response[Any]:
+    """Make a new, unpromoted version whose probabilities fit the recorded outcomes."""
+    body = await read_body(request.scope, request.receive, 2**20)
+    fields = wire.decode_json(body, dict[str, Any]) if body else None
+    query, monitoring = parse_span_query(request, SpanQuery, fields), services.monitoring
+    ref = parse_ref(query.version)
+    number = await monitoring.read(monitoring.recalibrator.recalibrate, name, ref, query.span)
+    return await created(services, name, number)
+
+
+@get(MODEL + "/monitoring", contract=Contract("read", {200: MonitoringSettings}))
+async def get_monitoring(services: Services, name: str) -> MonitoringSettings:
+    """Show a model's monitoring settings."""
+    return await asyncio.to_thread(services.monitoring.watcher.settings, name)
+
+
+@put(
+    MODEL + "/monitoring",
+    contract=Contract(
+        "manage", {200: MonitoringSettings}, body=MonitoringSettings, example={"outcome_wait": 3600}
+    ),
+)
+async def set_monitoring(request: AnyRequest, services: Services, name: str) -> MonitoringSettings:
+    """Change some of a model's monitoring settings."""
+    parse_query(request, Query)
+    body, monitoring = await read_body(request.scope, request.receive, 2**20), services.monitoring
+    settings = wire.decode_json(body, MonitoringSettings)
+    changes = {field: getattr(settings, field) for field in wire.decode_json(body, dict[str, Any])}
+    return await monitoring.write(monitoring.watcher.configure, name, changes)
+
+
+@post(
+    MODEL + "/alarm/reset",
+    status_code=204,
+    contract=Contract("manage", {204: None}, query=VersionQuery),
+)
+async def reset_alarm(request: AnyRequest, services: Services, name: str) -> None:
+    """Turn a version's alarm off, and start it afresh with the next prediction."""
+    ref, monitoring = parse_ref(parse_query(request, VersionQuery).version), services.monitoring
+    await monitoring.write(monitoring.watcher.reset_alarm, name, ref)
+
+
+@post(
+    MODEL + "/erasures",
+    status_code=200,
+    contract=Contract("manage", {200: replies.Erasure}, body=Erasing, example={"ids": ["visit-1"]}),
+)
+async def erase(request: AnyRequest, services: Services, name: str) -> replies.Erasure:
+    """Erase the records of ids or groups from every version."""
+    parse_query(request, Query)
+    body = await read_body(request.scope, request.receive, services.settings.max_body_bytes)
+
+    def decode_and_erase() -> replies.Erasure:
+        erasing = wire.decode_json(body, Erasing)
+        if (erasing.ids is None) == (erasing.groups is None):
+            raise InvalidInput("Send exactly one of ids and groups.")
+        keyed: Keyed = "groups" if erasing.ids is None else "ids"
+        services.limits.check_shape(keyed, len(keys := getattr(erasing, keyed)), 1)
+        return services.monitoring.eraser.erase(name, keyed, as_keys(keyed, keys))
+
+    return await services.monitoring.read(decode_and_erase)
+
+
+def _named(reply: Any) -> Response[Any]:
+    return Response(reply, headers=naming(reply.model, reply.version))
+
+
+ROUTES = [
+    table_route(
+        MODEL + "/outcomes",
+        "add_outcomes",
+        "Give recorded predictions their outcomes. `overwrite` needs the scope `manage`.",
+        Contract(
+            "predict",
+            {200: replies.Receipt},
+            body=forms.OutcomesForm,
+            takes_files=True,
+            example={"ids": ["visit-1", "visit-2"], "y": [0, 1]},
+        ),
+        add_outcomes,
+    ),
+    calibration,
+    calibration_history,
+    drift,
+    comparison,
+    recalibrate,
+    get_monitoring,
+    set_monitoring,
+    reset_alarm,
+    erase,
+]

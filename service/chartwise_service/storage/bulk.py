@@ -1,0 +1,95 @@
+"""Many rows in and out of SQL, in few steps of the driver.
+
+The SQLite driver gives up the GIL for each row, and beside a busy event loop it waits long to
+get it back. So rows go in as one table expression, and come out as one text for each column.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from itertools import chain
+from typing import Any, Literal, TypeAlias
+
+import msgspec
+import numpy as np
+import sqlalchemy as sa
+
+from chartwise.arrays import AnyArray
+
+Kind: TypeAlias = Literal["integer", "real", "word", "bytes", "json"]
+Rows: TypeAlias = dict[str, AnyArray]
+"""Columns by name. A null is NaN among reals, -1 among integers, and otherwise None."""
+
+_ARRAY_TYPES: dict[Kind, str] = {
+    "integer": "bigint",
+    "real": "float8",
+    "word": "text",
+    "bytes": "bytea",
+    "json": "text",
+}
+# The driver keeps a compiled statement for each number of rows, so they must stay small.
+_SQLITE_ROWS = 200
+_AS_JSON: dict[Kind, tuple[str, str]] = {
+    "integer": ("coalesce({0}, -1)", "coalesce({0}, -1)::text"),
+    # A cast to text would keep only 15 digits.
+    "real": ("nullif(quote({0}), 'NULL')", "{0}::text"),
+    "word": ("'\"' || {0} || '\"'",) * 2,
+    "bytes": ("'\"' || nullif(hex({0}), '') || '\"'", "'\"' || encode({0}, 'hex') || '\"'"),
+    "json": ("{0}",) * 2,
+}
+_DTYPES: dict[Kind, type] = {"integer": np.int64, "real": np.float64}
+
+
+def is_sqlite(connection: sa.Connection) -> bool:
+    return connection.dialect.name == "sqlite"
+
+
+def execute(connection: sa.Connection, sql: str, *values: Any) -> sa.CursorResult[Any]:
+    """Run SQL whose parameters are written `?`, without the cost of building an expression."""
+    return connection.exec_driver_sql(
+        sql if is_sqlite(connection) else sql.replace("?", "%s"), values
+    )
+
+
+def given(
+    connection: sa.Connection, kinds: tuple[Kind, ...], rows: Sequence[tuple[Any, ...]]
+) -> Iterator[tuple[str, list[Any]]]:
+    """The rows, in parts, as a table `given` of column1, column2…, each with its parameters."""
+    if is_sqlite(connection):
+        for start in range(0, len(rows), _SQLITE_ROWS):
+            part = rows[start : start + _SQLITE_ROWS]
+            marks = ",".join(["(" + ",".join("?" * len(kinds)) + ")"] * len(part))
+            yield f"(VALUES {marks}) AS given", list(chain.from_iterable(part))
+    elif rows:
+        arrays = ", ".join(f"%b::{_ARRAY_TYPES[kind]}[]" for kind in kinds)
+        names = ", ".join(f"column{index + 1}" for index in range(len(kinds)))
+        columns = [list(column) for column in zip(*rows, strict=True)]
+        yield f"unnest({arrays}) AS given ({names})", columns
+
+
+def fetch(connection: sa.Connection, kinds: Mapping[str, Kind], query: str, *values: Any) -> Rows:
+    """These columns of a query's result, in no set order. Bytes come as hexadecimal text."""
+    aggregates = _aggregates(is_sqlite(connection), tuple(kinds.items()))
+    texts = execute(connection, f"SELECT {aggregates} FROM ({query}) AS found", *values).one()
+    return {
+        name: np.array(msgspec.json.decode(f"[{text}]") if text else (), _DTYPES.get(kind, object))
+        for (name, kind), text in zip(kinds.items(), texts, strict=True)
+    }
+
+
+def take(rows: Rows, selection: AnyArray | slice) -> Rows:
+    return {name: column[selection] for name, column in rows.items()}
+
+
+def joined(parts: Sequence[Rows]) -> Rows:
+    if len(parts) == 1:
+        return parts[0]
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+@lru_cache
+def _aggregates(for_sqlite: bool, columns: tuple[tuple[str, Kind], ...]) -> str:
+    function, dialect = ("group_concat", 0) if for_sqlite else ("string_agg", 1)
+    return ", ".join(
+        f"{function}(coalesce({_AS_JSON[kind][dialect].format(name)}, 'null'), ',')"
+        for name, kind in columns
+    )

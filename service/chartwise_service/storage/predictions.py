@@ -1,0 +1,185 @@
+"""Recorded predictions. Every change is made under `streams.locked`.
+
+A `+` before a column keeps the planner from using it to choose an index.
+"""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import sqlalchemy as sa
+
+from chartwise_service.storage.bulk import Kind, Rows, execute, fetch, given, joined, take
+
+# A row's standing. These numbers are stored.
+IN_TURN = 0
+OVERDUE = 1
+"""Its outcome came after the alarm had stopped waiting. Reports count it."""
+REPEAT = 2
+"""The alarm has counted another of its group. Reports count it."""
+LEFT_OUT = 3
+"""It was made after its outcome arrived, or its version has no such class. Nothing counts it."""
+
+_LONGEST_KEY = 128
+_KINDS: dict[str, Kind] = {
+    "version_id": "integer",
+    "made_at": "integer",
+    "id_key": "bytes",
+    "group_key": "bytes",
+    "value": "real",
+    "class_index": "integer",
+    "status": "word",
+    "fallback": "integer",
+    "out_of_support": "integer",
+    "standing": "integer",
+    "label": "json",
+    "outcome": "real",
+}
+_THIS_ROW = "version_id = given.column1 AND made_at = given.column2"
+JUDGED = ("made_at", "value", "outcome", "standing")
+
+
+class Answer(NamedTuple):
+    """What a version said of one id."""
+
+    id_key: bytes
+    group_key: bytes | None
+    value: float | None
+    class_index: int | None
+    status: str
+    fallback: int
+    out_of_support: int | None
+
+
+def as_key(text: str) -> bytes:
+    """An id or a group as it is stored: bytes, which may hold NUL, and few enough to index."""
+    key = text.encode(errors="surrogatepass")
+    # No UTF-8 starts with this byte.
+    return key if len(key) <= _LONGEST_KEY else b"\xff" + hashlib.sha256(key).digest()
+
+
+def insert(connection: sa.Connection, rows: Sequence[tuple[Any, ...]]) -> None:
+    """Each row is a version's id, a time, an `Answer`'s fields, a standing, label and outcome."""
+    for table, values in given(connection, tuple(_KINDS.values()), rows):
+        sql = f"INSERT INTO predictions ({', '.join(_KINDS)}) SELECT * FROM {table}"
+        execute(connection, sql, *values)
+
+
+def find(
+    connection: sa.Connection,
+    model: str,
+    by: Literal["id_key", "group_key"],
+    keys: Sequence[bytes],
+    columns: Sequence[str],
+    most: int = 2**31,
+) -> Rows:
+    """The rows of these keys on all of a model's versions, with each key's `position`."""
+    kinds: dict[str, Kind] = {"position": "integer", **_kinds(columns)}
+    parts, room = [], most
+    for table, values in given(connection, ("integer", "bytes"), list(enumerate(keys))):
+        query = (
+            f"SELECT column1 AS position, {', '.join(columns)} FROM {table} CROSS JOIN predictions "
+            f"WHERE {by} = column2 "
+            "AND +version_id IN (SELECT version_id FROM streams WHERE model = ?) LIMIT ?"
+        )
+        parts.append(fetch(connection, kinds, query, *values, model, room))
+        room -= len(parts[-1]["position"])
+    return joined(parts)
+
+
+def between(
+    connection: sa.Connection,
+    version_id: int,
+    after: int,
+    up_to: int,
+    most: int,
+    columns: Sequence[str] = JUDGED,
+    *,
+    newest: bool = False,
+    against: int | None = None,
+) -> Rows:
+    """The oldest rows of a span of time, or the newest, in ascending order.
+
+    With the id of another version, `their_value` and so on are its answers to the same ids.
+    """
+    kinds = _kinds(columns)
+    query = (
+        f"SELECT {', '.join(columns)}{'' if against is None else ', id_key'} FROM predictions "
+        "WHERE version_id = ? AND made_at > ? AND made_at <= ? "
+        f"ORDER BY made_at {'DESC' if newest else ''} LIMIT ?"
+    )
+    values = [version_id, after, up_to, most]
+    if against is not None:
+        kinds |= {"their_value": "real", "their_outcome": "real"}
+        query = (
+            "SELECT ours.*, theirs.value AS their_value, theirs.outcome AS their_outcome "
+            f"FROM ({query}) AS ours LEFT JOIN predictions AS theirs "
+            "ON theirs.id_key = ours.id_key AND +theirs.version_id = ?"
+        )
+        values.append(against)
+    rows = fetch(connection, kinds, query, *values)
+    return take(rows, np.argsort(rows["made_at"], kind="stable"))
+
+
+def first_after(connection: sa.Connection, version_id: int, after: int) -> int | None:
+    sql = "SELECT min(made_at) FROM predictions WHERE version_id = ? AND made_at > ?"
+    first: int | None = execute(connection, sql, version_id, after).scalar()
+    return first
+
+
+def groups_counted(
+    connection: sa.Connection, version_id: int, groups: Iterable[str], after: int, up_to: int
+) -> set[str]:
+    """Those of the groups, in hexadecimal, of which the alarm has a pair in a span of time."""
+    counted: set[str] = set()
+    for table, values in given(connection, ("bytes",), [(bytes.fromhex(g),) for g in groups]):
+        query = (
+            f"SELECT column1 AS group_key FROM {table} WHERE (SELECT 1 FROM predictions "
+            "WHERE group_key = column1 AND version_id = ? AND made_at > ? AND made_at <= ? "
+            f"AND (standing = {REPEAT} OR standing = {IN_TURN} AND value + outcome IS NOT NULL) "
+            "ORDER BY made_at DESC LIMIT 1) = 1"
+        )
+        found = fetch(connection, _kinds(["group_key"]), query, *values, version_id, after, up_to)
+        counted.update(found["group_key"])
+    return counted
+
+
+def set_outcomes(connection: sa.Connection, rows: Sequence[tuple[Any, ...]]) -> None:
+    """Each row is a version's id, a time, a standing, a label and an outcome."""
+    for table, values in given(connection, ("integer",) * 3 + ("json", "real"), rows):
+        changes = "standing = column3, label = column4, outcome = column5"
+        execute(
+            connection, f"UPDATE predictions SET {changes} FROM {table} WHERE {_THIS_ROW}", *values
+        )
+
+
+def mark_repeats(connection: sa.Connection, version_id: int, times: Iterable[int]) -> None:
+    for table, values in given(connection, ("integer",) * 2, [(version_id, at) for at in times]):
+        sql = f"UPDATE predictions SET standing = {REPEAT} FROM {table} WHERE {_THIS_ROW}"
+        execute(connection, sql, *values)
+
+
+def reopen_groups(connection: sa.Connection, version_id: int, groups: Iterable[str]) -> None:
+    """Let the alarm choose a first pair again for these groups, in hexadecimal."""
+    for table, values in given(connection, ("bytes",), [(bytes.fromhex(g),) for g in groups]):
+        sql = (
+            f"UPDATE predictions SET standing = {IN_TURN} WHERE standing = {REPEAT} "
+            f"AND +version_id = ? AND group_key IN (SELECT column1 FROM {table})"
+        )
+        execute(connection, sql, version_id, *values)
+
+
+def delete(connection: sa.Connection, version_id: int, times: Iterable[int]) -> None:
+    for table, values in given(connection, ("integer",), [(at,) for at in times]):
+        sql = "DELETE FROM predictions WHERE version_id = ? AND made_at IN "
+        execute(connection, f"{sql}(SELECT column1 FROM {table})", version_id, *values)
+
+
+def delete_up_to(connection: sa.Connection, version_id: int, up_to: int) -> None:
+    sql = "DELETE FROM predictions WHERE version_id = ? AND made_at <= ?"
+    execute(connection, sql, version_id, up_to)
+
+
+def _kinds(columns: Sequence[str]) -> dict[str, Kind]:
+    return {name: _KINDS[name] for name in columns}

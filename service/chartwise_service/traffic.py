@@ -1,0 +1,156 @@
+"""Counts of each version's answers on this replica, with or without ids, for Prometheus.
+
+They are plain numbers, turned into series at a scrape, because a request pays for counting.
+"""
+
+import time
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import accumulate
+
+import msgspec
+import numpy as np
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.registry import Collector
+
+from chartwise import Model
+from chartwise.arrays import AnyArray, Outputs
+from chartwise.calibration import Histogram
+from chartwise.evaluation import monitored
+
+_MOST_VERSIONS_OF_A_MODEL = 12
+_VERSION = ["model", "version"]
+_BOUNDS = [tenth / 10 for tenth in range(1, 11)]
+_FITTED_STATUSES = ("converged", "constant")
+# A chart's limit is the 99th percentile of its training rows' own radii.
+_OUT_OF_SUPPORT_SHARE = 0.01
+
+
+class Baseline(msgspec.Struct, frozen=True):
+    """What a version's traffic would look like if it were like its training rows."""
+
+    shares: dict[str, float]
+    status_shares: dict[str, float] | None
+    histogram: Histogram | None
+
+    @classmethod
+    def of(cls, summary: Outputs) -> "Baseline":
+        validation = summary.get("validation") or {}
+        shares = {"out_of_support": validation.get("out_of_support_share", _OUT_OF_SUPPORT_SHARE)}
+        if "outlier_share" in summary:
+            shares["outlier"] = summary["outlier_share"]
+        counts = {status: each["n"] for status, each in validation.get("by_status", {}).items()}
+        statuses = None
+        if total := sum(counts.values()):
+            statuses = {status: count / total for status, count in counts.items()}
+            fitted = sum(counts.get(status, 0) for status in _FITTED_STATUSES)
+            shares["fallback"] = 1 - fitted / total
+        return cls(shares, statuses, msgspec.convert(validation.get("histogram"), Histogram | None))
+
+
+class Traffic:
+    def __init__(self, baseline: Baseline) -> None:
+        self.baseline, self.used_at = baseline, 0.0
+        self.statuses: Counter[str] = Counter()
+        self.flagged: Counter[str] = Counter()
+        self.projected = self.iterations = 0
+        self.bins, self.probability_sum = [0] * len(_BOUNDS), 0.0
+
+    def count_predictions(self, outputs: Outputs) -> None:
+        diagnostics = outputs["diagnostics"]
+        statuses = diagnostics["status"]
+        if len(statuses) == 1:
+            self.statuses[statuses[0]] += 1
+        else:
+            self.statuses.update(statuses.tolist())
+        if "out_of_support" in diagnostics:
+            self.flagged["fallback"] += _total(diagnostics["fallback"])
+            self.flagged["out_of_support"] += _total(diagnostics["out_of_support"])
+            self.iterations += _total(diagnostics["iterations"])
+        if "probabilities" in outputs:
+            self._bin(outputs["probability"] if "positive" in outputs else monitored(outputs)[0])
+
+    def count_projections(self, outputs: Outputs) -> None:
+        self.projected += len(outputs["scores"])
+        if (outlier := outputs["diagnostics"].get("outlier")) is not None:
+            self.flagged["outlier"] += _total(outlier)
+
+    def _bin(self, p: AnyArray) -> None:
+        if len(p) > 1:
+            p = p[~np.isnan(p)]
+            self.bins = np.add(self.bins, Histogram.of(p).counts).tolist()
+            self.probability_sum += float(p.sum())
+        elif (value := p.item()) == value:
+            self.bins[min(bisect_right(_BOUNDS, value), len(_BOUNDS) - 1)] += 1
+            self.probability_sum += value
+
+
+class TrafficCollector(Collector):
+    """Changed from the event loop only. A scrape, on any thread, works on copies."""
+
+    def __init__(self) -> None:
+        self._versions: dict[tuple[str, int], Traffic] = {}
+
+    def find(self, name: str, version: int) -> Traffic | None:
+        return self._versions.get((name, version))
+
+    def of(self, name: str, version: int, model: Model) -> Traffic:
+        if (traffic := self._versions.get((name, version))) is None:
+            siblings = [key for key in self._versions if key[0] == name]
+            if len(siblings) >= _MOST_VERSIONS_OF_A_MODEL:
+                del self._versions[min(siblings, key=lambda key: self._versions[key].used_at)]
+            traffic = self._versions[name, version] = Traffic(Baseline.of(model.summary()))
+        traffic.used_at = time.monotonic()
+        return traffic
+
+    def forget_deleted(self, exists: Callable[[str, int], bool]) -> None:
+        self._versions = {key: each for key, each in self._versions.items() if exists(*key)}
+
+    def collect(self) -> Iterator[Metric]:
+        def counter(name: str, description: str, *labels: str) -> CounterMetricFamily:
+            return CounterMetricFamily(
+                f"chartwise_{name}", description, labels=[*_VERSION, *labels]
+            )
+
+        def gauge(name: str, description: str, label: str) -> GaugeMetricFamily:
+            return GaugeMetricFamily(f"chartwise_{name}", description, labels=[*_VERSION, label])
+
+        predicted = counter("predictions", "Rows predicted.", "status")
+        projected = counter("projections", "Rows projected.")
+        iterations = counter("chart_iterations", "Newton steps of the local fits.")
+        flagged = counter("flagged_rows", "Fallback, out_of_support and outlier rows.", "signal")
+        expected = gauge("expected_share", "The share of such rows in validation.", "signal")
+        probability = HistogramMetricFamily(
+            "chartwise_probability", "The monitored probability of each row.", labels=_VERSION
+        )
+        bins = gauge("expected_probability_share", "Its cumulative shares in validation.", "le")
+        for (name, version), traffic in self._versions.copy().items():
+            labels, baseline = [name, str(version)], traffic.baseline
+            for status, count in dict(traffic.statuses).items():
+                predicted.add_metric([*labels, status], count)
+            for signal, count in dict(traffic.flagged).items():
+                flagged.add_metric([*labels, signal], count)
+                if signal in baseline.shares:
+                    expected.add_metric([*labels, signal], baseline.shares[signal])
+            if traffic.projected:
+                projected.add_metric(labels, traffic.projected)
+            if traffic.iterations:
+                iterations.add_metric(labels, traffic.iterations)
+            if any(traffic.bins):
+                bounds = [*map(str, _BOUNDS[:-1]), "+Inf"]
+                buckets = list(zip(bounds, accumulate(traffic.bins), strict=True))
+                probability.add_metric(labels, buckets, traffic.probability_sum)
+                shares = baseline.histogram.shares if baseline.histogram else ()
+                for bound, share in zip(bounds, accumulate(shares), strict=False):
+                    bins.add_metric([*labels, bound], share)
+        yield from (predicted, projected, iterations, flagged, expected, probability, bins)
+
+
+def _total(values: AnyArray) -> int:
+    return int(values.item() if len(values) == 1 else values.sum())

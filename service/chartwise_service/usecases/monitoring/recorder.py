@@ -1,0 +1,155 @@
+"""Group commit: the requests that arrive together share one transaction and one sync."""
+
+import asyncio
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from chartwise.arrays import Outputs
+from chartwise.calibration import hashed_order
+from chartwise_service.errors import Unavailable
+from chartwise_service.logs import log
+from chartwise_service.storage import streams
+from chartwise_service.storage.records import Entry
+from chartwise_service.storage.streams import Ledger
+from chartwise_service.usecases.monitoring.judging import answers_of, with_monitored
+from chartwise_service.usecases.monitoring.writing import Batch, write
+
+_PART_ROWS = 1000
+_COMMIT_ROWS = 4000
+_INLINE_SHUFFLE_ROWS = 500
+_QUIET_TURNS = 2
+_MOST_TURNS = 32
+_DETAILS = {
+    "database_unavailable": "The database cannot be reached or written to",
+    "timeout": "The database did not answer in time",
+    "queue_full": "Too many records are waiting to be written",
+    "version_deleted": "The version has just been deleted",
+}
+
+
+class NotRecorded(Unavailable):
+    def __init__(self, reason: str) -> None:
+        super().__init__(
+            f"{_DETAILS[reason]}, so the predictions may not be recorded; send them again.",
+            "not_recorded",
+        )
+        self.reason = reason
+
+
+Waiter = tuple[Batch, "asyncio.Future[str | None]"]
+"""The future gives the reason for a failure, or None."""
+
+
+class Recorder:
+    """Used from the event loop only."""
+
+    def __init__(self, ledger: Ledger, patience_seconds: float, most_rows: int) -> None:
+        self._ledger, self._patience, self._most_rows = ledger, patience_seconds, most_rows
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="record")
+        self._queue: list[Waiter] = []
+        self._writer: asyncio.Task[None] | None = None
+        self._stuck = self._failing = False
+        self.queued_rows = 0
+
+    async def record(
+        self,
+        entry: Entry,
+        outputs: Outputs,
+        ids: Sequence[str],
+        groups: Sequence[str] | None,
+        too_late: set[bytes],
+        *,
+        is_shadow: bool = False,
+    ) -> None:
+        """Return once the rows are durable, or raise `NotRecorded`. See `Batch` for `too_late`."""
+        made_at, outputs, order = streams.now(), with_monitored(outputs), await _shuffled(ids)
+        # In parts, between which other requests have their turn.
+        for start in range(0, len(order), _PART_ROWS):
+            answers = answers_of(outputs, ids, groups, order[start : start + _PART_ROWS])
+            if reason := await self._submit(Batch(entry, made_at, answers, too_late, is_shadow)):
+                raise NotRecorded(reason)
+
+    def close(self) -> None:
+        self._thread.shutdown(wait=False, cancel_futures=True)
+
+    def _submit(self, batch: Batch) -> "asyncio.Future[str | None]":
+        if self._stuck:
+            raise NotRecorded("timeout")
+        if self.queued_rows and self.queued_rows + len(batch.answers) > self._most_rows:
+            raise NotRecorded("queue_full")
+        future: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
+        self._queue.append((batch, future))
+        self.queued_rows += len(batch.answers)
+        if self._writer is None:
+            self._writer = asyncio.create_task(self._write_queue())
+        return future
+
+    async def _write_queue(self) -> None:
+        try:
+            while self._queue:
+                await self._gather()
+                await self._commit(self._take())
+        finally:
+            self._writer = None
+
+    async def _gather(self) -> None:
+        """Wait until the requests that the loop already has are in the queue too."""
+        quiet = 0
+        for _ in range(_MOST_TURNS):
+            before = len(self._queue)
+            await asyncio.sleep(0)
+            quiet = quiet + 1 if len(self._queue) == before else 0
+            if quiet == _QUIET_TURNS:
+                return
+
+    def _take(self, most_rows: float = _COMMIT_ROWS) -> list[Waiter]:
+        count = rows = 0
+        while count < len(self._queue) and rows < most_rows:
+            rows += len(self._queue[count][0].answers)
+            count += 1
+        taken, self._queue = self._queue[:count], self._queue[count:]
+        self.queued_rows -= rows
+        return taken
+
+    async def _commit(self, waiters: list[Waiter]) -> None:
+        loop, batches = asyncio.get_running_loop(), [batch for batch, _ in waiters]
+        timer = loop.call_later(self._patience, self._give_up, waiters)
+        try:
+            deleted = await loop.run_in_executor(self._thread, write, self._ledger, batches)
+        except Exception as error:
+            if not isinstance(error, Unavailable):
+                log.exception("recording fault")
+            elif not self._failing:
+                log.warning("outage", duty="record", code=error.code, cause=str(error.__cause__))
+            self._failing = True
+            _answer(waiters + self._take(float("inf")), "database_unavailable")
+        else:
+            self._failing = False
+            _answer([each for each in waiters if each[0].entry.id in deleted], "version_deleted")
+            _answer(waiters, None)
+        finally:
+            timer.cancel()
+            self._stuck = False
+
+    def _give_up(self, waiters: list[Waiter]) -> None:
+        """Until this write ends, nobody else waits for the database either."""
+        self._stuck = True
+        _answer(waiters + self._take(float("inf")), "timeout")
+
+
+def _answer(waiters: list[Waiter], reason: str | None) -> None:
+    for _, future in waiters:
+        if not future.done():
+            future.set_result(reason)
+
+
+async def _shuffled(ids: Sequence[str]) -> list[int]:
+    """The rows in an order that says nothing of their outcomes. An id's first row stands."""
+
+    def shuffle() -> list[int]:
+        order: list[int] = hashed_order(ids).tolist()
+        return order
+
+    if len(ids) == 1:
+        return [0]
+    return shuffle() if len(ids) <= _INLINE_SHUFFLE_ROWS else await asyncio.to_thread(shuffle)

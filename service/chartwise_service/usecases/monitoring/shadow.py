@@ -1,0 +1,101 @@
+"""Scoring recorded requests with the `shadow` version too, after they have been answered."""
+
+import asyncio
+from collections import defaultdict
+from typing import NamedTuple
+
+from chartwise import ChartwiseError, Model
+from chartwise.arrays import Outputs
+from chartwise_service.logs import log
+from chartwise_service.metrics import Metrics
+from chartwise_service.storage.records import Entry
+from chartwise_service.usecases.cache import ModelCache
+from chartwise_service.usecases.catalog import Catalog
+from chartwise_service.usecases.monitoring.recorder import NotRecorded, Recorder
+from chartwise_service.wire import Decoded, PredictForm
+
+SHADOW = "shadow"
+_MOST_CELLS = 16_000_000
+# What a waiting request and each of its rows hold besides the table, counted in cells.
+_REQUEST_CELLS, _ROW_CELLS = 1000, 16
+_GATHER_SECONDS = 0.02
+
+
+class _Request(NamedTuple):
+    decoded: Decoded[PredictForm]
+    ids: list[str]
+    too_late: set[bytes]
+    cells: int
+
+
+class Shadow:
+    """Used from the event loop only. Under overload, it drops requests and counts them."""
+
+    def __init__(
+        self, catalog: Catalog, cache: ModelCache, recorder: Recorder, metrics: Metrics
+    ) -> None:
+        self._catalog, self._cache = catalog, cache
+        self._recorder, self._rows = recorder, metrics.shadow_rows
+        self._queue: dict[Entry, list[_Request]] = defaultdict(list)
+        self._cells = 0
+        self._scorer: asyncio.Task[None] | None = None
+
+    def offer(self, served: Entry, request: Decoded[PredictForm], too_late: set[bytes]) -> None:
+        entry = self._catalog.find(served.model, SHADOW)
+        if entry is None or entry == served or request.table is None or request.ids is None:
+            return
+        cells = request.table.values.size + _ROW_CELLS * len(request.ids) + _REQUEST_CELLS
+        if self._cells and self._cells + cells > _MOST_CELLS:
+            self._rows.labels("dropped").inc(len(request.ids))
+            return
+        self._cells += cells
+        self._queue[entry].append(_Request(request, request.ids, too_late, cells))
+        if self._scorer is None:
+            self._scorer = asyncio.create_task(self._score_queue())
+
+    async def finish(self, seconds: float) -> None:
+        if self._scorer is not None:
+            await asyncio.wait([self._scorer], timeout=seconds)
+
+    async def _score_queue(self) -> None:
+        while self._queue:
+            await asyncio.sleep(_GATHER_SECONDS)
+            entry = next(iter(self._queue))
+            requests = self._queue.pop(entry)
+            try:
+                await self._score(entry, requests)
+            except Exception as error:
+                if not isinstance(error, ChartwiseError):
+                    log.exception("shadow fault", model=entry.model)
+                self._rows.labels("failed").inc(sum(len(request.ids) for request in requests))
+            self._cells -= sum(request.cells for request in requests)
+        self._scorer = None
+
+    async def _score(self, entry: Entry, requests: list[_Request]) -> None:
+        model = await self._cache.get(entry)
+        replies = await asyncio.to_thread(lambda: [_predict(model, r.decoded) for r in requests])
+        await asyncio.gather(
+            *(self._record(entry, *each) for each in zip(requests, replies, strict=True))
+        )
+
+    async def _record(self, entry: Entry, request: _Request, outputs: Outputs | None) -> None:
+        result = "failed"
+        if outputs is not None:
+            ids, groups = request.ids, request.decoded.groups
+            try:
+                await self._recorder.record(
+                    entry, outputs, ids, groups, request.too_late, is_shadow=True
+                )
+                result = "recorded"
+            except NotRecorded:
+                result = "dropped"
+        self._rows.labels(result).inc(len(request.ids))
+
+
+def _predict(model: Model, request: Decoded[PredictForm]) -> Outputs | None:
+    """None if the version cannot take the request, as when it has other columns."""
+    fields = request.fields
+    try:
+        return model.predict(request.table, absent=fields.absent, unknown=fields.unknown)
+    except ChartwiseError:
+        return None

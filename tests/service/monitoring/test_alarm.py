@@ -1,0 +1,139 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from chartwise.calibration import Alarm, first_of_each_group, hashed_order
+from tests.components import eventually
+from tests.service.monitoring.watching import LOGISTIC, Watched, new_ids, outcomes, rows
+from tests.service.running import expect
+
+
+def assert_alarm(model, p, y):
+    """The stored alarm is the one that these pairs give, in this order."""
+    expected, alarm = Alarm().update(p, np.asarray(y, float)).status(), model.get()["alarm"]
+    assert (alarm["n"], alarm["fired_at"]) == (expected.n, expected.fired_at)
+    assert alarm["e_value"] == pytest.approx(expected.e_value)
+    return alarm
+
+
+def test_positives_that_are_reported_early_raise_no_alarm(model):
+    ids, p = new_ids(1500), []
+    y = outcomes(model.server.use(model.name, "predict", X=(X := rows(1500)))["probability"])
+    for start in range(0, 1500, 100):
+        p.extend(model.predict(ids[start : start + 100], X[start : start + 100]))
+        due = [i for i in range(start + 100) if y[i] or i < start - 200]
+        model.label([ids[i] for i in due], y[due])
+        report = model.get()
+        assert not report["alarm"]["firing"]
+
+    assert report["alarm"]["n"] + report["waiting"]["pairs"] == report["n"]
+    assert report["alarm"]["n"] >= 1200 and report["waiting"]["pairs"] > 100
+    assert "is waiting for the outcome" in report["notes"][0]
+
+
+def test_a_request_sorted_by_class_raises_no_alarm(model):
+    X = np.array(rows(5000))
+    y = outcomes(model.server.use(model.name, "predict", X=X.tolist())["probability"])
+    by_class, ids = np.argsort(y), [f"row-{row}" for row in range(5000)]
+    p, y = model.predict(ids, X[by_class].tolist()), y[by_class]
+    model.label(ids, y)
+
+    assert Alarm().update(p, y).status().firing
+    assert not assert_alarm(model, p[hashed_order(ids)], y[hashed_order(ids)])["firing"]
+
+
+def test_a_group_counts_once_and_its_later_rows_are_not_waited_for(model):
+    groups = np.array([f"subject-{row % 700}" for row in range(5000)])
+    ids, p, y = model.traffic(5000, groups=groups.tolist())
+    order = hashed_order(ids)
+    first = order[first_of_each_group(groups[order])]
+    assert assert_alarm(model, p[first], y[first])["n"] == 700
+
+    model.predict(["never-labelled"], groups=["subject-0"])
+    model.traffic(1, groups=["newcomer"])
+
+    assert model.get()["alarm"]["n"] == 701
+    model.erase(ids=[ids[first[0]]])
+    assert model.get()["alarm"]["n"] == 701
+
+
+def test_a_missing_outcome_is_waited_for_and_then_passed_over_for_good(model):
+    model.predict(["slow"])
+    ids, p, y = model.traffic(40)
+    report = model.get()
+    assert (report["alarm"]["n"], report["waiting"]["pairs"]) == (0, 40)
+    assert report["waiting"]["until"] > report["waiting"]["behind"]
+
+    model.configure(outcome_wait=0.001)
+    eventually(lambda: model.gauge("alarm_pairs") == 40)
+    model.configure(outcome_wait=1000)
+    model.label(["slow"], [1])
+    y[0] = 1 - y[0]
+    model.label(ids[:1], y[:1], overwrite=True)
+
+    assert_alarm(model, p[hashed_order(ids)], y[hashed_order(ids)])
+    report = model.get()
+    assert report["n"] == 41
+    assert report["waiting"] == {"pairs": 0, "behind": None, "until": None, "passed_over": 1}
+
+
+def test_overwrites_and_erasures_replay_the_alarm(model):
+    ids, p, y = model.traffic(4500, shift=1.5)
+    order = hashed_order(ids)
+    assert assert_alarm(model, p[order], y[order])["firing"]
+
+    model.label(ids, y := outcomes(p), overwrite=True)
+    assert not assert_alarm(model, p[order], y[order])["firing"]
+
+    model.erase(ids=[ids[row] for row in order[:300]])
+    assert_alarm(model, p[order[300:]], y[order[300:]])
+
+
+def test_the_alarm_outlasts_restarts_and_retention_until_it_is_reset(start):
+    model = Watched(start(), "risk", LOGISTIC)
+    model.traffic(300, shift=2)
+    fired = model.get()["alarm"]
+    model.server.kill()
+    model = model.on(start())
+    eventually(lambda: model.gauge("alarm") == 1)
+
+    model.configure(retention=0.001)
+    time.sleep(0.01)
+    assert (model.get()["n"], model.get()["alarm"]) == (0, fired)
+    assert model.configure(retention=None)["retention"] is None
+    ids, _, _ = model.traffic(1)
+    assert model.get()["alarm"]["n"] == 301
+    model.erase(ids=ids)
+    assert model.get()["alarm"] == fired
+
+    model.predict(["before-the-fix"])
+    expect(204, model.send("POST", "alarm/reset"))
+    ids, p, y = model.traffic(100)
+    assert not assert_alarm(model, p[hashed_order(ids)], y[hashed_order(ids)])["firing"]
+    eventually(lambda: model.gauge("alarm") == 0)
+
+
+def test_replicas_that_race_count_each_pair_once_in_the_stored_order(start, store):
+    first = Watched(start(record_seconds=60), "risk", LOGISTIC)
+    replicas = [first, first.on(start(record_seconds=60))]
+
+    def work(seed):
+        here, there = replicas[seed % 2], replicas[1 - seed % 2]
+        ids = [f"{seed}-{row}" for row in range(20)]
+        y = outcomes(np.full(20, 0.5), seed=seed)
+        with ThreadPoolExecutor(1) as racing:
+            early = racing.submit(there.label, ids, y)
+            here.predict(ids, seed=seed)
+            accepted = early.result()["accepted"] + here.label(ids, y)["accepted"]
+        there.get()
+        return accepted
+
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(work, range(30))) == [20] * 30
+
+    p, y = np.array([(row["value"], row["outcome"]) for row in store.rows()["predictions"]]).T
+    for replica in replicas:
+        assert assert_alarm(replica, p, y)["n"] == 600
+        eventually(lambda replica=replica: replica.gauge("outcomes") == 600)
