@@ -175,19 +175,19 @@ class DiscriminantFit(Classifier, frozen=True, kw_only=True, tag="discriminant")
         return fitted | {"sample_scores": self.plane.coordinates, "sample_y": labels}
 
     def predict(self, X: FloatArray, include: frozenset[Extra]) -> Outputs:
-        return self._predict_prepared(self.geometry.prepare(X))
+        assert self.rule is not None
+        return self._answer(self.rule(self.geometry.prepare(X)))
 
     def predict_in_plane(self, coordinates: FloatArray) -> Outputs:
         """The reply at points of `plane`, from which decision regions are drawn."""
-        return self._predict_prepared(self.plane.origin + coordinates @ self.plane.basis)
+        assert self.rule is not None
+        return self._answer(self.plane.scores(self.rule, coordinates))
 
     def project(self, X: FloatArray) -> Outputs:
         scores = (self.geometry.prepare(X) - self.center) @ self.directions.T
         return {"scores": scores, "diagnostics": {}}
 
-    def _predict_prepared(self, Z: FloatArray) -> Outputs:
-        assert self.rule is not None
-        scores = self.rule(Z)
+    def _answer(self, scores: FloatArray) -> Outputs:
         if self.decision_map is None:
             return self.reply(scores)
         decision = scores[:, 0]

@@ -1,5 +1,8 @@
 """A plane through the training rows, with a sample of them, for plots of a discriminant."""
 
+from collections.abc import Callable
+from itertools import combinations_with_replacement, product
+
 import msgspec
 import numpy as np
 
@@ -46,6 +49,16 @@ class Plane(msgspec.Struct, frozen=True, eq=False):
         basis = np.linalg.pinv(coordinates / sizes, 1e-10) @ sample / sizes[:, None]
         return cls(clouds.center, basis, coordinates, codes)
 
+    def scores(self, rule: Callable[[FloatArray], FloatArray], points: FloatArray) -> FloatArray:
+        """A rule is at most quadratic, so nine rows give it everywhere, however wide the table."""
+        middle, span = self.coordinates.mean(axis=0), np.ptp(self.coordinates, axis=0)
+        span = np.where(span > 0, span, np.abs(middle) + 1)
+        nodes = np.array(list(product((-1.0, 0.0, 1.0), repeat=len(self.basis))))
+        at_nodes = rule(self.origin + (middle + nodes * span) @ self.basis)
+        coefficients = np.linalg.lstsq(_monomials(nodes), at_nodes)[0]
+        scores: FloatArray = _monomials((points - middle) / span) @ coefficients
+        return scores
+
     def validate(self, n_features: int, n_classes: int) -> None:
         check_array("origin", self.origin, (n_features,))
         check_array("basis", self.basis, (None, n_features))
@@ -53,3 +66,8 @@ class Plane(msgspec.Struct, frozen=True, eq=False):
         check_array("codes", self.codes, (len(self.coordinates),))
         if not np.isin(self.codes, range(n_classes)).all():
             raise ValueError("codes must index the classes")
+
+
+def _monomials(points: FloatArray) -> FloatArray:
+    factors = np.ones(len(points)), *points.T
+    return np.column_stack([a * b for a, b in combinations_with_replacement(factors, 2)])
