@@ -43,7 +43,9 @@ def per_second(server, path, body, headers):
         return np.array([sum(sample.value for sample in requests), seconds])
 
     before = counts()
-    run_wrk(server.url + path, [body], headers, connections=16 if len(body) < 2000 else 2, seconds=2)
+    run_wrk(
+        server.url + path, [body], headers, connections=16 if len(body) < 2000 else 2, seconds=2
+    )
     requests, seconds = counts() - before
     return requests / seconds
 

@@ -184,6 +184,19 @@ def test_a_refusal_names_its_cause(server, chart, inputs, members, status, cause
     assert cause in expect(status, infer(server, chart, *inputs, **members))["error"]
 
 
+def test_a_long_list_is_read_as_strictly_as_a_short_one(server, chart):
+    X = np.tile(ROWS, (200, 1))
+    body = json.dumps({"inputs": [tensor(X)]})
+    decoy = json.dumps({"other": {"data": [1] * 900}, "inputs": [tensor(X)]})
+
+    def post(text):
+        return server.http.post(f"/v2/models/{chart}/infer", content=text)
+
+    assert arrays(post(decoy)) == arrays(post(body))
+    for damaged in (body[:-9], body.replace("]}]}", ",]}]}"), body.replace("]}]}", " NaN]}]}")):
+        assert expect(400, post(damaged))["code"] == "invalid_json"
+
+
 def test_bodies_and_routes_are_refused_in_the_protocols_form(server, chart):
     def post(body, **headers):
         return server.http.post(f"/v2/models/{chart}/infer", content=body, headers=headers)

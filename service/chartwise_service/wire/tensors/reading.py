@@ -1,12 +1,14 @@
 """An inference request into the same form and table as a `/v1` request."""
 
+import re
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from chartwise.errors import InvalidInput, quoted
+from chartwise.errors import ChartwiseError, InvalidInput, quoted
 from chartwise.limits import Limits
 from chartwise_service.wire.bodies import check_unpacked
 from chartwise_service.wire.errors import Undecodable, UnsupportedMediaType
@@ -24,6 +26,9 @@ _LISTS = ("features", "ids", "groups")
 _NOT_FIELDS = frozenset(
     ("operation", "binary_data_output", "priority", "timeout", "content_type", "headers")
 )
+_LONG_BYTES = 4096
+_FLAT_DATA = re.compile(rb'"data"\s*:\s*(\[)\s*[-0-9n]')
+_STAND_IN = b'"the long list"'
 _GZIP_OR_DEFLATE = 32 + zlib.MAX_WBITS
 
 
@@ -50,7 +55,7 @@ def open_envelope(
                 f"length of the JSON with which the body's {end:,} bytes start."
             )
         end = int(json_length)
-    request = decode_json(body[:end], InferenceRequest)
+    request = _around_long_data(body, end) or decode_json(body[:end], InferenceRequest)
     parameters = request.parameters or {}
     for name in query.keys() & parameters.keys():
         raise given_twice(name)
@@ -80,6 +85,22 @@ def decode(envelope: Envelope, form: type[F], limits: Limits) -> Decoded[F]:
         else:
             given[name] = msgspec.json.encode(value)
     return assemble(form, arrays, given, texts, limits)
+
+
+def _around_long_data(body: bytes, end: int) -> InferenceRequest | None:
+    """Decode all but a long, flat list of numbers: passing over it costs as much as reading it."""
+    if end < _LONG_BYTES or not (found := _FLAT_DATA.search(body, 0, _LONG_BYTES)):
+        return None
+    start, stop = found.start(1), body.find(b"]", found.end(), end) + 1
+    if not stop or any(body.find(mark, start + 1, stop) >= 0 for mark in (b'"', b"[", b"{")):
+        return None
+    with suppress(ChartwiseError):
+        request = decode_json(body[:start] + _STAND_IN + body[stop:end], InferenceRequest)
+        tensors = [tensor for tensor in request.inputs if tensor.data == msgspec.Raw(_STAND_IN)]
+        if len(tensors) == 1 and _STAND_IN not in body[:start] + body[stop:end]:
+            tensors[0].data = msgspec.Raw(memoryview(body)[start:stop])
+            return request
+    return None
 
 
 def _with_binary(envelope: Envelope) -> Iterator[tuple[InputTensor, memoryview | None]]:
