@@ -69,6 +69,8 @@ class Connection:
                     ) from None
             else:
                 self._has_answered = True
+                # Its stream refers back to it, which keeps both bodies until a garbage collection.
+                response.stream = httpx.ByteStream(b"")
                 if response.is_success:
                     return response
                 detail = _detail(response)

@@ -14,7 +14,6 @@ from chartwise_service.wire.tensors.reading import Envelope
 _DATATYPES = {dtype: name for name, dtype in DTYPES.items()}
 _LEGENDS = ("classes", "features")
 """These name the columns of another tensor, so they have no entry per row."""
-_FEW_CELLS = 8
 _LONG_CELLS = 32_768
 _SLICE_CELLS = 1 << 19
 _AS_TEXT = np.frompyfunc(lambda cell: "" if cell is None else str(cell), 1, 1)
@@ -66,8 +65,7 @@ def encode(outputs: Outputs, envelope: Envelope, may_abstain: bool) -> tuple[byt
             binary += pieces
             n_binary += 1
         else:
-            # The encoder is quicker to start on a list, and quicker to go on with an array.
-            tensor["data"] = array.ravel() if array.size > _FEW_CELLS else array.ravel().tolist()
+            tensor["data"] = array.ravel()
             n_cells += array.size
         described.append(tensor)
     head = {
