@@ -70,7 +70,7 @@ def fit(
 def import_(
     service: "Connection", model: str, file: IO[bytes], as_json: bool, **fields: Any
 ) -> None:
-    """Add a saved or exported model as a new version of MODEL."""
+    """Add the saved model in FILE as a version of MODEL."""
     headers = {"Content-Type": "application/zip"}
     _make_version(service, model, "artifacts", as_json, headers, content=file, params=given(fields))
 
@@ -82,7 +82,7 @@ def import_(
 @click.option("--overwrite", is_flag=True, help="Replace earlier, different outcomes.")
 @JSON_OPTION
 def outcomes(service: "Connection", model: str, as_json: bool, **fields: Any) -> None:
-    """Send the outcomes in FILE, to label MODEL's recorded predictions.
+    """Label MODEL's predictions with the outcomes in FILE.
 
     FILE has a column of ids and one of outcomes, named id and y unless the options say otherwise.
     Sending it again changes nothing.

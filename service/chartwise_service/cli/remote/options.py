@@ -50,7 +50,7 @@ FILE_OPTIONS: dict[str, Decorator] = {
     "keep": _column("keep", "A column that is a feature, whatever its name.", many=True),
     "verbatim": _column("verbatim", "A column in which NA, TRUE and 1 are text.", many=True),
     "metadata": click.option(
-        "--metadata", type=FILE, help="A sheet of those columns, joined by sample id."
+        "--metadata", type=FILE, help="A sheet with more columns, joined by sample id."
     ),
     "transpose": _switch("transpose", "The file has a row per feature, as QIIME exports do."),
     "header": _switch("header", "Whether a first row of numbers names the columns."),

@@ -67,7 +67,7 @@ _ROWS_OPTIONS = together(
     help="Whether rows with --id are recorded, so that outcomes can follow.",
 )
 def predict(service: "Connection", **options: Any) -> None:
-    """Predict each row of FILE with MODEL, and write the answers as CSV.
+    """Predict each row of FILE with MODEL, as CSV.
 
     FILE is CSV, TSV, Parquet, Arrow or .npy of any size, or - for standard input. It goes in
     batches, all to the version that the alias has at the start.
@@ -83,7 +83,7 @@ def predict(service: "Connection", **options: Any) -> None:
 @remote_command("project")
 @_ROWS_OPTIONS
 def project(service: "Connection", **options: Any) -> None:
-    """Score each row of FILE on MODEL's components, and write the scores as CSV.
+    """Score each row of FILE on MODEL's components, as CSV.
 
     FILE is read as `chartwise predict` reads it.
     """

@@ -58,7 +58,10 @@ def versions(service: "Connection", model: str, as_json: bool) -> None:
 @click.option("--alias", default="production", show_default=True, help="The alias to move.")
 @click.option("--force", is_flag=True, help="Even if the columns, classes or operations change.")
 def promote(service: "Connection", model: str, version: str, alias: str, force: bool) -> None:
-    """Point an alias of MODEL at VERSION: a number, another alias or latest."""
+    """Point an alias of MODEL at VERSION.
+
+    VERSION is a number, another alias or latest.
+    """
     body = {"version": version, "force": force}
     moved = service.json("PUT", model_path(model, "aliases", alias), json=body)
     click.echo(f"{alias} is now version {moved['version']} of {model}.")
@@ -69,7 +72,10 @@ def promote(service: "Connection", model: str, version: str, alias: str, force: 
 @click.argument("file", type=click.Path(dir_okay=False, allow_dash=True, path_type=Path))
 @click.option("--version", default="production", show_default=True, help="A number or an alias.")
 def export(service: "Connection", model: str, file: Path, version: str) -> None:
-    """Save a version of MODEL as FILE, for chartwise.load or another server."""
+    """Save a version of MODEL as FILE.
+
+    chartwise.load opens it, and `chartwise import` adds it to another server.
+    """
     with replacing(file) as output:
         output.write(
             service.send("GET", model_path(model, "versions", version, "artifact")).content
