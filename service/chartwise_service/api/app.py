@@ -54,8 +54,8 @@ def create_app(services: Services) -> Gate:
 def create_routes(**options: Any) -> Litestar:
     """The routes alone, which is all that the OpenAPI document needs."""
     for tag, routes in _FAMILIES.items():
-        for route in routes:
-            route.opt["tag"] = tag
+        for position, route in enumerate(routes):
+            route.opt.update(tag=tag, position=position)
     return Litestar(
         [route for routes in _FAMILIES.values() for route in routes],
         dependencies={"services": Provide(_services, sync_to_thread=False)},

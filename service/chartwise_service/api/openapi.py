@@ -21,6 +21,7 @@ from chartwise_service import wire
 from chartwise_service.api import problems
 from chartwise_service.api.contract import Contract, Media
 from chartwise_service.names import NAME_PATTERN, NUMBER_PATTERN
+from chartwise_service.wire.fields import schema_of
 from chartwise_service.wire.tensors import BINARY
 
 Json: TypeAlias = dict[str, Any]
@@ -51,7 +52,7 @@ _DESCRIPTION = (
 
 @cache
 def document(app: Litestar) -> Json:
-    routes = list(_documented(app))
+    routes = sorted(_documented(app), key=lambda route: route[2].opt["position"])
     schemas = _Schemas([handler.opt["contract"] for _, _, handler in routes])
     paths: dict[str, Json] = {}
     for path, method, handler in routes:
@@ -68,7 +69,7 @@ def document(app: Litestar) -> Json:
             "description": _DESCRIPTION,
         },
         "tags": [{"name": tag} for tag in app.state["tags"] if _uses(tag, routes)],
-        "paths": dict(sorted(paths.items())),
+        "paths": paths,
         "components": {
             "schemas": schemas.components(),
             "responses": {
@@ -145,7 +146,7 @@ def _operation(path: str, handler: Any, schemas: _Schemas) -> Json:
     operation: Json = {
         "operationId": handler.handler_name,
         "tags": [handler.opt["tag"]],
-        "summary": inspect.getdoc(handler.fn),
+        "summary": (inspect.getdoc(handler.fn) or "").replace("`", ""),  # Not Markdown.
         "parameters": list(_parameters(path, contract, schemas)),
         "responses": {
             **{str(status): _response(status, contract, schemas) for status in contract.replies},
@@ -186,7 +187,11 @@ def _parameter(name: str, place: str, schema: Json) -> Json:
 
 def _beside_a_file(contract: Contract, schemas: _Schemas) -> dict[str, Json]:
     """The fields that go with a file, as text: none is null, and none is sent by default."""
-    fields = schemas.fields(contract.body) | schemas.fields(wire.FileOptions)
+    fields = schemas.fields(contract.body) | {
+        name: {**schema, "description": f"With a file only. {schema['description']}"}
+        for name, schema in schemas.fields(wire.FileOptions).items()
+        if name in schema_of(contract.body).file_options
+    }
     plain = {}
     for name, schema in fields.items():
         if name == "spec":

@@ -1,7 +1,7 @@
 import re
 import subprocess
 
-from tests.service.running import COMMAND, OPENAPI_FILE, openapi
+from tests.service.running import COMMAND, OPENAPI_FILE, labelled_rows, openapi
 
 
 def test_the_committed_document_is_current(server):
@@ -23,9 +23,10 @@ def test_the_examples_work(server, name):
 
     for route in ("versions", "predict", "evaluate", "aliases/{alias}"):
         send("/v1/models/{name}/" + route, name)
-    server.fit(f"{name}-pca", {"kind": "pca"})
+    server.fit(f"{name}-pca", {"kind": "pca"}, **labelled_rows(n_columns=4))
     for route in ("project", "reconstruct", "impute", "simulate"):
         send("/v1/models/{name}/" + route, f"{name}-pca")
+    send("/v2/models/{name}/infer", name)
     for route in ("distances", "unfold"):
         send(f"/v1/geometry/{route}", name)
 

@@ -145,6 +145,19 @@ def test_metadata_describes_the_reply_whatever_the_rows(server, name, labels, fa
     assert (weightless in ("", None)) == (fallback == "abstain")
 
 
+def test_rows_with_ids_are_recorded(server, name):
+    server.fit(name)
+    ids = np.array([7, 8, 9, 10], np.int32)
+
+    unrecorded = infer(server, name, tensor(ROWS), id="7")
+    recorded = infer(server, name, tensor(ROWS), binary([4], 16, "ids", "INT32"), cells=bytes(ids))
+
+    assert "recorded" not in unrecorded.json()["parameters"]
+    assert recorded.json()["parameters"]["recorded"] is True
+    outcomes = server.use(name, "outcomes", ids=["7", "10", "11"], y=[0, 1, 1])
+    assert (outcomes["accepted"], outcomes["unknown"]) == (2, ["11"])
+
+
 def test_predictions_and_requests_are_counted(server, name):
     server.fit(name)
 

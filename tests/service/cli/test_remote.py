@@ -127,6 +127,16 @@ def test_remedies_are_worded_as_flags(server, model):
     run(server.url, "predict", model, "new.csv", "-o", "./new.csv", exit_code=2)
 
 
+def test_outcomes_label_what_was_predicted(server, model):
+    run(server.url, "predict", model, "new.csv", "--id", "sample", "--batch-rows", 20)
+    table(52, 1).to_csv("outcomes.csv", index=False)
+
+    sent = run(server.url, "outcomes", model, "outcomes.csv", *FIT[2:])
+
+    assert sent.stdout == "50 accepted, 0 repeated, 2 unknown.\n"
+    assert "'s50', 's51'" in sent.stderr
+
+
 def test_a_model_is_exported_and_imported(server, model):
     run(server.url, "export", model, "model.zip")
     run(server.url, "import", f"{model}-copy", "model.zip")

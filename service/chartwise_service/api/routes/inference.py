@@ -17,7 +17,8 @@ from chartwise_service.usecases.inference import Inference, Served
 from chartwise_service.usecases.services import Services
 from chartwise_service.wire import forms
 
-_ROWS = [[1.0, 0.9, 0.3], [0.8, 1.0, 0.4]]
+# They suit the demo model, and the model that the example of a fit makes.
+_ROWS = [[880, 1000, 300, 120], [1000, 850, 400, 110]]
 
 
 def _route(
@@ -76,7 +77,7 @@ ROUTES = [
         "Fill the gaps of each row. Observed cells stay as they are.",
         forms.RowsForm,
         replies.Rows,
-        {"X": [[1.0, None, 0.3]]},
+        {"X": [[880, None, 300, 120]]},
     ),
     _route(
         Inference.simulate,

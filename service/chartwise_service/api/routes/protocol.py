@@ -183,7 +183,9 @@ _INFER = Contract(
     },
     has_binary_tensors=True,
     example={
-        "inputs": [{"name": "X", "shape": [1, 3], "datatype": "FP64", "data": [1.0, 0.9, 0.3]}]
+        "inputs": [
+            {"name": "X", "shape": [1, 4], "datatype": "FP64", "data": [880, 1000, 300, 120]}
+        ]
     },
 )
 
