@@ -25,10 +25,10 @@ def output(result):
     return result.stdout
 
 
-def render(values, release="chartwise"):
+def render(values, release="chartwise", chart=CHART):
     """The chart's objects, by kind and name."""
     objects = filter(
-        None, yaml.safe_load_all(output(helm("template", release, CHART, values=values)))
+        None, yaml.safe_load_all(output(helm("template", release, chart, values=values)))
     )
     return {(item["kind"], item["metadata"]["name"]): item for item in objects}
 

@@ -97,7 +97,7 @@ def test_threads_follow_the_processors(limit, request_, threads):
 def test_the_memory_settings_fit_the_limit(limit, size):
     own = {"replicas": 1, "resources": {"limits": {"memory": limit}}}
     alone, shared = render({"server": own}), render(REPLICAS | {"server": own, "worker": own})
-    for workload, share in ((alone[SERVER], 1), (shared[SERVER], 0.75), (shared[WORKER], 1)):
+    for workload, share in ((alone[SERVER], 7 / 8), (shared[SERVER], 5 / 8), (shared[WORKER], 1)):
         sizes = [int(value) for name, value in plain_variables(workload).items() if "BYTES" in name]
         assert sum(sizes) == share * (size - 512 * MIB)
 

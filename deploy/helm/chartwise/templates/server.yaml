@@ -5,7 +5,7 @@
 {{- end }}
 
 {{- $spare := include "chartwise.spareBytes" $server.resources }}
-{{- $settings := dict "port" 8000 "drain_seconds" $server.drainSeconds "shutdown_seconds" $server.shutdownSeconds "max_buffered_bytes" (div $spare 4) }}
+{{- $settings := dict "port" 8000 "drain_seconds" $server.drainSeconds "shutdown_seconds" $server.shutdownSeconds "max_buffered_bytes" (div $spare 8) }}
 {{- if $hasWorkers }}
 {{- $_ := set $settings "fit_workers" 0 }}
 {{- $_ := set $settings "cache_bytes" (div $spare 2) }}
