@@ -158,6 +158,15 @@ def test_rows_with_ids_are_recorded(server, name):
     assert (outcomes["accepted"], outcomes["unknown"]) == (2, ["11"])
 
 
+def test_a_long_list_may_be_a_parameter(server, chart):
+    ids = [f"visit-{row}" for row in range(12_000)]
+    parameters = {"ids": ids, "record": "off"}
+
+    response = infer(server, chart, tensor(np.tile(ROWS, (3000, 1))), parameters=parameters)
+
+    assert arrays(response)["ids"] == ids
+
+
 def test_predictions_and_requests_are_counted(server, name):
     server.fit(name)
 

@@ -63,7 +63,7 @@ class InferenceRequest(Struct):
         None
     )
     parameters: Annotated[
-        dict[str, Any] | None,
+        dict[str, Raw] | None,
         Meta(description="`operation`, `binary_data_output`, and the operation's fields in `/v1`."),
     ] = None
     outputs: Annotated[list[RequestedOutput] | None, Meta(description="By default, all.")] = None

@@ -14,7 +14,7 @@ from chartwise_service.wire.bodies import check_unpacked
 from chartwise_service.wire.errors import Undecodable, UnsupportedMediaType
 from chartwise_service.wire.fields import MATRICES, given_twice
 from chartwise_service.wire.forms import Form
-from chartwise_service.wire.json_in import decode_json
+from chartwise_service.wire.json_in import as_member, decode_json, decode_piece
 from chartwise_service.wire.requests import Decoded, assemble
 from chartwise_service.wire.tensors.cells import read_list, read_matrix
 from chartwise_service.wire.tensors.messages import DTYPES, NO_DATA, InferenceRequest, InputTensor
@@ -26,6 +26,7 @@ _LISTS = ("features", "ids", "groups")
 _NOT_FIELDS = frozenset(
     ("operation", "binary_data_output", "priority", "timeout", "content_type", "headers")
 )
+_ANYTHING = msgspec.json.Decoder()
 _LONG_BYTES = 4096
 _FLAT_DATA = re.compile(rb'"data"\s*:\s*(\[)\s*[-0-9n]')
 _STAND_IN = b'"the long list"'
@@ -56,7 +57,7 @@ def open_envelope(
             )
         end = int(json_length)
     request = _around_long_data(body, end) or decode_json(body[:end], InferenceRequest)
-    parameters = request.parameters or {}
+    parameters = {name: _parameter(name, raw) for name, raw in (request.parameters or {}).items()}
     for name in query.keys() & parameters.keys():
         raise given_twice(name)
     return Envelope(request, parameters | query, memoryview(body)[end:])
@@ -83,7 +84,7 @@ def decode(envelope: Envelope, form: type[F], limits: Limits) -> Decoded[F]:
         if isinstance(value, str):
             texts[name] = value
         else:
-            given[name] = msgspec.json.encode(value)
+            given[name] = as_member(name, msgspec.json.encode(value))
     return assemble(form, arrays, given, texts, limits)
 
 
@@ -101,6 +102,12 @@ def _around_long_data(body: bytes, end: int) -> InferenceRequest | None:
             tensors[0].data = msgspec.Raw(memoryview(body)[start:stop])
             return request
     return None
+
+
+def _parameter(name: str, raw: msgspec.Raw) -> Any:
+    """A long list stays JSON, to be read in pieces and within the limits."""
+    is_long = len(raw) > _LONG_BYTES and memoryview(raw)[0] != ord('"')
+    return raw if is_long else decode_piece(name, raw, _ANYTHING)
 
 
 def _with_binary(envelope: Envelope) -> Iterator[tuple[InputTensor, memoryview | None]]:
