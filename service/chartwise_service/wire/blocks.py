@@ -23,6 +23,8 @@ from chartwise_service.wire.npy import write_npy
 
 # More than the reader looks at to find a table's layout.
 _HEAD_LINES = 64
+_WIDE_HEAD_LINES = 12
+_WIDE_HEAD_BYTES = 1 << 20
 _LONGEST_RECORD = 1 << 27
 # Whole records. A quote opens a cell only at the cell's start, and a line end within one is text.
 _RECORDS = re.compile(
@@ -147,7 +149,12 @@ def _text(file: IO[bytes], start: bytes, block_bytes: int) -> Iterator[bytes]:
         rest += chunk
         has_line_feeds = has_line_feeds or b"\n" in chunk
         line_end = b"\n" if has_line_feeds else b"\r"
-        is_full = len(rest) >= block_bytes if has_head else rest.count(line_end) >= _HEAD_LINES
+        is_full = len(rest) >= block_bytes
+        if not has_head:
+            is_wide = len(rest) > _WIDE_HEAD_BYTES
+            is_full = rest.count(line_end) >= (_WIDE_HEAD_LINES if is_wide else _HEAD_LINES)
+            # The head is read again with each block, so it must be the lesser part.
+            block_bytes = max(block_bytes, 4 * len(rest)) if is_wide else block_bytes
         if is_full and (end := _end_of_records(rest.replace(line_end, b"\n"))):
             block = bytes(rest[:end])
             del rest[:end]

@@ -91,6 +91,15 @@ def test_npy_is_cut_in_either_order(order):
     assert np.array_equal(values(read(as_npy(array), transpose=True)), array.T)
 
 
+def test_a_wide_table_is_cut_into_parts_longer_than_its_head():
+    wide = np.random.default_rng(1).random((400, 1000))
+    text = pd.DataFrame(wide).add_prefix("x").to_csv(index=False)
+
+    parts = read(text.encode(), 1 << 16)
+
+    assert np.array_equal(values(parts), wide) and len(parts) < 4
+
+
 def test_a_qiime_export_is_turned_whole_and_joined_with_its_metadata():
     table = "# Constructed from biom file\n#OTU ID\ts1\ts2\n"
     table += "".join(f"otu{row}\t{row}\t1\n" for row in range(N_ROWS))
