@@ -46,11 +46,13 @@ class Baseline(msgspec.Struct, frozen=True):
         if "outlier_share" in summary:
             shares["outlier"] = summary["outlier_share"]
         counts = {status: each["n"] for status, each in validation.get("by_status", {}).items()}
-        statuses = None
-        if total := sum(counts.values()):
+        # A tuned chart states its shares. Other classifiers, and recalibrated charts, have counts.
+        statuses = validation.get("status_shares")
+        if statuses is None and (total := sum(counts.values())):
             statuses = {status: count / total for status, count in counts.items()}
-            fitted = sum(counts.get(status, 0) for status in _FITTED_STATUSES)
-            shares["fallback"] = 1 - fitted / total
+        if statuses is not None:
+            fitted = sum(statuses.get(status, 0.0) for status in _FITTED_STATUSES)
+            shares["fallback"] = validation.get("fallback_share", max(1 - fitted, 0.0))
         return cls(shares, statuses, msgspec.convert(validation.get("histogram"), Histogram | None))
 
 

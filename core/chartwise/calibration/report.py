@@ -105,7 +105,9 @@ def _bins(p: FloatArray) -> IntArray:
 
 def _by_status(statuses: AnyArray, losses: FloatArray, w: FloatArray) -> dict[str, StatusFigures]:
     figures = {}
-    for status in sorted(set(statuses.tolist())):
+    # A set is far quicker for text, but would hold the GIL for long on a million codes.
+    names = set(statuses.tolist()) if statuses.dtype == object else np.unique(statuses).tolist()
+    for status in sorted(names):
         rows = statuses == status
         judged = rows & (w > 0)
         brier = float(np.average(losses[judged], weights=w[judged])) if judged.any() else None

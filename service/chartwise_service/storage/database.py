@@ -54,6 +54,12 @@ class Database:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
 
+    @contextmanager
+    def outside_transaction(self) -> Iterator[sa.Connection]:
+        """For SQLite's statements of maintenance."""
+        with _reporting_outages(), self.engine.connect() as connection:
+            yield connection
+
     def revision(self) -> str:
         """The number of the last migration that has run, or "" for a new database."""
         with self.read() as connection:

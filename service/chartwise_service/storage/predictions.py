@@ -11,6 +11,7 @@ import numpy as np
 import sqlalchemy as sa
 
 from chartwise_service.storage.bulk import Kind, Rows, execute, fetch, given, joined, take
+from chartwise_service.storage.remnants import KEY_END, KEY_START
 
 # A row's standing. These numbers are stored.
 IN_TURN = 0
@@ -55,8 +56,10 @@ class Answer(NamedTuple):
 def as_key(text: str) -> bytes:
     """An id or a group as it is stored: bytes, which may hold NUL, and few enough to index."""
     key = text.encode(errors="surrogatepass")
-    # No UTF-8 starts with this byte.
-    return key if len(key) <= _LONGEST_KEY else b"\xff" + hashlib.sha256(key).digest()
+    if len(key) > _LONGEST_KEY:
+        # No UTF-8 starts with this byte.
+        key = b"\x80" + hashlib.sha256(key).hexdigest().encode()
+    return KEY_START + key + KEY_END
 
 
 def insert(connection: sa.Connection, rows: Sequence[tuple[Any, ...]]) -> None:

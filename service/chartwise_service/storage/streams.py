@@ -13,11 +13,13 @@ from msgspec import Meta
 
 from chartwise_service.storage.bulk import execute
 from chartwise_service.storage.database import Database, upsert
+from chartwise_service.storage.remnants import may_remain
 from chartwise_service.storage.schema import monitoring_settings, streams, versions, watches
 
 NEVER = 2**62
 _DAY = 86_400.0
 _CENTURY = 36_500 * _DAY
+_CHECKPOINT_ATTEMPTS = 20
 _LOCK_CLASS = 0x6D6F6E69
 # Statistics lag behind a table that grows this fast, and every query here has an index.
 _INDEXES_ONLY = ", ".join(
@@ -83,7 +85,11 @@ class Ledger:
         """A long job works `in_turns`: after each transaction, it lets others have the lock."""
         with self._turn, self.database.write() as connection:
             if not self.database.is_sqlite:
-                sql = f"SELECT {_INDEXES_ONLY}, pg_advisory_xact_lock({_LOCK_CLASS}, ?)"
+                # A replica that freezes must soon give the lock back, as recording waits for it.
+                sql = (
+                    "SELECT set_config('idle_in_transaction_session_timeout', '5s', true), "
+                    f"{_INDEXES_ONLY}, pg_advisory_xact_lock({_LOCK_CLASS}, ?)"
+                )
                 for key in sorted({zlib.crc32(model.encode()) >> 1 for model in models}):
                     execute(connection, sql, key)
             started = time.monotonic()
@@ -91,18 +97,32 @@ class Ledger:
         if in_turns:
             time.sleep(min(0.05, (time.monotonic() - started) / 4))
 
-    def scrub(self) -> bool:
-        """Empty SQLite's log, which holds old copies of deleted rows. False if it is in use."""
+    def scrub(self, keys: Iterable[bytes]) -> bool:
+        """Rid SQLite's files of deleted keys. False if a reader keeps that from happening."""
         if not self.database.is_sqlite:
             return True
-        with self._turn, self.database.engine.connect() as connection:
-            patience = execute(connection, "PRAGMA busy_timeout").scalar()
-            # Writers are shut out while this waits for readers.
-            execute(connection, "PRAGMA busy_timeout = 200")
-            try:
-                return not execute(connection, "PRAGMA wal_checkpoint(TRUNCATE)").scalar()
-            finally:
-                execute(connection, f"PRAGMA busy_timeout = {patience}")
+        if not self._empty_log():
+            return False
+        if not may_remain(str(self.database.engine.url.database), keys):
+            return True
+        # It rewrites the whole file and shuts out writers meanwhile, so it is the last resort.
+        with self._turn, self.database.outside_transaction() as connection:
+            execute(connection, "VACUUM")
+        return self._empty_log()
+
+    def _empty_log(self) -> bool:
+        for _ in range(_CHECKPOINT_ATTEMPTS):
+            with self._turn, self.database.outside_transaction() as connection:
+                patience = execute(connection, "PRAGMA busy_timeout").scalar()
+                # Writers are shut out while this waits for readers.
+                execute(connection, "PRAGMA busy_timeout = 200")
+                try:
+                    if not execute(connection, "PRAGMA wal_checkpoint(TRUNCATE)").scalar():
+                        return True
+                finally:
+                    execute(connection, f"PRAGMA busy_timeout = {patience}")
+            time.sleep(0.2)
+        return False
 
 
 def list_streams(connection: sa.Connection, **columns: object) -> list[Stream]:

@@ -23,7 +23,8 @@ _SPEC = {
     "kind": "chart",
     "geometry": "simplex",
     "directions": "pls",
-    "support_size": 120,
+    # A choice makes the chart tune itself, which gives it validation figures to drift from.
+    "support_size": [120, 200],
     "dimension": 1,
     "ridge": 1,
 }

@@ -51,8 +51,8 @@ class Watched:
         body = {"ids": list(ids), "y": np.asarray(y).tolist(), **fields}
         return expect(200, self.send("POST", "outcomes", body))
 
-    def traffic(self, n, shift=0.0, seed=1, **fields):
-        ids = new_ids(n)
+    def traffic(self, n, shift=0.0, seed=1, ids=None, **fields):
+        ids = ids or new_ids(n)
         p = self.predict(ids, seed=seed, **fields)
         self.label(ids, y := outcomes(p, shift, seed + 1000))
         return ids, p, y

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 import chartwise
 from chartwise import InvalidInput, Limits
+from chartwise.arrays import IntArray
 from chartwise.model import key_hashes
 from chartwise_service.errors import Unavailable
 from chartwise_service.logs import log
@@ -26,7 +27,6 @@ from chartwise_service.usecases.monitoring.replies import Erasure
 
 Keyed = Literal["ids", "groups"]
 _STEP_KEYS = 2000
-_SCRUB_ATTEMPTS = 25
 
 
 class Eraser:
@@ -37,7 +37,7 @@ class Eraser:
         index = self._catalog.refresh_model(check_name(name))
         index.require_model()
         keys = list(dict.fromkeys(map(as_key, texts)))
-        counts = np.zeros(2, np.int64)
+        counts, erased = np.zeros(2, np.int64), set(keys)
         for start in range(0, len(keys), _STEP_KEYS):
             part = keys[start : start + _STEP_KEYS]
             while True:
@@ -45,9 +45,10 @@ class Eraser:
                     ids = part if keyed == "ids" else _ids_of_groups(connection, name, part)
                     if ids:
                         counts += _erase_ids(connection, name, ids)
+                        erased.update(ids)
                 if keyed == "ids" or not ids:
                     break
-        if not any(self._ledger.scrub() for _ in range(_SCRUB_ATTEMPTS)):
+        if not self._ledger.scrub(erased):
             raise Unavailable(
                 "The records are deleted, but a long reader, such as a backup, keeps copies of "
                 "them in the database's log; send the request again when it has finished.",
@@ -64,7 +65,7 @@ class Eraser:
             [version for version, verdict in verdicts.items() if verdict is None],
         )
 
-    def _trained_on(self, entry: Entry, keyed: Keyed, hashes: np.ndarray) -> bool | None:
+    def _trained_on(self, entry: Entry, keyed: Keyed, hashes: IntArray) -> bool | None:
         try:
             artifact = io.BytesIO(read_artifact(self._objects, entry))
             contents = chartwise.load(artifact, self._limits).contents

@@ -28,14 +28,13 @@ def periods_of(rows: Rows, statuses: Sequence[str], most: int) -> list[Period]:
     starts = np.searchsorted(times, edges * 10**6).tolist()
     periods = []
     for index, since in enumerate(edges[:-1].tolist()):
-        within, tally = take(rows, slice(*starts[index : index + 2])), Tally()
-        tally.add(within)
+        within = take(rows, slice(*starts[index : index + 2]))
         periods.append(
             Period(
                 since=as_time(since),
                 until=as_time(since + length),
                 status_shares=status_shares(within, statuses),
-                **tally.figures()._asdict(),
+                **Tally.exact_figures(within)._asdict(),
             )
         )
     return periods

@@ -28,6 +28,7 @@ from chartwise_service.usecases.monitoring.replies import (
     Overview,
     Waiting,
 )
+from chartwise_service.usecases.monitoring.tally import count_pending
 from chartwise_service.usecases.monitoring.watch import Spans, State
 from chartwise_service.usecases.monitoring.watcher import Watcher
 
@@ -116,9 +117,7 @@ class Reports:
         with self._ledger.read() as connection:
             wait = Spans.of(streams.settings_of(connection, version.model)).wait
         rows, statuses = records
-        left_out, labelled = rows["standing"] == LEFT_OUT, ~np.isnan(rows["outcome"])
-        pending = int((~left_out & ~labelled & ~np.isnan(rows["value"])).sum())
-        pairs = take(rows, labelled)
+        pairs, left_out = take(rows, ~np.isnan(rows["outcome"])), rows["standing"] == LEFT_OUT
         at = state.waiting_at
         waiting = Waiting(
             state.waiting, _time(at), _time(at and at + wait), state.shown.passed_over
@@ -127,7 +126,7 @@ class Reports:
             pairs["value"],
             pairs["outcome"],
             statuses=pairs["status"],
-            pending=pending,
+            pending=count_pending(rows),
             alarm=state.alarm,
             notes=_notes(version, waiting, int(left_out.sum())),
         )

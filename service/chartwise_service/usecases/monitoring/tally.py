@@ -1,12 +1,13 @@
-"""Sums from which Brier loss and its parts follow, and which rows can join and leave."""
+"""Brier loss and its parts: from rows, or from sums that rows can join and leave."""
 
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
+from chartwise.arrays import FloatArray
 from chartwise.calibration import log_odds
-from chartwise.calibration.curve import isotonic
+from chartwise.calibration.curve import Pooled, isotonic
 from chartwise_service.storage.bulk import Rows
 from chartwise_service.storage.predictions import LEFT_OUT
 
@@ -33,12 +34,7 @@ class Tally(msgspec.Struct):
     """For each narrow range of probabilities, its pairs and the sum of their outcomes."""
 
     def add(self, rows: Rows, sign: int = 1) -> None:
-        answered = ~np.isnan(rows["value"]) & (rows["standing"] != LEFT_OUT)
-        paired = answered & ~np.isnan(rows["outcome"])
-        p, y = rows["value"][paired], rows["outcome"][paired]
-        self.pending += sign * (int(answered.sum()) - len(p))
-        self.loss += sign * float(np.square(p - y).sum())
-        self.squared_outcomes += sign * float(np.square(y).sum())
+        p, y = self._add_totals(rows, sign)
         cells = np.clip(log_odds(p) // _CELL_WIDTH, -_LAST_CELL, _LAST_CELL).astype(np.int64)
         counts, sums = (np.bincount(cells + _LAST_CELL, weights) for weights in (None, y))
         for index in np.flatnonzero(counts).tolist():
@@ -47,16 +43,41 @@ class Tally(msgspec.Struct):
                 self.cells[index - _LAST_CELL] = n, total + sign * float(sums[index])
 
     def figures(self) -> Figures:
-        """As in a report, but for the pooling of probabilities within a cell."""
-        if not self.cells:
+        """As in a report, but for the pooling within cells, whose effect falls with n."""
+        cells = np.array([self.cells[cell] for cell in sorted(self.cells)], np.float64)
+        counts, sums = cells.reshape(-1, 2).T
+        return self._figures(counts, sums / counts)
+
+    @classmethod
+    def exact_figures(cls, rows: Rows) -> Figures:
+        totals = cls()
+        p, y = totals._add_totals(rows, 1)
+        pooled = Pooled.of(p, y, np.ones(len(p)))
+        return totals._figures(pooled.weight, pooled.y)
+
+    def _add_totals(self, rows: Rows, sign: int) -> tuple[FloatArray, FloatArray]:
+        """Return the pairs."""
+        paired = ~np.isnan(rows["value"] + rows["outcome"])
+        p, y = rows["value"][paired], rows["outcome"][paired]
+        self.pending += sign * count_pending(rows)
+        self.loss += sign * float(np.square(p - y).sum())
+        self.squared_outcomes += sign * float(np.square(y).sum())
+        return p, y
+
+    def _figures(self, counts: FloatArray, means: FloatArray) -> Figures:
+        if not (n := int(counts.sum())):
             return Figures(0, self.pending, 0.0 if self.pending else None)
-        counts, sums = np.array([self.cells[cell] for cell in sorted(self.cells)], np.float64).T
-        n = int(counts.sum())
-        share, brier = float(sums.sum()) / n, max(self.loss / n, 0.0)
+        share, brier = float(counts @ means) / n, max(self.loss / n, 0.0)
         uncertainty = max(self.squared_outcomes / n - share**2, 0.0)
-        gain = float(counts @ (isotonic(sums / counts, counts) - share) ** 2) / n
+        gain = float(counts @ (isotonic(means, counts) - share) ** 2) / n
         # The probabilities themselves are an isotonic fit, and pooling may have hidden theirs.
         gain = max(gain, uncertainty - brier)
         miscalibration = max(brier - uncertainty + gain, 0.0)
         coverage = n / (n + self.pending)
         return Figures(n, self.pending, coverage, brier, miscalibration, gain, uncertainty)
+
+
+def count_pending(rows: Rows) -> int:
+    """Nothing waits for the outcome of an abstention."""
+    answered = ~np.isnan(rows["value"]) & (rows["standing"] != LEFT_OUT)
+    return int((answered & np.isnan(rows["outcome"])).sum())

@@ -7,8 +7,10 @@ import time
 from collections import defaultdict
 
 import msgspec
+import sqlalchemy as sa
 
 from chartwise.errors import UnsupportedOperation
+from chartwise_service.errors import Unavailable
 from chartwise_service.gauges import Reading
 from chartwise_service.logs import log
 from chartwise_service.metrics import Metrics
@@ -17,17 +19,19 @@ from chartwise_service.storage import predictions, registry, streams
 from chartwise_service.storage.streams import NEVER, Ledger, MonitoringSettings, Stream
 from chartwise_service.usecases.catalog import Catalog
 from chartwise_service.usecases.monitoring.judging import Judge, open_watch
+from chartwise_service.usecases.monitoring.tally import Tally
 from chartwise_service.usecases.monitoring.watch import STEP_ROWS, State
 
 _ROUND_SECONDS = 4.0
 _UNALIASED_SHOWN = 5
+# Below this, a tally's pooling would show, and the rows themselves are quick to read.
+_EXACT_ROWS = 10_000
 
 
 class Watcher:
     def __init__(self, ledger: Ledger, catalog: Catalog, metrics: Metrics) -> None:
         self._ledger, self._catalog, self._metrics = ledger, catalog, metrics
         self._readings: dict[int, tuple[str | None, dict[str, float | None] | None]] = {}
-        self._scrubbed = True
 
     def settings(self, name: str) -> MonitoringSettings:
         with self._ledger.read() as connection:
@@ -71,17 +75,26 @@ class Watcher:
         due.sort(key=lambda stream: stream.due_at)
         try:
             # Each has one step in every round, however many there are.
-            while (due := [stream for stream in due if not self._step(stream)]) and (
+            while (due := [stream for stream in due if not self._try_step(stream)]) and (
                 time.monotonic() < deadline
             ):
                 pass
-            self._scrubbed = self._scrubbed or self._ledger.scrub()
         finally:
             self._publish()
 
     def _streams(self, **columns: object) -> list[Stream]:
         with self._ledger.read() as connection:
             return streams.list_streams(connection, **columns)
+
+    def _try_step(self, stream: Stream) -> bool:
+        """A fault in one stream must not stop the others. Its gauges show their age."""
+        try:
+            return self._step(stream)
+        except Unavailable:
+            raise
+        except Exception:
+            log.exception("background fault", duty="watch", model=stream.model)
+            return True
 
     def _step(self, stream: Stream) -> bool:
         """Return whether nothing more is due."""
@@ -96,7 +109,6 @@ class Watcher:
                     predictions.delete_up_to(connection, current.version_id, int(times[-1]))
                     return False
                 streams.remove(connection, current.version_id)
-                self._scrubbed = False
         return True
 
     def _publish(self) -> None:
@@ -109,7 +121,7 @@ class Watcher:
                 state = states.get(key)
                 if (known := self._readings.get(key)) is None or known[0] != state:
                     judges = Judge.of(connection, key).classes is not None
-                    known = state, _gauges(State.decode(state)) if judges else None
+                    known = state, _gauges(connection, key, State.decode(state)) if judges else None
                 readings[key] = known
         self._readings = readings
         self._metrics.calibration.publish(
@@ -129,8 +141,14 @@ class Watcher:
         return shown + [stream for rest in others.values() for stream in rest[:_UNALIASED_SHOWN]]
 
 
-def _gauges(state: State) -> dict[str, float | None]:
-    figures, alarm = state.window.figures()._asdict(), state.alarm
+def _gauges(connection: sa.Connection, version_id: int, state: State) -> dict[str, float | None]:
+    window = state.window.figures()
+    if window.n + window.pending < _EXACT_ROWS:
+        span = state.window_from, state.seen_to
+        rows = predictions.between(connection, version_id, *span, _EXACT_ROWS)
+        if len(rows["made_at"]) < _EXACT_ROWS:
+            window = Tally.exact_figures(rows)
+    figures, alarm = window._asdict(), state.alarm
     return figures | {
         "outcomes": figures.pop("n"),
         "alarm": alarm.firing,

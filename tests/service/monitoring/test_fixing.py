@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+
+from tests.components import eventually
+from tests.service.monitoring.watching import LOGISTIC, Watched, new_ids, outcomes, rows
+from tests.service.running import expect, labelled_rows
+
+
+def test_a_shadow_gathers_evidence_even_if_the_outcomes_come_first(model):
+    model.traffic(600, shift=1.5)
+    version = expect(201, model.send("POST", "recalibrate"))
+    check = version["summary"]["recalibrated"]
+    assert (version["version"], version["aliases"], check["n"]) == (2, [], 600)
+    assert check["change"]["upper"] < 0
+    expect(200, model.server.promote(model.name, 2, "shadow"))
+
+    ids, p, y = zip(*(model.traffic(50, shift=1.5, seed=s) for s in range(10, 20)), strict=True)
+    model.predict(ids[0], seed=10)
+    eventually(lambda: model.get(version="shadow")["n"] == 500)
+
+    X = [row for seed in range(10, 20) for row in rows(50, seed)]
+    mended = np.array(model.server.use(model.name, "predict", {"version": 2}, X=X)["probability"])
+    p, y = np.concatenate(p), np.concatenate(y)
+    comparison = model.get("comparison", version="shadow", against="production")
+    assert (comparison["n"], comparison["version"], comparison["against"]) == (500, 2, 1)
+    assert comparison["difference"] == pytest.approx(np.mean((mended - y) ** 2 - (p - y) ** 2))
+    assert comparison["lower"] < comparison["difference"] < comparison["upper"] < 0
+    assert model.get(version="shadow")["alarm"]["n"] == 500
+
+
+@pytest.mark.setups("folder")
+def test_a_shadow_that_cannot_take_the_rows_harms_no_request(model):
+    def failed():
+        return model.server.samples("chartwise_shadow_rows_total", result="failed")[0].value
+
+    model.server.fit(model.name, LOGISTIC, **labelled_rows(n_columns=5))
+    expect(200, model.server.promote(model.name, 2, "shadow"))
+    before = failed()
+
+    model.traffic(3)
+
+    eventually(lambda: failed() == before + 3)
+    assert model.get("comparison", against=2)["n"] == 0
+
+
+@pytest.mark.setups("folder")
+def test_repeated_subjects_widen_the_comparison_and_stay_together_in_recalibration(model):
+    model.server.fit(model.name, LOGISTIC, **labelled_rows(seed=3))
+    widths = []
+    for copies, since in ((1, None), (9, "later")):
+        ids, groups = new_ids(60 * copies), [f"{since}-{row}" for row in range(60)] * copies
+        for version in (2, 1):
+            p = model.predict(ids, rows(60) * copies, version, groups=groups)
+        model.label(ids, np.tile(outcomes(p[:60]), copies))
+        comparison = model.get("comparison", against=2)
+        widths.append(comparison["upper"] - comparison["lower"])
+
+    assert widths[1] > 0.8 * widths[0]
+    first, second = (expect(201, model.send("POST", "recalibrate", {})) for _ in range(2))
+    assert first["digest"] == second["digest"]
+
+
+def test_versions_with_other_classes_each_get_their_own_outcomes(server, name):
+    training = labelled_rows()
+    words = [["no", "yes"][y] for y in training["y"]]
+    model = Watched(server, name, LOGISTIC, **training)
+    server.fit(name, LOGISTIC | {"positive": "no"}, X=training["X"], y=words)
+    model.predict(["both", "first"])
+    p = model.predict(["both"], version=2)
+
+    assert model.label(["both"], ["no"])["accepted"] == 1
+
+    assert model.get(version=2)["brier"] == (p[0] - 1) ** 2
+    assert (model.get()["n"], model.get()["pending"]) == (0, 1)
+    expect(422, model.send("POST", "outcomes", {"ids": ["first"], "y": ["no"]}))
+    expect(422, model.send("GET", "comparison", against=2))
