@@ -90,6 +90,7 @@ def _maps(
             vmin=-reach,
             vmax=reach,
             origin=options.origin,
+            interpolation="nearest" if max(height, width) <= 300 else "auto",
             aspect=shape * width / height,
         )
         axes.set(title=component_label(subject.fit, index), xticks=[], yticks=[])

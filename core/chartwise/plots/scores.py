@@ -98,7 +98,7 @@ def _by_outcome(
         marks.dots(axes, x, y, color=BLUE, **faint)
         return
     if len(rows) < len(x):
-        marks.dots(axes, x, y, color="#d4d4d4", markersize=1.5, alpha=1, zorder=1)
+        marks.dots(axes, x, y, color="#e0e0e0", markersize=1.5, alpha=1, zorder=1)
     if (labels := _labels(training)) is None:
         size = marks.dot_size(len(rows)) ** 2
         low, high = np.quantile(outcomes, [0.01, 0.99])
@@ -125,7 +125,7 @@ def _explain_colours(sheet: "Sheet", grid: list["Axes"], training: Training) -> 
     if len(training.sample_rows) < len(training.scores):
         sheet.note(f"A sample of {len(training.sample_rows):,} is coloured by outcome.")
     if _labels(training) is None:
-        sheet.colour_scale(grid[0].collections[0], grid, "y", extend="both")
+        sheet.colour_scale(grid[0].collections[0], grid, "Outcome", extend="both")
 
 
 PLOTS = (

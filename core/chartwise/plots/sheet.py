@@ -23,7 +23,8 @@ from chartwise.plots.palette import BLUE, FAINT, GREY, INK, PALE, VERMILION
 from chartwise.plots.text import width
 
 # Lengths are in points. The width is 560 pixels on a page, and twice that in a PNG.
-_WIDTH, _DPI = 420, 192
+_WIDTH = 420
+_RESOLUTIONS, _MOST_BYTES = (192, 128, 96, 64), 1_000_000
 _MARGIN, _TITLE_HEIGHT, _LINE_HEIGHT = 6, 17, 11.5
 _FONT_SIZE, _LETTERS_IN_A_LINE = 8.5, 95
 _SVG_SETTINGS: dict[Any, Any] = {
@@ -157,10 +158,13 @@ def encode(figure: Figure, format: Literal["svg", "png"]) -> bytes:
     """The same figure gives the same bytes."""
     unstamped = {"Date": None, "Creator": None} if format == "svg" else {"Software": None}
     metadata = unstamped | {"Title": str(figure.get_label())}
-    file = io.BytesIO()
     # matplotlib takes these choices from its settings alone, so they are lent for the call.
     with _rendering, matplotlib.rc_context(_SVG_SETTINGS), warnings.catch_warnings():
         # An SVG's reader supplies the glyph, and a PNG shows a box.
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
-        figure.savefig(file, format=format, dpi=_DPI, metadata=metadata)
+        # Dense noise does not compress, and loses nothing by being coarser.
+        for dpi in _RESOLUTIONS:
+            figure.savefig(file := io.BytesIO(), format=format, dpi=dpi, metadata=metadata)
+            if file.tell() < _MOST_BYTES:
+                break
     return file.getvalue()

@@ -1,7 +1,7 @@
 """A chart's probability along a path through one training row: `slice`."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 from msgspec import Meta
@@ -10,7 +10,7 @@ from chartwise.arrays import BoolArray, FloatArray, IntArray
 from chartwise.charts.fit import ChartFit
 from chartwise.charts.view import spaced_rows
 from chartwise.geometry import proportions
-from chartwise.plots.palette import BLUE, FAINT, GREY, INK, VERMILION
+from chartwise.plots.palette import BLUE, FAINT, GREY, INK, ORANGE, VERMILION
 from chartwise.plots.plot import Options, Plot, Subject, always, bad_option
 from chartwise.plots.text import ALONG_AXIS
 from chartwise.plots.validation import monitored_class
@@ -82,13 +82,11 @@ def _slice(sheet: "Sheet", subject: Subject[ChartFit], options: SliceOptions) ->
     if np.isfinite(p).any():
         sheet.key("Probability", line)
         sheet.key("95% interval", band)
-    if fallback.any():
-        # An abstention has no probability, and is marked half-way up.
-        label = "Abstains" if np.isnan(p).any() else "Fallback"
-        heights = np.nan_to_num(p[fallback], nan=0.5)
-        (crosses,) = axes.plot(x[fallback], heights, "x", color=VERMILION, markersize=3.5, mew=0.8)
-        sheet.key(label, crosses)
-    _shade(sheet, axes, x, strays)
+    if (constant := fallback & ~np.isnan(p)).any():
+        (crosses,) = axes.plot(x[constant], p[constant], "x", color=VERMILION, ms=3.5, mew=0.8)
+        sheet.key("Fallback", crosses)
+    _shade(sheet, axes, x, strays, "Out of support", color=FAINT)
+    _shade(sheet, axes, x, np.isnan(p), "Abstains", fill=False, hatch="///", edgecolor=ORANGE)
     _rug(sheet, axes, subject.fit, path)
     if path.is_logarithmic:
         sheet.logarithmic(axes, "x")
@@ -105,11 +103,13 @@ def _slice(sheet: "Sheet", subject: Subject[ChartFit], options: SliceOptions) ->
     sheet.note(f"The other columns {held} in training row {path.through:,}.")
 
 
-def _shade(sheet: "Sheet", axes: "Axes", x: FloatArray, strays: BoolArray) -> None:
+def _shade(
+    sheet: "Sheet", axes: "Axes", x: FloatArray, where: BoolArray, label: str, **style: Any
+) -> None:
     edges = np.r_[x[0], (x[1:] + x[:-1]) / 2, x[-1]]
-    for start, stop in np.flatnonzero(np.diff(np.r_[False, strays, False])).reshape(-1, 2):
-        span = axes.axvspan(edges[start], edges[stop], color=FAINT, linewidth=0, zorder=0)
-        sheet.key("Out of support", span)
+    for start, stop in np.flatnonzero(np.diff(np.r_[False, where, False])).reshape(-1, 2):
+        span = axes.axvspan(edges[start], edges[stop], linewidth=0, zorder=0, **style)
+        sheet.key(label, span)
 
 
 def _rug(sheet: "Sheet", axes: "Axes", fit: ChartFit, path: Path) -> None:
@@ -243,8 +243,8 @@ PLOTS = (
     Plot(
         "slice",
         "Slice of the probability",
-        "The line is the probability as one column varies and the rest stay fixed; trust it "
-        "less where the band is wide, the ground is grey or crosses mark a fallback.",
+        "The line is the probability along one column or across a seam, with the rest fixed; "
+        "trust it less where the band is wide, the ground is grey or crosses mark a fallback.",
         _slice,
         of=ChartFit,
         shows_rows=always,

@@ -111,3 +111,11 @@ def test_plots_of_huge_tables_stay_small(spec, shape, n_classes):
         assert figure.get_figheight() < 1.3 * figure.get_figwidth()
         if n_classes == 100 and name == "scores":
             assert keyed(figure)[-1] == "93 other classes"
+
+
+def test_maps_of_pure_noise_stay_small():
+    model = chartwise.fit({"kind": "pca", "n_components": 4}, clouds(6, 90_000, 1)[0])
+
+    figure = plots.draw(model, "loadings", grid=(300, 300))
+
+    assert max(len(plots.render(figure, format)) for format in ("svg", "png")) < 1e6

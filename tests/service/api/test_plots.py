@@ -114,7 +114,10 @@ def test_a_humble_child_draws_without_a_home_and_ends_when_idle(start, name, tmp
     assert server.http.get(url(name, "scree")).content == first.content
     assert not painters(server), "a repeated plot is not drawn again"
     assert server.http.get(url(name, "scores")).status_code == 200
+    (painter,) = painters(server)
     assert not [path for path in scratch.iterdir() if "plot" in path.name]
+    server.stop()
+    assert not painter.is_running()
     assert "matplotlib" not in server.log_file.read_text().lower()
 
 
