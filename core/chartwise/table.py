@@ -1,5 +1,6 @@
 """The table that every input becomes: a float64 matrix, with column names if it has any."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import InitVar, dataclass, field
@@ -15,6 +16,8 @@ from chartwise.limits import DEFAULT_LIMITS, Limits
 
 # Sums of squares of such cells stay finite in a table of any permitted size.
 LARGEST_CELL = 1e100
+# Below this, BLAS keeps to one thread, and its call costs less than any of numpy's own.
+_FEW_CELLS = 4096
 _PLAIN_CELL_TYPES = frozenset({float, int, type(None)})
 
 
@@ -58,7 +61,7 @@ def ragged(row: int, n_cells: int, other_row: int, width: int) -> InvalidInput:
 
 def refuse_gaps(X: FloatArray, columns: Sequence[str] | None, remedy: str) -> None:
     # A NaN spreads through the sum, which needs no mask of the table's size.
-    if np.isnan(X.sum()):
+    if math.isnan(np.vdot(X, X) if X.size < _FEW_CELLS else X.sum()):
         row, column = np.argwhere(np.isnan(X))[0]
         raise InvalidInput(f"{place(row, column, columns)} is a gap; {remedy}.", "gap_not_allowed")
 
@@ -194,7 +197,7 @@ def _not_a_number(row: int, column: int, columns: Sequence[str] | None, cell: ob
 def _within_range(values: FloatArray) -> bool:
     # One call settles most small tables, and one pass most of those that outgrow the cache.
     # A gap, or an overflow, fails the comparison.
-    if not 4096 < values.size < 2**21 and np.vdot(values, values) < LARGEST_CELL:
+    if not _FEW_CELLS < values.size < 2**21 and np.vdot(values, values) < LARGEST_CELL:
         return True
     # fmax and fmin pass over gaps.
     largest, smallest = np.fmax.reduce(values, axis=None), np.fmin.reduce(values, axis=None)

@@ -38,6 +38,15 @@ class Connection(HttpToolsProtocol):
         self._in_headers = False
         super().on_headers_complete()
 
+    def on_body(self, body: bytes) -> None:
+        # uvicorn copies each piece into a bytearray and out again. As bytes, a lone one is shared.
+        cycle: Any = self.cycle
+        if not cycle.body:
+            cycle.body = b""
+        elif type(cycle.body) is bytes:
+            cycle.body = bytearray(cycle.body)
+        super().on_body(body)
+
     def drop_if_stalled(self, seconds: float) -> None:
         now, unsent = time.monotonic(), self.unsent_bytes
         since, received_then, unsent_then = self._mark

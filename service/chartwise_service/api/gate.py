@@ -1,29 +1,43 @@
 """The outermost ASGI layer: it checks the site, and bounds, counts and logs the requests.
 
-Litestar's own middleware for these costs a quarter of the throughput of one-row requests.
+Litestar's own middleware for these costs a quarter of the throughput of one-row requests. Its
+dispatch costs a fifth, so once it has led an address to a plain ASGI application, the gate
+calls that application itself.
 """
 
 import asyncio
 import time
 from http import HTTPMethod
-from typing import Any
+from typing import Any, NamedTuple
 
 from litestar import Litestar, Request
+from litestar.types import ASGIApp
 
-from chartwise_service.api.access import check_site
+from chartwise_service.api.access import check_site, require
 from chartwise_service.api.problems import problem_response
 from chartwise_service.api.requests import BodyBudget
-from chartwise_service.errors import Forbidden, Overloaded, Unavailable
+from chartwise_service.errors import Overloaded, Unavailable
+from chartwise_service.keys import Access
 from chartwise_service.logs import log
 from chartwise_service.metrics import Metrics
 
 _METHODS = frozenset(method.value for method in HTTPMethod)
 _PROBES = ("/healthz", "/readyz", "/metrics")
 _CLOSE = (b"connection", b"close")
+_MOST_ADDRESSES = 4096
+_LONGEST_HOST = 260
+_Address = tuple[str, str, bytes]
 _STOPPED = (
     "The server stopped before it could answer. A fit goes on, and "
     "a repeat of the request with its Idempotency-Key finds it."
 )
+
+
+class _PlainRoute(NamedTuple):
+    app: ASGIApp
+    access: Access
+    scope: dict[str, Any]
+    """What Litestar added to the scope."""
 
 
 class Gate:
@@ -35,6 +49,7 @@ class Gate:
         self._logs_all = app.state["services"].settings.log_level == "debug"
         self._draining = False
         self._room: int = app.state["services"].settings.max_requests
+        self._plain_routes: dict[_Address, _PlainRoute] = {}
 
     def drain(self) -> None:
         """Fail the readiness probe, and ask each client to take its next request elsewhere."""
@@ -61,8 +76,19 @@ class Gate:
             check_site(state["headers"], has_keys=self._has_keys)
             if self._room < 0 and scope["path"] not in _PROBES:
                 raise Overloaded("Too many requests are in progress; try again shortly.")
-            await self.app(scope, receive, note_status)
-        except (Forbidden, Overloaded) as error:
+            address = scope["method"], scope["path"], state["headers"].get(b"host", b"")
+            if route := self._plain_routes.get(address):
+                scope |= route.scope
+                if self._has_keys:
+                    require(scope, route.access)
+                await route.app(scope, receive, note_status)
+            else:
+                await self.app(scope, receive, note_status)
+                if status == 200:
+                    self._remember(address, scope)
+        except Exception as error:
+            if status:
+                raise
             await self._refuse(error, scope, receive, note_status)
         except asyncio.CancelledError:
             if status:
@@ -72,6 +98,15 @@ class Gate:
             self._room += 1
             self._budget.release(state)
             self._record(scope, status or 500, time.perf_counter() - started)
+
+    def _remember(self, address: _Address, scope: Any) -> None:
+        options = scope["route_handler"].opt
+        if "asgi" in options and len(address[2]) <= _LONGEST_HOST:
+            if len(self._plain_routes) >= _MOST_ADDRESSES:
+                self._plain_routes.clear()
+            found = {name: scope[name] for name in ("litestar_app", "path_params", "path_template")}
+            route = _PlainRoute(options["asgi"], options["contract"].access, found)
+            self._plain_routes[address] = route
 
     async def _refuse(self, error: Exception, scope: Any, receive: Any, send: Any) -> None:
         request: Request[Any, Any, Any] = Request(scope | {"litestar_app": self.app})

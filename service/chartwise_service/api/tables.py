@@ -1,14 +1,13 @@
 """Routes that take a table and give one.
 
-Their handlers take no parameters and return an ASGI application, because Litestar's parsing,
-injection and response classes would cost more than a one-row prediction does.
+Each is a plain ASGI application, because Litestar's parsing, injection and response
+classes would cost more than a one-row prediction does.
 """
 
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
-import numpy as np
 from litestar import post
 from litestar.handlers import HTTPRouteHandler
 from litestar.types import ASGIApp, Receive, Scope, Send
@@ -17,17 +16,12 @@ from chartwise.arrays import Outputs
 from chartwise_service import wire
 from chartwise_service.api.contract import Contract
 from chartwise_service.api.requests import header, read_payload, services_of
-from chartwise_service.usecases.batches import LONG
 from chartwise_service.usecases.services import Services
-from chartwise_service.wire.media import JSON, NPY
+from chartwise_service.wire.costs import encoding_cost, payload_cost
+from chartwise_service.wire.media import JSON
 
 F = TypeVar("F", bound=wire.Form)
 Answer = Callable[[Services, Scope, wire.Payload], Awaitable[Outputs]]
-
-# By the first byte, for JSON and .npy. Any other body may be compressed, whatever its
-# Content-Type, so its size says nothing about its cost.
-_MICROSECONDS_PER_BYTE = {b"{": 0.01, b"\x93": 0.001}
-_MICROSECONDS_PER_CELL = {JSON: 0.05, NPY: 0.002}
 
 
 def table_route(
@@ -51,13 +45,13 @@ def asgi_handler(
         return app
 
     handler.__name__, handler.__doc__ = name, summary
-    return post(path, contract=contract)(handler)
+    return post(path, contract=contract, asgi=app)(handler)
 
 
 async def decode(
     services: Services, payload: wire.Payload, form: type[F], set_aside: Sequence[str] = ()
 ) -> wire.Decoded[F]:
-    cost = decoding_cost(len(payload.body), payload.body)
+    cost = payload_cost(payload)
     work = partial(wire.decode, payload, form, services.limits, set_aside)
     return await services.batches.run(cost, work)
 
@@ -66,14 +60,6 @@ async def encode(services: Services, outputs: Outputs, media_type: str) -> bytes
     cost = encoding_cost(outputs, media_type)
     work = partial(wire.encode, outputs, media_type)
     return await services.batches.run(cost, work, admitted=True)
-
-
-def decoding_cost(size: int, start: bytes) -> float:
-    return _MICROSECONDS_PER_BYTE.get(start[:1], LONG) * (size + 1)
-
-
-def encoding_cost(outputs: Outputs, media_type: str) -> float:
-    return _MICROSECONDS_PER_CELL.get(media_type, LONG) * (_cells(outputs) + 1)
 
 
 def version_headers(outputs: Outputs) -> list[tuple[bytes, bytes]]:
@@ -95,13 +81,3 @@ async def send_reply(
     headers.append((b"content-length", b"%d" % len(body)))
     await send({"type": "http.response.start", "status": 200, "headers": headers})
     await send({"type": "http.response.body", "body": body, "more_body": False})
-
-
-def _cells(outputs: Outputs) -> int:
-    cells = 0
-    for value in outputs.values():
-        if type(value) is np.ndarray:
-            cells += value.size
-        elif type(value) is dict:
-            cells += _cells(value)
-    return cells

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import inspect
 
 from chartwise_service.cli import kernels
+from chartwise_service.runtime import building_for_good
 from chartwise_service.settings import Settings
 
 STORAGE = ("data_dir", "database_url", "artifacts_url", "log_level")
@@ -25,8 +26,9 @@ def with_settings(
         def run(**options: Any) -> None:
             settings = _checked({name: options.pop(name) for name in names})
             kernels.choose_cache(settings.data_path)
-            from chartwise import ChartwiseError
-            from chartwise_service.logs import configure_logs
+            with building_for_good():
+                from chartwise import ChartwiseError
+                from chartwise_service.logs import configure_logs
 
             configure_logs(settings.log_level)
             try:

@@ -9,6 +9,7 @@ import click
 
 from chartwise_service.cli import kernels
 from chartwise_service.cli.options import STORAGE, with_settings
+from chartwise_service.runtime import building_for_good, tune_for_serving
 from chartwise_service.settings import Settings
 
 _SERVER_ONLY = {"port", "api_keys", "demo", "drain_seconds", "shutdown_seconds", "cache_bytes"}
@@ -18,16 +19,18 @@ _SERVER_ONLY = {"port", "api_keys", "demo", "drain_seconds", "shutdown_seconds",
 @with_settings()
 def serve(settings: Settings) -> None:
     """Serve the API."""
-    from chartwise.steps import compile_kernels
-    from chartwise_service.api import server
-    from chartwise_service.logs import log
-    from chartwise_service.usecases import demo
-    from chartwise_service.usecases.services import Services
+    tune_for_serving()
+    with building_for_good():
+        from chartwise.steps import compile_kernels
+        from chartwise_service.api import server
+        from chartwise_service.logs import log
+        from chartwise_service.usecases import demo
+        from chartwise_service.usecases.services import Services
 
-    server.check_exposure(settings)
-    services = Services(settings)
-    services.prepare_database()
-    compile_kernels()
+        server.check_exposure(settings)
+        services = Services(settings)
+        services.prepare_database()
+        compile_kernels()
     if settings.demo:
         demo.seed_demo(services)
     listener = server.listen(settings)

@@ -21,7 +21,7 @@ from chartwise_service.wire.spelling import (
 )
 
 _NAME_IT = "If it is not a feature, name it in drop, or in target, id or group."
-_SLICE_CELLS = 1 << 17
+_SLICE_CELLS = 1 << 16
 _SLICE_ROWS = 1 << 14
 _NUMERIC = {
     pa.from_numpy_dtype(np.dtype(code)).id
@@ -32,6 +32,8 @@ _NUMERIC = {
 def read_numbers(sheet: Sheet) -> tuple[FloatArray, dict[int, str]]:
     """The sheet as a matrix, and a complaint for each column that is not all numbers and gaps."""
     cells = sheet.cells
+    if sheet.is_float64 and sheet.names:
+        return _matrix(cells, True), {}
     kinds = [kind.id for kind in cells.schema.types]
     if kinds and _NUMERIC.issuperset(kinds):
         return _matrix(cells, pa.float64().id in kinds), {}
@@ -105,10 +107,11 @@ def _matrix(cells: Any, has_float64: bool) -> FloatArray:
         cells = cells.set_column(0, "", cells[0].cast(pa.float64(), safe=False))
     values = np.empty(cells.shape)
     start = 0
-    # pyarrow turns columns into rows far faster while they fit in the cache.
-    for batch in cells.to_batches(max(_SLICE_CELLS // cells.num_columns, 256)):
+    # Columns turn into rows far faster while they fit in the cache, and lie an odd way apart.
+    for batch in cells.to_batches(max(_SLICE_CELLS // cells.num_columns, 256) | 1):
         if batch.num_rows:
-            values[start : start + batch.num_rows] = batch.to_tensor(null_to_nan=True).to_numpy()
+            by_column = batch.to_tensor(null_to_nan=True, row_major=False)
+            values[start : start + batch.num_rows] = by_column.to_numpy()
             start += batch.num_rows
     return values
 

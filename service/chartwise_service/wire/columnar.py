@@ -1,8 +1,11 @@
 """Parquet and Arrow files into a sheet, with their unpacked size checked first."""
 
+import math
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -15,11 +18,16 @@ from chartwise.limits import Limits
 from chartwise.table import check_names
 from chartwise_service.wire.bodies import check_unpacked
 from chartwise_service.wire.errors import Undecodable
+from chartwise_service.wire.layout import QIIME_CORNER
 from chartwise_service.wire.sheet import Sheet
 
 _ROLES = 4
 _TEXT = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary())
 _READY = {kind.id for kind in (pa.float64(), pa.float32(), pa.int64(), pa.int32())}
+_MOST_PRICED_BATCHES = 16
+_LONGEST_PRICED_SCHEMA = 2**16
+_LONGEST_PRICED_STREAM = 2**21
+_LONGEST_REMEMBERED_SCHEMA = 2**20
 
 
 class _PandasMetadata(msgspec.Struct):
@@ -76,14 +84,52 @@ def read_arrow(data: bytes, limits: Limits) -> Sheet:
         # The file format is the stream format between a padded signature and an index.
         stream = pa.py_buffer(data).slice(data.index(b"\xff\xff\xff\xff") if is_file else 0)
         n_rows = size = 0
+        is_float64 = None
         for message in pa.ipc.MessageReader.open_stream(stream):
+            if is_float64 is None:
+                is_float64 = _numeric_schema(message)[1]
             if message.type != "schema":
                 more_rows, more_bytes = _batch_size(message)
                 n_rows, size = n_rows + more_rows, size + more_bytes
                 check_unpacked(size, limits)
         reader = pa.ipc.open_stream(stream, options=pa.ipc.IpcReadOptions(use_threads=False))
         _check_shape(n_rows, len(reader.schema), limits)
-        return _sheet(reader.read_all(), limits)
+        return _sheet(reader.read_all(), limits, bool(is_float64))
+
+
+def arrow_cost(data: bytes) -> float:
+    """Rough microseconds to read a short stream of numbers, and infinity for any other."""
+    if len(data) > _LONGEST_PRICED_STREAM:
+        return math.inf
+    try:
+        with _reading("Arrow"):
+            messages = pa.ipc.MessageReader.open_stream(data)
+            schema, *batches = islice(messages, _MOST_PRICED_BATCHES + 2)
+            if schema.metadata.size > _LONGEST_PRICED_SCHEMA or len(batches) > _MOST_PRICED_BATCHES:
+                return math.inf
+            n_columns, _ = _numeric_schema(schema)
+            # Columns may share their bytes, so the cells count too.
+            sizes = (max(size, 8 * n_columns * rows) for rows, size in map(_batch_size, batches))
+            return sum(0.001 * size + 3 * n_columns for size in sizes) if n_columns else math.inf
+    except Undecodable:
+        return math.inf
+
+
+def _numeric_schema(message: Any) -> tuple[int, bool]:
+    """The number of columns if all are numbers, or else 0, and whether all are float64."""
+    if message.type != "schema" or message.metadata.size > _LONGEST_REMEMBERED_SCHEMA:
+        return 0, False
+    return _numeric_columns(message.serialize().to_pybytes())
+
+
+@lru_cache(maxsize=16)
+def _numeric_columns(schema: bytes) -> tuple[int, bool]:
+    fields = pa.ipc.read_schema(pa.py_buffer(schema))
+    kinds = {kind.id for kind in fields.types}
+    # A QIIME table is transposed unasked.
+    if not kinds or not kinds <= _READY or QIIME_CORNER.match(fields[0].name.strip()):
+        return 0, False
+    return len(fields), kinds == {pa.float64().id}
 
 
 @contextmanager
@@ -133,11 +179,11 @@ def _batch_size(message: Any) -> tuple[int, int]:
     return n_rows, sum(max(struct.unpack_from("<q", body, start)[0], 0) for start in starts)
 
 
-def _sheet(cells: Any, limits: Limits) -> Sheet:
+def _sheet(cells: Any, limits: Limits, is_float64: bool = False) -> Sheet:
     # Offsets are used unchecked from here on.
     cells.validate(full=True)
     schema = cells.schema
-    if not _READY.issuperset([kind.id for kind in schema.types]):
+    if not is_float64 and not _READY.issuperset([kind.id for kind in schema.types]):
         columns, size = [], 0
         for column in cells.columns:
             size += _text_size(column)
@@ -148,7 +194,7 @@ def _sheet(cells: Any, limits: Limits) -> Sheet:
     if pandas := (schema.metadata or {}).get(b"pandas"):
         listed = msgspec.json.decode(pandas, type=_PandasMetadata).index_columns
         index = tuple(name for name in listed if isinstance(name, str))
-    return Sheet(cells, schema.names, index=index)
+    return Sheet(cells, schema.names, index=index, is_float64=is_float64)
 
 
 def _text_size(column: Any) -> int:

@@ -34,6 +34,8 @@ class Sheet:
     decimal: str | None = None
     """The decimal mark of numbers that are still text, if it is settled."""
     usual_decimal: str = "."
+    is_float64: bool = False
+    """Whether every column is known to be. Asking each for its type takes long."""
 
     def find(self, name: str) -> int | None:
         """The column of this name, or else the only one that differs just in case or spaces."""
@@ -95,6 +97,7 @@ def tidied(sheet: Sheet) -> Sheet:
 
 def transposed(sheet: Sheet, id_option: str | None) -> Sheet:
     """Turn a sheet whose first column names the features, and whose header names the samples."""
+    sheet = replace(sheet, is_float64=False)
     if sheet.is_qiime and fold(sheet.names[-1]) in _QIIME_LINEAGES:
         sheet = sheet.select(list(range(len(sheet.names) - 1)))
     named_by = sheet.positions.get(sheet.index[0], 0) if sheet.index else 0

@@ -12,6 +12,8 @@ from chartwise.arrays import AnyArray
 from chartwise_service.wire.text import FORMULA_SIGNS
 
 _SLICE_ROWS = 32_768
+# The first call imports pandas, if that is installed. Later replies may be made on the event loop.
+pa.array([])
 
 
 def write_csv(names: list[str], arrays: list[AnyArray]) -> bytes:
@@ -37,11 +39,20 @@ def _columns(arrays: list[AnyArray]) -> Iterator[Any]:
         if array.dtype.kind in "OU":
             yield from map(_from_objects, by_column)
             continue
-        cells = np.ascontiguousarray(by_column).ravel()
-        defined = np.isfinite(cells)
-        whole = pa.array(cells, mask=None if defined.all() else ~defined)
-        for start in range(0, len(cells), n_rows):
+        whole = _from_numbers(np.ascontiguousarray(by_column).ravel())
+        for start in range(0, len(whole), n_rows):
             yield whole.slice(start, n_rows)
+
+
+def _from_numbers(cells: AnyArray) -> Any:
+    defined = np.isfinite(cells)
+    validity = None if defined.all() else _bits(defined)
+    content = _bits(cells) if cells.dtype == np.bool_ else pa.py_buffer(cells)
+    return pa.Array.from_buffers(pa.from_numpy_dtype(cells.dtype), len(cells), [validity, content])
+
+
+def _bits(flags: AnyArray) -> Any:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
 
 
 def _from_objects(cells: AnyArray) -> Any:

@@ -94,3 +94,9 @@ def test_a_malformed_key_stops_the_server(tmp_path):
     assert result.returncode == 1
     assert "scope:key" in result.stderr
     assert "dummy-secret" not in result.stderr
+
+
+def test_a_route_that_has_answered_still_needs_its_key(server):
+    body = {"X": [[1, 2], [2, 1]]}
+    for key, status in ((KEYS["predict"], 200), (KEYS["read"], 403), ("wrong", 401)) * 2:
+        expect(status, server.http.post("/v1/geometry/distances", json=body, headers=bearer(key)))

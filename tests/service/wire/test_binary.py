@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from chartwise.errors import ChartwiseError, InvalidInput, LimitExceeded
 from chartwise.limits import Limits
-from chartwise_service.wire import FitForm, Undecodable
+from chartwise_service.wire import FitForm, Payload, RowsForm, Undecodable, decode
+from chartwise_service.wire.costs import payload_cost
 from chartwise_service.wire.media import ARROW, NPY, PARQUET
 from tests.service.wire.sending import arrow, parquet, send
 
@@ -191,3 +192,22 @@ def test_damaged_bytes_give_a_table_or_a_refusal(body, damage, kept, query):
         assert 0 < len(str(error)) < 2000
     else:
         assert len(table.values) and not np.isinf(table.values).any()
+
+
+def test_only_arrow_that_is_sure_to_be_brief_is_priced_so():
+    def cost(body, **query):
+        return payload_cost(Payload(ARROW, body, query))
+
+    numbers = arrow(pa.table({"a": np.ones(1000), "b": np.arange(1000)}))
+    decode(Payload(ARROW, numbers, {}), RowsForm, Limits())
+    assert cost(numbers) < 100
+    assert cost(numbers, transpose="true") > 2000
+    for body in (
+        arrow(pa.table({"a": np.zeros(2_000_000)}), compression="zstd"),
+        arrow(pa.table({"a": pa.nulls(2_000_000)})),
+        arrow(pa.table({"a": ["1.5"] * 10})),
+        arrow(pa.concat_tables([pa.table({"a": [1.0]})] * 5000)),
+        numbers[:-100],
+        numbers[:4],
+    ):
+        assert cost(body) > 2000

@@ -17,8 +17,6 @@ from chartwise_service.api.requests import AnyRequest, header, read_payload, ser
 from chartwise_service.api.routes.probes import check_ready
 from chartwise_service.api.tables import (
     asgi_handler,
-    decoding_cost,
-    encoding_cost,
     send_reply,
     version_headers,
 )
@@ -27,6 +25,7 @@ from chartwise_service.usecases.batches import LONG
 from chartwise_service.usecases.inference import Inference
 from chartwise_service.usecases.services import Services
 from chartwise_service.wire import tensors
+from chartwise_service.wire.costs import decoding_cost, encoding_cost
 from chartwise_service.wire.media import NPY_MAGIC
 
 _MODEL = "/v2/models/{name:str}"
