@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from chartwise.kinds import KINDS
 from tests.service.running import CHART, expect, labelled_rows, new_name
 
 pytestmark = pytest.mark.setups("folder")
@@ -143,6 +144,19 @@ def test_metadata_describes_the_reply_whatever_the_rows(server, name, labels, fa
     weightless, *others = arrays(response)["predicted"]
     assert others == list(labels)
     assert (weightless in ("", None)) == (fallback == "abstain")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_gives_the_outputs_of_its_metadata(server, name, kind):
+    steps = {"steps": [{"kind": "pca"}, {"kind": "logistic"}]} if kind == "pipeline" else {}
+    server.fit(name, {"kind": kind, **steps})
+
+    metadata = expect(200, server.http.get(f"/v2/models/{name}"))
+    outputs = arrays(infer(server, name, tensor(ROWS)))
+
+    expected = server.use(name, metadata["parameters"]["operation"], X=ROWS.tolist())
+    expected |= expected["diagnostics"]
+    assert outputs == {output["name"]: expected[output["name"]] for output in metadata["outputs"]}
 
 
 def test_rows_with_ids_are_recorded(server, name):

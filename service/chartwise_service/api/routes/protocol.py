@@ -9,7 +9,7 @@ import numpy as np
 from litestar import get
 from litestar.types import Receive, Scope, Send
 
-from chartwise import Model
+from chartwise import Limits, Model
 from chartwise.errors import InvalidInput, quoted
 from chartwise_service import wire
 from chartwise_service.api.contract import Contract
@@ -126,7 +126,7 @@ async def _metadata(services: Services, name: str, ref: Ref) -> ModelMetadata:
         name,
         list(map(str, index.entries)),
         f"chartwise_{model.spec.kind}",
-        [tensors.TensorMetadata("X", "FP64", [-1, n_features])],
+        [tensors.TensorMetadata("X", "FP64", (-1, n_features))],
         tensors.describe(tensors.as_tensors(outputs, _may_abstain(model))),
         {"version": str(entry.version), "operation": operation},
     )
@@ -137,19 +137,7 @@ async def _infer(scope: Scope, receive: Receive, send: Send) -> None:
     payload = await read_payload(scope, receive, services.settings.max_body_bytes)
     served = await services.inference.open(path["name"], parse_ref(path.get("ref", PRODUCTION)))
     json_length, encoding = header(scope, _JSON_LENGTH), header(scope, b"content-encoding")
-
-    def decode() -> tuple[tensors.Envelope, Any, wire.Decoded[Any]]:
-        limits = services.limits
-        envelope = tensors.open_envelope(payload.body, json_length, encoding, payload.query, limits)
-        operation = envelope.parameters.get("operation") or _usual_operation(served.model)
-        if not isinstance(operation, str) or operation not in _OPERATIONS:
-            raise InvalidInput(
-                f"operation is {quoted([operation])}; it takes {quoted(_OPERATIONS)}.",
-                "invalid_field",
-            )
-        use_case, form = _OPERATIONS[operation]
-        return envelope, use_case, tensors.decode(envelope, form, limits)
-
+    decode = partial(_decode, payload, json_length, encoding, served.model, services.limits)
     # Binary numbers cost what a .npy file does, but binary text costs as much as JSON.
     is_numbers = 0 < len(json_length) < 5 and b"BYTES" not in payload.body[:10_000]
     start = NPY_MAGIC if is_numbers else payload.body
@@ -163,6 +151,20 @@ async def _infer(scope: Scope, receive: Receive, send: Send) -> None:
     if length is not None:
         headers.append((_JSON_LENGTH, b"%d" % length))
     await send_reply(send, body, wire.JSON if length is None else tensors.BINARY, headers)
+
+
+def _decode(
+    payload: wire.Payload, json_length: str, encoding: str, model: Model, limits: Limits
+) -> tuple[tensors.Envelope, Any, wire.Decoded[Any]]:
+    """The request, the use case that it asks for, and that use case's input."""
+    envelope = tensors.open_envelope(payload.body, json_length, encoding, payload.query, limits)
+    operation = envelope.parameters.get("operation") or _usual_operation(model)
+    if not isinstance(operation, str) or operation not in _OPERATIONS:
+        raise InvalidInput(
+            f"operation is {quoted([operation])}; it takes {quoted(_OPERATIONS)}.", "invalid_field"
+        )
+    use_case, form = _OPERATIONS[operation]
+    return envelope, use_case, tensors.decode(envelope, form, limits)
 
 
 def _usual_operation(model: Model) -> str:

@@ -21,7 +21,7 @@ Datatype: TypeAlias = Annotated[str, Meta(extra_json_schema={"enum": list(DTYPES
 Size: TypeAlias = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 
 
-class InputParameters(Struct, frozen=True):
+class TensorParameters(Struct, frozen=True):
     """`binary_data_size` says that the cells follow the JSON, and take this many bytes."""
 
     binary_data_size: Size | None = None
@@ -33,7 +33,7 @@ class InputTensor(Struct):
     name: str
     shape: Annotated[list[Size], Meta(max_length=8)]
     datatype: Datatype
-    parameters: InputParameters | None = None
+    parameters: TensorParameters | None = None
     data: Annotated[
         Raw,
         Meta(
@@ -74,14 +74,14 @@ class TensorMetadata(Struct):
 
     name: str
     datatype: Datatype
-    shape: list[int]
+    shape: tuple[int, ...]
 
 
 class OutputTensor(TensorMetadata):
     """`data` is flat. It is left out if `parameters` has a `binary_data_size`."""
 
     data: list[Any] | UnsetType = UNSET
-    parameters: InputParameters | UnsetType = UNSET
+    parameters: TensorParameters | UnsetType = UNSET
 
 
 class InferenceResponse(Struct):

@@ -3,17 +3,27 @@
 from typing import Any
 
 import numpy as np
+from msgspec import UNSET, Raw, UnsetType, json
 
 from chartwise.arrays import AnyArray, Outputs
 from chartwise.errors import InvalidInput, quoted
 from chartwise_service.wire.json_out import encode_json
 from chartwise_service.wire.replies import flatten
-from chartwise_service.wire.tensors.messages import BYTES, DTYPES, TensorMetadata
+from chartwise_service.wire.tensors.messages import (
+    BYTES,
+    DTYPES,
+    InferenceResponse,
+    OutputTensor,
+    TensorMetadata,
+    TensorParameters,
+)
 from chartwise_service.wire.tensors.reading import Envelope
 
 _DATATYPES = {dtype: name for name, dtype in DTYPES.items()}
 _LEGENDS = ("classes", "features")
 """These name the columns of another tensor, so they have no entry per row."""
+_ENCODER = json.Encoder()
+_FEW_CELLS = 16
 _LONG_CELLS = 32_768
 _SLICE_CELLS = 1 << 19
 _AS_TEXT = np.frompyfunc(lambda cell: "" if cell is None else str(cell), 1, 1)
@@ -43,7 +53,7 @@ def describe(tensors: dict[str, AnyArray]) -> list[TensorMetadata]:
         TensorMetadata(
             name,
             _DATATYPES.get(array.dtype, BYTES),
-            [len(array) if name in _LEGENDS else -1, *array.shape[1:]],
+            (len(array) if name in _LEGENDS else -1, *array.shape[1:]),
         )
         for name, array in tensors.items()
     ]
@@ -52,36 +62,31 @@ def describe(tensors: dict[str, AnyArray]) -> list[TensorMetadata]:
 def encode(outputs: Outputs, envelope: Envelope, may_abstain: bool) -> tuple[bytes, int | None]:
     """The body, and the length of its JSON if binary tensors follow that."""
     tensors = as_tensors(outputs, may_abstain)
-    described: list[dict[str, Any]] = []
+    described: list[OutputTensor] = []
     binary: list[bytes] = []
-    n_binary = n_cells = 0
     for name, as_binary in _wanted(envelope, tensors):
         array = tensors[name]
         datatype = _DATATYPES.get(array.dtype, BYTES)
-        tensor = {"name": name, "datatype": datatype, "shape": array.shape}
+        data: Any = UNSET
+        parameters: TensorParameters | UnsetType = UNSET
         if as_binary:
             pieces = _as_texts(array) if datatype == BYTES else _as_numbers(array)
-            tensor["parameters"] = {"binary_data_size": sum(map(len, pieces))}
+            parameters = TensorParameters(sum(map(len, pieces)))
             binary += pieces
-            n_binary += 1
+        elif array.size <= _FEW_CELLS:
+            data = (array if array.ndim == 1 else array.ravel()).tolist()
         else:
-            tensor["data"] = array.ravel()
-            n_cells += array.size
-        described.append(tensor)
-    head = {
-        "model_name": outputs["model"],
-        "model_version": str(outputs["version"]),
-        "parameters": {name: outputs[name] for name in ("positive", "recorded") if name in outputs},
-    }
-    if envelope.request.id is not None:
-        head["id"] = envelope.request.id
-    if n_cells <= _LONG_CELLS:
-        text = encode_json(head | {"outputs": described})
-    else:
-        # The encoder cuts up the long members of an object, but not those within a list.
-        listed = b",".join(map(encode_json, described))
-        text = b"".join((encode_json(head)[:-1], b',"outputs":[', listed, b"]}"))
-    return (b"".join((text, *binary)), len(text)) if n_binary else (text, None)
+            data = Raw(encode_json(array.ravel()))
+        described.append(OutputTensor(name, datatype, array.shape, data, parameters))
+    response = InferenceResponse(
+        outputs["model"],
+        str(outputs["version"]),
+        described,
+        {name: outputs[name] for name in ("positive", "recorded") if name in outputs},
+        UNSET if envelope.request.id is None else envelope.request.id,
+    )
+    text = _ENCODER.encode(response)
+    return (b"".join((text, *binary)), len(text)) if binary else (text, None)
 
 
 def _wanted(envelope: Envelope, tensors: dict[str, AnyArray]) -> list[tuple[str, bool]]:
