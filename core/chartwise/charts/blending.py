@@ -66,6 +66,7 @@ class Blender:
 
         members = results["log_odds"].clip(-self._bound, self._bound)
         spread = mean((members - mean(members)[:, None]) ** 2)
-        variance = mean(results["standard_error"].clip(0, 1e100)) ** 2 + spread
+        # Members differ by their biases, and share about as much bias again.
+        variance = mean(results["standard_error"].clip(0, 1e100)) ** 2 + 2 * spread
         margin = _NORMAL_95 * np.hypot(self._slope * np.sqrt(variance), link_error)
         return expit(log_odds - margin), expit(log_odds + margin)

@@ -15,7 +15,7 @@ Option = TypeVar("Option")
 
 _METRICS: dict[GeometryName, tuple[MetricName, ...]] = {
     "euclidean": ("plain",),
-    "standardized": ("plain", "sparse", "linear", "relevance", "ranks", "whitened"),
+    "standardized": ("plain", "sparse", "linear", "relevance", "ranks", "thresholds", "whitened"),
     "simplex": ("plain",),
     "hellinger": ("plain",),
     "aitchison": ("plain", "linear"),

@@ -9,7 +9,9 @@ from chartwise.arrays import FloatArray, IntArray, check_array
 from chartwise.charts.kernels.mapping import map_rows
 from chartwise.table import LARGEST_CELL
 
-MetricName: TypeAlias = Literal["plain", "sparse", "linear", "relevance", "ranks", "whitened"]
+MetricName: TypeAlias = Literal[
+    "plain", "sparse", "linear", "relevance", "ranks", "thresholds", "whitened"
+]
 _ABSENT = np.empty((0, 0))
 
 

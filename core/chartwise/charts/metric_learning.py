@@ -2,23 +2,27 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from msgspec.structs import replace
+from scipy.special import chdtri, expit
 
 from chartwise.arrays import FloatArray, IntArray
+from chartwise.calibration.maps import softplus
 from chartwise.charts.metric import Metric, MetricName
 from chartwise.charts.sampling import balanced_sample
 
 _SAMPLE_CELLS = 2_000_000
 _KERNEL_ROWS = 1000
 _KERNEL_RIDGE = 0.3
-_KERNEL_ROUNDS = 2
-_N_KNOTS = 17
-_STRETCH_PRIOR_ROWS = 5
+_RELEVANCE_ROUNDS = 2
+_N_KNOTS = 33
+_STRETCH_PRIOR_ROWS = 3
 _NEGLIGIBLE_VARIANCE = 0.01
 _SCREENED_COLUMNS = 128
 _MOST_SELECTIONS = 20
+_LINEAR_COMPONENTS = 256
 _WHITENED_COLUMNS = 128
 _WHITENING_SHRINKAGE = 0.1
 
@@ -27,9 +31,12 @@ _WHITENING_SHRINKAGE = 0.1
 class _Sample:
     X: FloatArray
     y: FloatArray
-    """Centred."""
     roots: FloatArray
     """The square roots of weights whose mean is 1."""
+
+    @property
+    def residuals(self) -> FloatArray:
+        return self.y - np.average(self.y, weights=self.roots**2)
 
     def centred(self, values: FloatArray) -> FloatArray:
         """Columns less their means, and scaled so that plain least squares is weighted."""
@@ -50,26 +57,46 @@ def learn_metric(
     columns = np.flatnonzero(X.max(axis=0) - X.min(axis=0) > 1e-9)
     if not len(columns) or y.min() == y.max():
         return Metric(name, np.zeros(1, np.int64), None, np.zeros((1, 1)))
-    metric = learn(_Sample(X.take(columns, axis=1), y - weights @ y / len(y), np.sqrt(weights)))
-    return replace(metric, columns=columns[metric.columns])
+    metric = learn(_Sample(X.take(columns, axis=1), y, np.sqrt(weights)))
+    return replace(metric, name=name, columns=columns[metric.columns])
 
 
 def _linear(sample: _Sample) -> Metric:
-    """One coordinate: a ridge regression's, with the penalty chosen by leave-one-out error."""
-    X, y = sample.centred(sample.X), sample.y * sample.roots
-    if X.shape[1] > len(X):
-        squares, vectors = np.linalg.eigh(X @ X.T)
-    else:
-        squares, axes = np.linalg.eigh(X.T @ X)
-        vectors = X @ axes / np.sqrt(np.maximum(squares, 1e-9 * squares[-1]))
-    squares, overlaps = np.maximum(squares, 0)[:, None], (y @ vectors)[:, None]
-    penalties = squares.sum() / len(X) * np.logspace(-2, 2, 9)
-    kept = squares / (squares + penalties)
-    freedom = np.maximum(1 - 1 / len(X) - vectors**2 @ kept, 1e-9)
-    errors = (((y[:, None] - vectors @ (kept * overlaps)) / freedom) ** 2).sum(axis=0)
-    slopes = X.T @ (vectors @ (overlaps / (squares + penalties[errors.argmin()])))
+    """One coordinate: the log odds of a ridge logistic regression on the leading components."""
+    X = sample.X - sample.X.mean(axis=0)
+    is_wide = X.shape[1] > len(X)
+    squares, axes = np.linalg.eigh(X @ X.T if is_wide else X.T @ X)
+    leading = np.flatnonzero(squares > 1e-12 * squares[-1])[-_LINEAR_COMPONENTS:]
+    axes = X.T @ (axes[:, leading] / np.sqrt(squares[leading])) if is_wide else axes[:, leading]
+    slopes = axes @ _ridge_logistic(X @ axes / np.sqrt(squares.sum() / len(X)), sample)
     slopes /= (X @ slopes).std() or 1
-    return Metric("linear", _every(X), None, np.ones((X.shape[1], 1)), slopes.T.copy())
+    return Metric("linear", _every(X), None, np.ones((X.shape[1], 1)), slopes[None])
+
+
+def _ridge_logistic(scores: FloatArray, sample: _Sample) -> FloatArray:
+    """Lower the penalty, two Newton steps at a time, until the leave-one-out loss rises.
+
+    That loss is approximated by one more step for each row.
+    """
+    design, weights, y = np.c_[np.ones(len(scores)), scores], sample.roots**2, sample.y
+    best = coefficients = np.zeros(design.shape[1])
+    least_loss = np.inf
+    for ridge in np.logspace(1, -3, 9):
+        penalties = np.r_[1e-6, np.full(scores.shape[1], ridge)]
+        for _ in range(2):
+            p = expit(design @ coefficients)
+            curvature = weights * p * (1 - p)
+            inverse = np.linalg.inv((design.T * curvature) @ design + np.diag(penalties))
+            gradient = (weights * (p - y)) @ design + penalties * coefficients
+            coefficients = coefficients - inverse @ gradient
+        log_odds, reach = design @ coefficients, np.einsum("ij,ij->i", design @ inverse, design)
+        log_odds += (
+            reach * weights * (expit(log_odds) - y) / np.maximum(1 - reach * curvature, 1e-9)
+        )
+        if not (loss := weights @ (softplus(log_odds) - y * log_odds)) < least_loss:
+            break
+        best, least_loss = coefficients, loss
+    return best[1:]
 
 
 def _whitened(sample: _Sample) -> Metric:
@@ -83,11 +110,9 @@ def _whitened(sample: _Sample) -> Metric:
 
 def _sparse(sample: _Sample) -> Metric:
     """The few columns that forward selection admits to an additive model, scaled by effect."""
-    from scipy.special import chdtri
-
     columns = _most_correlated(sample, _SCREENED_COLUMNS)
     X = sample.X.take(columns, axis=1)
-    terms, y = _additive_terms(sample, X), sample.y * sample.roots
+    terms, y = _additive_terms(sample, X), sample.residuals * sample.roots
     # A column enters with its straight term or with all four, at a cost that grows with the choice.
     costs = chdtri([[1], [4]], min(1 / sample.X.shape[1], 0.25))
     used, effects, residuals = np.zeros(terms.shape[:2], np.bool_), np.zeros(terms.shape[:2]), y
@@ -124,21 +149,24 @@ def _relevance(sample: _Sample) -> Metric:
     This is the diagonal of the expected gradient outer product, found in rounds.
     """
     metric = Metric("relevance", _every(sample.X), None, np.ones((sample.X.shape[1], 1)))
-    for _ in range(_KERNEL_ROUNDS):
+    for _ in range(_RELEVANCE_ROUNDS):
         slopes = _smooth_slopes(metric.apply(sample.X), sample)
         metric = replace(metric, levels=metric.levels * np.linalg.norm(slopes, axis=0)[:, None])
     return _pruned(metric, sample.X)
 
 
-def _ranks(sample: _Sample) -> Metric:
-    """Ranks, stretched in the parts of each column's range where a smooth fit is steep."""
+def _ranks(sample: _Sample, rounds: int) -> Metric:
+    """Ranks, stretched in the parts of each column's range where a smooth fit is steep.
+
+    With more rounds, the stretch gathers at thresholds.
+    """
     metric = _ranking(sample.X)
     assert metric.knots is not None
     n_columns, n_spans = sample.X.shape[1], _N_KNOTS - 1
     passed = sum(knots <= sample.X for knots in metric.knots.T[1:-1])
     spans = (passed + n_spans * np.arange(n_columns)).ravel()
     counts = np.bincount(spans, minlength=n_columns * n_spans).reshape(n_columns, n_spans)
-    for _ in range(_KERNEL_ROUNDS):
+    for _ in range(rounds):
         squares = _smooth_slopes(metric.apply(sample.X), sample) ** 2
         sums = np.bincount(spans, squares.ravel(), counts.size).reshape(counts.shape)
         prior = _STRETCH_PRIOR_ROWS * squares.mean(axis=0)[:, None]
@@ -150,7 +178,7 @@ def _ranks(sample: _Sample) -> Metric:
 def _ranking(X: FloatArray) -> Metric:
     """Each column's ranks, with unit deviation. Equal knots share their middle rank."""
     knots = np.sort(X, axis=0)[np.linspace(0, len(X) - 1, _N_KNOTS).round().astype(int)].T.copy()
-    levels = np.sign(knots[:, :, None] - knots[:, None, :]).sum(axis=2)
+    levels = np.stack([np.sign(knot[:, None] - knots).sum(axis=1) for knot in knots.T], axis=1)
     metric = Metric("ranks", _every(X), knots, levels)
     return replace(metric, levels=levels / metric.apply(X).std(axis=0)[:, None])
 
@@ -171,7 +199,7 @@ def _smooth_slopes(coordinates: FloatArray, sample: _Sample) -> FloatArray:
     kernel = (1 + reach) * decay
     kernel[np.diag_indices(len(Z))] += _KERNEL_RIDGE / np.clip(sample.roots**2, 1e-9, 3)
     factor = cho_factor(kernel.T, overwrite_a=True, check_finite=False)
-    pulls = decay * cho_solve(factor, sample.y.astype(np.float32), check_finite=False)
+    pulls = decay * cho_solve(factor, sample.residuals.astype(np.float32), check_finite=False)
     slopes: FloatArray = (pulls @ Z - pulls.sum(axis=1)[:, None] * Z).astype(np.float64)
     return slopes / (np.abs(slopes).max() or 1)
 
@@ -188,7 +216,7 @@ def _pruned(metric: Metric, X: FloatArray) -> Metric:
 def _most_correlated(sample: _Sample, most: int) -> IntArray:
     if sample.X.shape[1] <= most:
         return _every(sample.X)
-    strength = np.abs(sample.y * sample.roots**2 @ sample.X) / sample.X.std(axis=0)
+    strength = np.abs(sample.residuals * sample.roots**2 @ sample.X) / sample.X.std(axis=0)
     return np.sort(np.argsort(-strength, kind="stable")[:most])
 
 
@@ -201,5 +229,6 @@ _LEARNERS: dict[MetricName, tuple[Callable[[_Sample], Metric], int]] = {
     "linear": (_linear, 100_000),
     "whitened": (_whitened, 20_000),
     "relevance": (_relevance, _KERNEL_ROWS),
-    "ranks": (_ranks, _KERNEL_ROWS),
+    "ranks": (partial(_ranks, rounds=1), _KERNEL_ROWS),
+    "thresholds": (partial(_ranks, rounds=5), _KERNEL_ROWS),
 }

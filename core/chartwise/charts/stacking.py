@@ -20,11 +20,12 @@ from chartwise.charts.grid import Space
 MEMBER_LOG_ODDS = 12.0
 """Members are held within this, so that one wild extrapolation cannot outvote the rest."""
 PLACES = 12
-_OWN_LOSS_SHARE = 0.3
-_TEMPERATURE = 2.0
+_OWN_LOSS_SHARE = 0.25
+_TEMPERATURE = 2.5
 _DESCENT_STEPS = 40
 _SUPPORT_POWER = 2.0
-_METRIC_LOG_PRIOR = {"sparse": 3.0, "linear": 1.0}
+_METRIC_LOG_PRIOR = {"sparse": 4.2, "linear": 3.0}
+_LOG_PRIOR_PER_LOG_COLUMN = 0.6
 _NO_SKILL_LOG_PRIOR = 1.0
 
 
@@ -36,9 +37,13 @@ class Stack:
     """Recalibrates the weighted mean of the log odds."""
 
 
-def log_prior(space: Space, chart: Chart) -> float:
-    """Wide supports and few coordinates vary less, so they need less evidence."""
-    return _SUPPORT_POWER * math.log(chart.support_size) + _METRIC_LOG_PRIOR.get(space.metric, 0.0)
+def log_prior(space: Space, chart: Chart, n_columns: int) -> float:
+    """Wide supports vary less, so they need less evidence.
+
+    So do the metrics with few coordinates, unless those were picked from many columns.
+    """
+    bonus = _METRIC_LOG_PRIOR.get(space.metric, 0) - _LOG_PRIOR_PER_LOG_COLUMN * math.log(n_columns)
+    return _SUPPORT_POWER * math.log(chart.support_size) + max(bonus, 0)
 
 
 def stack(Z: FloatArray, y: FloatArray, weights: FloatArray, log_priors: FloatArray) -> Stack:

@@ -33,7 +33,8 @@ def fitted_fields(spec: ChartSpec, data: Dataset, context: FitContext) -> dict[s
 
     if spec.is_tuned:
         with one_blas_thread():
-            choice = choose(grid, score_candidates(grid, data, spec, context), outcomes)
+            scores = score_candidates(grid, data, spec, context)
+            choice = choose(grid, scores, outcomes, data.X.shape[1])
     else:
         choice = Choice({space: {chart: 1.0} for space, (chart,) in grid.items()}, LogisticMap())
     table = replace(data, origin=None)

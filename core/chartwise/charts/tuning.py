@@ -71,7 +71,9 @@ def describe(space: Space, chart: Chart) -> Outputs:
     return space._asdict() | msgspec.structs.asdict(chart)
 
 
-def choose(grid: dict[Space, list[Chart]], scores: Scores, outcomes: Outcomes) -> Choice:
+def choose(
+    grid: dict[Space, list[Chart]], scores: Scores, outcomes: Outcomes, n_columns: int
+) -> Choice:
     listed = [(space, chart) for space, charts in grid.items() for chart in charts]
     scored = replace(outcomes.take(scores.rows), weights=scores.weights)
     y = scored.targets[:, 1]
@@ -79,7 +81,7 @@ def choose(grid: dict[Space, list[Chart]], scores: Scores, outcomes: Outcomes) -
     losses = np.average((expit(Z) - y[:, None]) ** 2, axis=0, weights=scored.weights).round(8)
     simplest_first = sorted(range(len(listed)), key=lambda at: listed[at][1].complexity)
     distinct = _distinct(Z, simplest_first)
-    Z, priors = Z[:, distinct], np.array([log_prior(*listed[at]) for at in distinct])
+    Z, priors = Z[:, distinct], np.array([log_prior(*listed[at], n_columns) for at in distinct])
 
     # Each part is judged by a choice made without it, or luck would pass for skill.
     parts, verdicts = _parts(scores.folds, scored.groups), np.empty(len(y), scores.answers.dtype)

@@ -1,5 +1,7 @@
 """Tables and specs that the chart tests and benchmarks share."""
 
+import io
+
 import numpy as np
 from scipy.special import expit
 
@@ -14,6 +16,8 @@ FIXED = {
     "dimension": 2,
     "ridge": 1,
 }
+
+MICROBIOME_TABLES = ("ravel_nugent", "kostic_tumor", "qin_cirrhosis", "gevers_ibd")
 
 STUDY_SIGNALS = {
     "Seam": lambda t, X: 10 * t,
@@ -32,6 +36,16 @@ def answers(model, X, include=()):
     """A reply with its diagnostics beside the other fields."""
     reply = model.predict(X, include=include)
     return reply.pop("diagnostics") | reply
+
+
+def saved(model):
+    file = io.BytesIO()
+    model.save(file)
+    return file.getvalue()
+
+
+def reloaded(model):
+    return chartwise.load(io.BytesIO(saved(model)))
 
 
 def study_rows(n_rows, seed, example="Seam"):

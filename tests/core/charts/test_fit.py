@@ -1,6 +1,5 @@
 """A chart with fixed options, as its users see it."""
 
-import io
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -11,22 +10,15 @@ import numpy as np
 import pytest
 from scipy.special import logit
 
-import chartwise
 from chartwise import InvalidArtifact, InvalidInput, LimitExceeded, Limits
 from chartwise.charts import compile_kernels, surface_distances, unfold
 from chartwise.charts.kernels.charts import fit_charts
 from chartwise.geometry import GeometryName, _prepare_rows
-from tests.core.charts.tables import answers, fixed_chart, study_rows
+from tests.core.charts.tables import answers, fixed_chart, reloaded, study_rows
 
 X, Y, _ = study_rows(300, 0)
 QUERIES = study_rows(40, 1)[0]
 GEOMETRIES = get_args(GeometryName)
-
-
-def reloaded(model):
-    file = io.BytesIO()
-    model.save(file)
-    return chartwise.load(file)
 
 
 @pytest.mark.parametrize("factor", [1e-9, 1e9, 1e-90, 1e90])

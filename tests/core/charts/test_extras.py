@@ -1,0 +1,86 @@
+"""Intervals and explanations."""
+
+import numpy as np
+import pytest
+from scipy.special import expit, logit
+from scipy.stats import norm
+
+import chartwise
+from tests.core.charts import reference
+from tests.core.charts.tables import FIXED, STUDY_SIGNALS, answers, fixed_chart, study_rows
+
+X, Y, _ = study_rows(300, 0)
+QUERIES = study_rows(20, 1)[0]
+TUNED = {"kind": "chart", "geometry": ["simplex", "standardized"]}
+
+
+def test_a_fixed_charts_interval_comes_from_its_inverse_hessian():
+    got = answers(fixed_chart(X, Y), QUERIES[:5], ["interval"])
+    errors = [reference.predict_row(FIXED, X, Y, None, q)["standard_error"] for q in QUERIES[:5]]
+    margins = norm.ppf(0.975) * np.array(errors)
+    assert logit(got["upper"]) - logit(got["probability"]) == pytest.approx(margins)
+    assert logit(got["probability"]) - logit(got["lower"]) == pytest.approx(margins)
+
+
+def test_on_the_study_tuning_beats_the_published_chart_and_its_intervals_cover():
+    covered, errors = [], []
+    for seed, example in enumerate(list(STUDY_SIGNALS) * 2):
+        table, y, truth = study_rows(440, seed, example)
+        got, published = (
+            answers(chartwise.fit(spec, table[:240], y[:240]), table[240:], ["interval"])
+            for spec in (TUNED, FIXED)
+        )
+        covered.append((got["lower"] <= truth[240:]) & (truth[240:] <= got["upper"]))
+        errors.append([np.mean((a["probability"] - truth[240:]) ** 2) for a in (got, published)])
+    assert 0.9 <= np.mean(covered) <= 0.995
+    ours, theirs = np.mean(errors, axis=0)
+    assert ours < 0.6 * theirs
+
+
+def test_the_extras_speak_of_the_positive_class():
+    first, second = (
+        answers(
+            fixed_chart(X, np.where(Y, "b", "a"), positive=positive),
+            QUERIES,
+            ["interval", "explanation"],
+        )
+        for positive in "ab"
+    )
+    assert first["lower"] == pytest.approx(1 - second["upper"])
+    assert first["explanation"]["slopes"] == pytest.approx(-second["explanation"]["slopes"])
+
+
+@pytest.mark.parametrize("geometry", ["euclidean", "standardized"])
+@pytest.mark.parametrize("metric", ["plain", "whitened", "linear"])
+@pytest.mark.parametrize("copies", [1, 200])
+def test_slopes_are_derivatives_in_the_columns_own_units(geometry, metric, copies):
+    # A list makes it a tuned model, and a flat kernel over the whole table makes it linear.
+    options = {"geometry": geometry, "metric": [metric], "support_size": 300, "bandwidth": 1e12}
+    table = np.tile(X * [1, 2, 30, 400, 5, 6], copies)
+    model = fixed_chart(table, Y, **options)
+    explanation = answers(model, table[:1], ["explanation"])["explanation"]
+    for column, slope in zip(explanation["columns"][0], explanation["slopes"][0], strict=True):
+        moved = table[[0, 0]]
+        moved[1, column] += 1e-3
+        before, after = logit(answers(model, moved)["probability"])
+        assert slope == pytest.approx((after - before) / 1e-3, rel=1e-4)
+
+
+@pytest.mark.parametrize("geometry", [None, "compositional"])
+def test_the_column_that_matters_is_named_first(geometry):
+    random = np.random.default_rng(0)
+    table = random.lognormal(0, 0.5, (500, 8))
+    y = random.random(500) < expit(-4 * np.log(table[:, 5] / table.mean(axis=1)))
+    spec = {"kind": "chart", "geometry": geometry}
+    model = chartwise.fit(spec, table, y, features=list("abcdefgh"))
+    explanation = answers(model, table[:100], ["explanation"])["explanation"]
+    assert explanation["columns"].shape == (100, 5)
+    named = (explanation["columns"][:, 0] == "f") & (explanation["slopes"][:, 0] < 0)
+    assert named.mean() > 0.9
+    assert (np.diff(np.abs(explanation["effects"])) <= 0).all()
+
+
+def test_a_constant_names_no_column():
+    explanation = answers(fixed_chart(X, Y, dimension=0), QUERIES, ["explanation"])["explanation"]
+    assert set(explanation["columns"].flat) == {None}
+    assert not explanation["slopes"].any()
