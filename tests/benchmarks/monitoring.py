@@ -15,6 +15,7 @@ import numpy as np
 from chartwise_service.settings import Settings
 from chartwise_service.storage import predictions, streams
 from chartwise_service.storage.database import Database
+from chartwise_service.storage.predictions import as_key
 from chartwise_service.storage.streams import Ledger
 from tests.benchmarks.load import CORES, SERVER_CORE, on_cores, run_wrk
 from tests.benchmarks.serving import SPECS, study_rows
@@ -90,7 +91,7 @@ def store_pairs(folder, p, y, first):
     for start in range(0, len(p), 50_000):
         part = slice(start, start + 50_000)
         rows = [
-            (1, at + i, b"%d" % (first + i), None, pi, 1, "converged", 0, 0, 0, str(yi), yi)
+            (1, at + i, as_key(f"{first + i}"), None, pi, 1, "converged", 0, 0, 0, str(yi), yi)
             for i, (pi, yi) in enumerate(
                 zip(p[part].tolist(), y[part].tolist(), strict=True), start
             )

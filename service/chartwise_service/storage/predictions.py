@@ -10,7 +10,16 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import sqlalchemy as sa
 
-from chartwise_service.storage.bulk import Kind, Rows, execute, fetch, given, joined, take
+from chartwise_service.storage.bulk import (
+    Kind,
+    Rows,
+    execute,
+    fetch,
+    given,
+    is_sqlite,
+    joined,
+    take,
+)
 from chartwise_service.storage.remnants import KEY_END, KEY_START
 
 # A row's standing. These numbers are stored.
@@ -136,9 +145,11 @@ def groups_counted(
 ) -> set[str]:
     """Those of the groups, in hexadecimal, of which the alarm has a pair in a span of time."""
     counted: set[str] = set()
+    # Left to itself, SQLite would walk the whole span for each group.
+    index = "INDEXED BY predictions_by_group" if is_sqlite(connection) else ""
     for table, values in given(connection, ("bytes",), [(bytes.fromhex(g),) for g in groups]):
         query = (
-            f"SELECT column1 AS group_key FROM {table} WHERE (SELECT 1 FROM predictions "
+            f"SELECT column1 AS group_key FROM {table} WHERE (SELECT 1 FROM predictions {index} "
             "WHERE group_key = column1 AND version_id = ? AND made_at > ? AND made_at <= ? "
             f"AND (standing = {REPEAT} OR standing = {IN_TURN} AND value + outcome IS NOT NULL) "
             "ORDER BY made_at DESC LIMIT 1) = 1"

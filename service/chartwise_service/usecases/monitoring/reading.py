@@ -15,8 +15,8 @@ from chartwise_service.storage.bulk import Rows, joined
 from chartwise_service.storage.records import Entry
 from chartwise_service.storage.streams import Ledger, microseconds
 
-# Turning this many rows of a column into an array holds the GIL for under a millisecond.
-_PART_ROWS = 8000
+# Turning this many rows into arrays holds the GIL for a millisecond or two.
+_PART_ROWS = 4000
 
 
 class Span(msgspec.Struct, frozen=True):

@@ -1,0 +1,65 @@
+"""Work must follow the rows at hand, not all that are stored. SQLite counts its own steps."""
+
+import numpy as np
+import sqlalchemy as sa
+
+import chartwise
+from chartwise_service.settings import Settings
+from chartwise_service.storage import streams
+from chartwise_service.storage.records import as_time
+from chartwise_service.usecases.monitoring.judging import answers_of, with_monitored
+from chartwise_service.usecases.monitoring.reading import Span
+from chartwise_service.usecases.monitoring.writing import Batch, write
+from chartwise_service.usecases.services import Services
+from tests.service.monitoring.watching import LOGISTIC, new_ids, outcomes, rows
+from tests.service.running import labelled_rows
+
+
+def test_no_operation_on_new_rows_grows_with_the_old_ones(tmp_path):
+    services, steps = Services(Settings(data_dir=str(tmp_path))), []
+    monitoring, counting = services.monitoring, []
+
+    @sa.event.listens_for(services.database.engine, "connect")
+    def count_steps(connection, _):
+        connection.set_progress_handler(lambda: steps.extend(counting), 100)
+
+    # An erasure that finds a stale copy of a key rewrites the file, by design.
+    @sa.event.listens_for(services.database.engine, "before_cursor_execute")
+    def leave_out_vacuum(_connection, _cursor, statement, *_):
+        counting[:] = [1] * (statement != "VACUUM")
+
+    services.prepare_database()
+    model = chartwise.fit(LOGISTIC, **labelled_rows())
+    for _ in range(2):
+        services.versions.add("risk", model, "")
+
+    def live(n):
+        ids, outputs, now = new_ids(n), with_monitored(model.predict(rows(n))), streams.now()
+        answers = answers_of(outputs, ids, new_ids(n // 2) * 2, range(n))
+        entries = services.catalog.refresh_model("risk").entries.values()
+        write(monitoring.ledger, [Batch(entry, now, answers) for entry in entries])
+        monitoring.outcomes.add("risk", ids, outcomes(outputs["probability"]), overwrite=False)
+        for entry in entries:
+            monitoring.watcher.catch_up(entry.id)
+        return ids
+
+    def costs():
+        since = as_time(streams.now() / 1e6)
+        counts = [len(steps)]
+        ids = live(100)
+        counts.append(len(steps))
+        monitoring.watcher.round()
+        counts.append(len(steps))
+        monitoring.reports.comparison("risk", 1, 2, Span(since=since))
+        counts.append(len(steps))
+        monitoring.eraser.erase("risk", "ids", ids)
+        monitoring.eraser.erase("risk", "groups", ["nobody"])
+        return np.diff([*counts, len(steps)])
+
+    found = []
+    for n_old in (10_000, 10_000):
+        live(n_old)
+        found.append(costs())
+    services.database.close()
+
+    assert (found[1] <= 1.2 * found[0] + 5).all(), found
