@@ -3,9 +3,19 @@
 import json
 
 import pytest
+import yaml
 
 from chartwise_service.settings import MIB, Settings
-from tests.deploy.charts import CHART, REPLICAS, helm, output, plain_variables, pod_of, render
+from tests.deploy.charts import (
+    CHART,
+    DEPLOY,
+    REPLICAS,
+    helm,
+    output,
+    plain_variables,
+    pod_of,
+    render,
+)
 
 SERVER, WORKER = ("Deployment", "chartwise-server"), ("Deployment", "chartwise-worker")
 # The chart sets these from values of their own.
@@ -134,3 +144,15 @@ def test_requests_and_the_disruption_budget_concern_servers_alone():
             for key in (SERVER, WORKER, ("Job", "chartwise-migration"))
             if selector.items() <= objects[key]["spec"]["template"]["metadata"]["labels"].items()
         ] == [SERVER]
+
+
+def test_a_packaged_chart_carries_the_rules_and_dashboards(tmp_path):
+    output(helm("package", CHART, "--destination", tmp_path))
+    parts = {part: {"enabled": True} for part in ("serviceMonitor", "rules", "dashboards")}
+    objects = render({"monitoring": parts}, chart=next(tmp_path.glob("*.tgz")))
+    rules = yaml.safe_load((DEPLOY / "prometheus" / "rules.yml").read_text())
+    assert objects["PrometheusRule", "chartwise"]["spec"] == rules
+    dashboards = {path.read_text() for path in (DEPLOY / "grafana").rglob("*.json")}
+    assert set(objects["ConfigMap", "chartwise-dashboards"]["data"].values()) == dashboards
+    selector = objects["ServiceMonitor", "chartwise"]["spec"]["selector"]["matchLabels"]
+    assert selector.items() <= objects["Service", "chartwise-metrics"]["metadata"]["labels"].items()
