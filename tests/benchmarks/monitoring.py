@@ -139,8 +139,10 @@ def growth(folder):
             assert found["n"] == found["alarm"]["n"] == size + 80 * len(times)
             assert abs(found["brier"] - np.mean((p - y)[:size] ** 2)) < 1e-4
             (reporting,) = best_seconds(model.get, repeats=2)
+            # Before the scrapes, so that they find the same series at both sizes.
+            upkeep = upkeep_seconds(model, size)
             (scraping,) = best_seconds(lambda: server.http.get("/metrics"), repeats=50)
-            times.append((reporting, scraping, upkeep_seconds(model, size)))
+            times.append((reporting, scraping, upkeep))
         for work, small, large, most in zip(
             ("Report", "Scrape", "CPU time in 4 s of light traffic"),
             *times,
