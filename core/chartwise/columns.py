@@ -2,13 +2,14 @@
 
 from collections import Counter
 from functools import cached_property
+from itertools import repeat
 from typing import Literal, TypeAlias
 from unicodedata import normalize
 
 import msgspec
 import numpy as np
 
-from chartwise.arrays import FloatArray
+from chartwise.arrays import FloatArray, IntArray
 from chartwise.errors import InvalidInput, quoted
 from chartwise.table import Table
 
@@ -41,15 +42,9 @@ class Columns(msgspec.Struct, frozen=True, dict=True):
             needed = self.position(name) is not None
             if needed or (unknown == "error" and fold(name) not in self._set_aside):
                 raise InvalidInput(complaint, "invalid_column")
-        sources, targets, strangers = [], [], []
-        for source, name in enumerate(table.columns):
-            if (target := self.position(name)) is not None:
-                sources.append(source)
-                targets.append(target)
-            elif fold(name) not in self._set_aside:
-                strangers.append(source)
-
-        X, times_given = self._gather(table, sources, targets)
+        places, strangers = self._places(table.columns)
+        sources = np.flatnonzero(places >= 0)
+        X, times_given = self._gather(table, sources, places[sources])
         complaints = []
         if absent == "error" and not times_given.all():
             row = int(np.argmin(times_given.all(axis=1)))
@@ -66,7 +61,7 @@ class Columns(msgspec.Struct, frozen=True, dict=True):
             )
         if complaints:
             raise InvalidInput(" ".join(complaints), code)
-        if not sources and strangers and table.absent is None:
+        if not len(sources) and strangers and table.absent is None:
             raise InvalidInput(
                 f"X has none of the model's columns, which are {quoted(self.names)}.",
                 "missing_column",
@@ -87,20 +82,36 @@ class Columns(msgspec.Struct, frozen=True, dict=True):
             )
         return table.values
 
+    def _places(self, names: tuple[str, ...]) -> tuple[IntArray, list[int]]:
+        """Each name's position among the model's or else −1, and which names are unknown."""
+        places = np.fromiter(map(self._exact.get, names, repeat(-1)), np.int64, len(names))
+        strangers = []
+        for source in np.flatnonzero(places < 0).tolist():
+            if (target := self.position(names[source])) is not None:
+                places[source] = target
+            elif fold(names[source]) not in self._set_aside:
+                strangers.append(source)
+        return places, strangers
+
     def _gather(
-        self, table: Table, sources: list[int], targets: list[int]
+        self, table: Table, sources: IntArray, targets: IntArray
     ) -> tuple[FloatArray, np.ndarray[tuple[int, int], np.dtype[np.uint8]]]:
         """Place the columns, and count how often each row (or the whole table) gave each one."""
+        origins = np.full(self.count, -1)
+        origins[targets] = sources
+        found = origins >= 0
+        if 0 < np.count_nonzero(found) == len(targets):
+            X = table.values.take(origins, axis=1)
+            if len(targets) < self.count:
+                np.copyto(X, 0.0, where=~found)
+            given = found[None] if table.absent is None else found & ~table.absent[:, origins]
+            return X, given.view(np.uint8)
+        # Rows given as objects may each spell a name in their own way.
         given = np.ones((1, len(sources)), np.bool_)
         if table.absent is not None:
             given = ~table.absent[:, sources]
         X = np.zeros((len(table.values), self.count))
         times_given = np.zeros((len(given), self.count), np.uint8)
-        if len(set(targets)) == len(targets):
-            X[:, targets] = table.values[:, sources]
-            times_given[:, targets] = given
-            return X, times_given
-        # Rows given as objects may each spell a name in their own way.
         for index, (source, target) in enumerate(zip(sources, targets, strict=True)):
             if (times_given[:, target] & given[:, index]).any():
                 assert table.columns is not None

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import InitVar, dataclass, field
-from itertools import chain
+from itertools import chain, compress
 from numbers import Real
 from typing import Any
 
@@ -105,6 +105,10 @@ def _from_frame(frame: Any, limits: Limits) -> Table:
         return _from_array(np.asarray(frame), None, limits)
     check_names(names, len(names))
     limits.check_shape("X", *frame.shape)
+    # Taking out a wide frame's columns one by one takes far longer than any model does.
+    kinds = set(getattr(frame, "dtypes", [None]))
+    if all(isinstance(kind, np.dtype) and kind.kind in "fiu" for kind in kinds):
+        return _from_array(np.asarray(frame), tuple(names), limits)
     numeric, unusable = {}, {}
     for name in names:
         column = np.asarray(frame[name])
@@ -159,22 +163,41 @@ def _from_objects(
                 f"X row {index} is not an object; rows must be all lists or all objects.",
                 "invalid_table",
             )
-    names = list(dict.fromkeys(chain.from_iterable(rows)))
-    if not all(isinstance(name, str) for name in names):
+    keys = list(chain.from_iterable(rows))
+    names = list(dict.fromkeys(keys))
+    if not all(issubclass(kind, str) for kind in set(map(type, names))):
         raise InvalidInput("The keys of X's rows are column names, so text.", "invalid_table")
     limits.check_shape("X", len(rows), len(names))
+    cells = list(chain.from_iterable(map(dict.values, rows)))
     unusable: dict[str, str] = {}
-    if not _PLAIN_CELL_TYPES.issuperset(map(type, chain.from_iterable(map(dict.values, rows)))):
+    if not _PLAIN_CELL_TYPES.issuperset(map(type, cells)):
         for index, row in enumerate(rows, first_row):
             for name, cell in row.items():
                 if name not in unusable and not _is_cell(cell):
                     unusable[name] = _not_a_number(index, 0, [name], cell)
-    usable = tuple(name for name in names if name not in unusable)
-    absent = None
-    if any(len(row) < len(names) for row in rows):
-        absent = np.array([[name not in row for name in usable] for row in rows], dtype=np.bool_)
-    values = _floats([[row.get(name, 0.0) for name in usable] for row in rows])
-    return Table(values, usable, absent, unusable, first_row)
+        keys_and_cells = zip(keys, cells, strict=True)
+        cells = [0.0 if name in unusable else cell for name, cell in keys_and_cells]
+    values, absent = _placed(_floats(cells), keys, names, list(map(len, rows)))
+    if unusable:
+        usable = [name not in unusable for name in names]
+        values, names = values.compress(usable, axis=1), list(compress(names, usable))
+        absent = None if absent is None else absent.compress(usable, axis=1)
+    return Table(values, tuple(names), absent, unusable, first_row)
+
+
+def _placed(
+    cells: FloatArray, keys: list[str], names: list[str], lengths: list[int]
+) -> tuple[FloatArray, BoolArray | None]:
+    """Put each row's cells under the names that its keys give, and mark what it left out."""
+    shape = len(lengths), len(names)
+    if len(cells) == math.prod(shape) and keys == names * len(lengths):
+        return cells.reshape(shape), None
+    position = dict(zip(names, range(len(names)), strict=True))
+    columns = np.fromiter(map(position.__getitem__, keys), np.intp, len(keys))
+    places = np.arange(len(lengths)).repeat(lengths), columns
+    values, absent = np.zeros(shape), np.ones(shape, np.bool_)
+    values[places], absent[places] = cells, False
+    return values, absent if len(cells) < values.size else None
 
 
 def _floats(rows: Sequence[Any]) -> FloatArray:

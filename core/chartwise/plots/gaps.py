@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def _gaps(sheet: "Sheet", subject: Subject[GappyProjection], options: Options) -> None:
     fit, tiles = subject.fit, subject.fit.training.gap_map
     assert tiles is not None
-    n_rows, n_columns = len(fit.training.scores), fit.n_features
+    n_rows, n_columns = fit.training.n_rows, fit.n_features
     above, table = sheet.panels(2, height=300, sharex=True, height_ratios=[1, 4])
     edges = np.linspace(0, n_columns, tiles.shape[1] + 1) - 0.5
     above.stairs(tiles.mean(axis=0), edges, fill=True, color=BLUE)

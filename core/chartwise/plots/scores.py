@@ -46,14 +46,14 @@ def _scores(sheet: "Sheet", subject: Subject[Projection], options: ScoresOptions
     if view == "pairs" and single:
         raise bad_option("view", view, "'series', as pairs need two components")
     shown = chosen_components(options.components, fit.n_scores, 2 if view == "pairs" else 3)
-    n_rows = len(fit.training.scores)
+    n_rows = fit.training.n_rows
     sheet.note(f"{counted(n_rows, f'training {subject.row_word}')}.")
     (_pairs if view == "pairs" else _series)(sheet, subject, shown)
 
 
 def _pairs(sheet: "Sheet", subject: Subject[Projection], shown: list[int]) -> None:
     fit, side = subject.fit, len(shown) - 1
-    scores = fit.training.scores
+    scores = fit.training_scores()
     grid = sheet.panels(side, side, height=270 + 30 * side, sharex="col", sharey="row")
     separator = " " if side < 3 else "\n"
     for (row, column), axes in zip(product(range(side), repeat=2), grid, strict=True):
@@ -71,13 +71,14 @@ def _pairs(sheet: "Sheet", subject: Subject[Projection], shown: list[int]) -> No
 def _series(sheet: "Sheet", subject: Subject[Projection], shown: list[int]) -> None:
     fit, training = subject.fit, subject.fit.training
     grid = sheet.panels(len(shown), height=max(200, 30 + 85 * len(shown)), sharex=True)
-    rows = np.arange(len(training.scores), dtype=np.float64)
+    scores = fit.training_scores()
+    rows = np.arange(len(scores), dtype=np.float64)
     for index, axes in zip(shown, grid, strict=True):
         axes.axhline(0, color=FAINT, linewidth=1)
         if training.sample_y is None:
-            marks.series(axes, training.scores[:, index], BLUE)
+            marks.series(axes, scores[:, index], BLUE)
         else:
-            _by_outcome(sheet, axes, training, rows, training.scores[:, index])
+            _by_outcome(sheet, axes, training, rows, scores[:, index])
         axes.set_ylabel(component_label(fit, index, "\n"))
         axes.margins(x=0.015)
     grid[-1].set_xlabel(subject.row_word.capitalize())
@@ -122,7 +123,7 @@ def _labels(training: Training) -> list[object] | None:
 def _explain_colours(sheet: "Sheet", grid: list["Axes"], training: Training) -> None:
     if training.sample_y is None:
         return
-    if len(training.sample_rows) < len(training.scores):
+    if len(training.sample_rows) < training.n_rows:
         sheet.note(f"A sample of {len(training.sample_rows):,} is coloured by outcome.")
     if _labels(training) is None:
         sheet.colour_scale(grid[0].collections[0], grid, "Outcome", extend="both")

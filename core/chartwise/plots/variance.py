@@ -75,7 +75,7 @@ def _sample_size(fit: Projection) -> float:
     rule = fit.spec.select if isinstance(fit, PcaFit) else None
     if isinstance(rule, North) and rule.effective_n:
         return rule.effective_n
-    return int(np.isfinite(fit.training.scores[:, 0]).sum())
+    return int(np.isfinite(fit.training_scores()[:, 0]).sum())
 
 
 def _selection(sheet: "Sheet", subject: Subject[PcaFit], options: RankOptions) -> None:

@@ -88,7 +88,7 @@ class DineofFit(GappyProjection, frozen=True, kw_only=True, tag="dineof"):
 
     def validate(self) -> None:
         super().validate()
-        check_array("filled", self.filled, (len(self.training.scores), self.n_features), gaps=True)
+        check_array("filled", self.filled, (self.training.n_rows, self.n_features), gaps=True)
         check_array("rms_trace", self.rms_trace, (None,))
         check_array("rank_trace", self.rank_trace, self.rms_trace.shape)
         if not self.rms_trace.size or self.sdev.min() < 1e-300:

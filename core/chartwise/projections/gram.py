@@ -19,9 +19,7 @@ def prepared_gram(Y: FloatArray, offset: FloatArray, inverse_scale: FloatArray) 
     size = Y.shape[1]
     padded = np.zeros((-(-size // _TILE) * _TILE,) * 2)
     _add_products.run(np.ascontiguousarray(Y), offset, inverse_scale, padded)
-    lower = np.tril(padded[:size, :size])
-    products: FloatArray = lower + np.tril(lower, -1).T
-    return products
+    return np.ascontiguousarray(padded[:size, :size])
 
 
 def gram(Z: FloatArray) -> FloatArray:
@@ -75,3 +73,6 @@ def _add_products(
         for a in range(0, len(G), _TILE):
             for b in range(0, a + 1, _TILE):
                 _add_tile(T, a, b, G)
+    for a in range(len(G)):
+        for b in range(a):
+            G[b, a] = G[a, b]

@@ -31,9 +31,11 @@ from chartwise.projections.training import (
     Training,
     as_correlations,
     correlate,
+    sample_rows,
 )
 
 _CONFIDENCE = 0.995
+_FEWEST_KEPT_ROWS = 50_000
 
 
 class PcaSpec(CenteringSpec, frozen=True, kw_only=True, tag="pca"):
@@ -64,6 +66,7 @@ class PcaFit(Projection, frozen=True, kw_only=True, tag="pca"):
     t2_limit: float
     q_limit: float
     outlier_share: float
+    """Among the training rows, or among their sample if they were not scored."""
     selection: Selection | None = None
 
     @classmethod
@@ -100,8 +103,11 @@ class PcaFit(Projection, frozen=True, kw_only=True, tag="pca"):
         spectrum = found.squares / (n_rows - 1)
         sdev = np.sqrt(spectrum[:count])
         t2_limit, q_limit = _limits(found, n_rows, scaling)
+        is_plain = spec.center and spec.geometry == "euclidean"
+        keeps_rows = is_plain and count == n_features and n_rows >= _FEWEST_KEPT_ROWS
         if found.left is None:
-            projected = _project(Y, scaling, found.components, 1 / sdev, spec, t2_limit, q_limit)
+            rows = Y[sample_rows(n_rows, spec.seed)] if keeps_rows else Y
+            projected = _project(rows, scaling, found.components, 1 / sdev, spec, t2_limit, q_limit)
             scores, outlier = projected["scores"], projected["diagnostics"]["outlier"]
         else:
             white = found.left[:, :count] * np.sqrt(n_rows - 1)
@@ -115,6 +121,9 @@ class PcaFit(Projection, frozen=True, kw_only=True, tag="pca"):
             correlations = as_correlations(covariances, moments.deviation * scaling.inverse_scale)
         else:
             correlations = correlate(scores, Y, moments)
+        training = Training.record(Y if keeps_rows else scores, correlations, data.y, spec.seed)
+        if keeps_rows:
+            training = msgspec.structs.replace(training, scores=None, rows=Y.copy())
         return cls(
             spec=spec,
             n_features=n_features,
@@ -122,7 +131,7 @@ class PcaFit(Projection, frozen=True, kw_only=True, tag="pca"):
             scaling=scaling,
             components=found.components,
             sdev=sdev,
-            training=Training.record(scores, correlations, data.y, spec.seed),
+            training=training,
             spectrum=spectrum,
             total_variance=found.total / (n_rows - 1),
             t2_limit=t2_limit,

@@ -63,7 +63,15 @@ class Projection(Fit, frozen=True, kw_only=True):
         _ = self.scaling.offset, self.scaling.inverse_scale
 
     def fitted(self) -> Outputs:
-        return {"components": self.components} | self.scaling.outputs() | self.training.outputs()
+        arrays = {"components": self.components} | self.scaling.outputs()
+        return arrays | {"scores": self.training_scores()} | self.training.outputs()
+
+    def training_scores(self) -> FloatArray:
+        scores, rows = self.training.scores, self.training.rows
+        if rows is not None:
+            scores = self.project(rows)["scores"]
+        assert scores is not None
+        return scores
 
     def validate(self) -> None:
         check_array("components", self.components, (None, self.n_features))

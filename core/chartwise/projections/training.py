@@ -14,8 +14,8 @@ _BLOCK_CELLS = 2**20
 
 
 class Training(msgspec.Struct, frozen=True, eq=False):
-    scores: FloatArray
-    """Of every training row."""
+    scores: FloatArray | None
+    """Of every training row, unless `rows` stands in. Read them as `Projection.training_scores`."""
     correlations: FloatArray
     """Of the leading scores (rows) with each column. NaN where either is constant."""
     sample_rows: IntArray
@@ -24,6 +24,14 @@ class Training(msgspec.Struct, frozen=True, eq=False):
     labels: tuple[str | bool, ...] | None = None
     gap_map: FloatArray | None = None
     """The share of gaps in each tile of an even grid over the table."""
+    rows: FloatArray | None = None
+    """A long table that keeps all its components. Its scores would take as much room, and take
+    longer than the rest of the fit, so they wait until someone asks for them."""
+
+    @property
+    def n_rows(self) -> int:
+        stored = self.rows if self.scores is None else self.scores
+        return 0 if stored is None else len(stored)
 
     @classmethod
     def record(
@@ -34,9 +42,7 @@ class Training(msgspec.Struct, frozen=True, eq=False):
         seed: int,
         gap_map: FloatArray | None = None,
     ) -> "Training":
-        rows = np.arange(len(scores))
-        if len(rows) > MOST_SAMPLED_ROWS:
-            rows = np.sort(np.random.default_rng(seed).choice(rows, MOST_SAMPLED_ROWS, False))
+        rows = sample_rows(len(scores), seed)
         if y is None or y.dtype == np.float64:
             return cls(scores, correlations, rows, None if y is None else y[rows], None, gap_map)
         labels, codes = np.unique(y[rows], return_inverse=True)
@@ -48,7 +54,6 @@ class Training(msgspec.Struct, frozen=True, eq=False):
         if y is not None and self.labels is not None:
             y = np.array(self.labels, dtype=object)[y.astype(np.int64)]
         outputs = {
-            "scores": self.scores,
             "correlations": self.correlations,
             "sample_rows": self.sample_rows,
             "sample_y": y,
@@ -56,9 +61,14 @@ class Training(msgspec.Struct, frozen=True, eq=False):
         return outputs if self.gap_map is None else outputs | {"gap_map": self.gap_map}
 
     def validate(self, n_scores: int, n_features: int, *, gaps: bool) -> None:
-        check_array("scores", self.scores, (None, n_scores), gaps=gaps)
+        if self.rows is None and self.scores is not None:
+            check_array("scores", self.scores, (None, n_scores), gaps=gaps)
+        elif self.scores is None and self.rows is not None:
+            check_array("rows", self.rows, (None, n_features))
+        else:
+            raise ValueError("the training record must hold either scores or rows")
         check_array("correlations", self.correlations, (None, n_features), gaps=True)
-        check_indices("sample_rows", self.sample_rows, len(self.scores))
+        check_indices("sample_rows", self.sample_rows, self.n_rows)
         if not (len(self.sample_rows) and 1 <= len(self.correlations) <= n_scores):
             raise ValueError("the training sample and correlations must not be empty")
         if self.sample_y is not None:
@@ -71,6 +81,12 @@ class Training(msgspec.Struct, frozen=True, eq=False):
             raise ValueError("gap_map belongs to the kinds that take gaps, and only them")
         if self.gap_map is not None:
             check_array("gap_map", self.gap_map, (None, None))
+
+
+def sample_rows(n_rows: int, seed: int) -> IntArray:
+    if n_rows <= MOST_SAMPLED_ROWS:
+        return np.arange(n_rows)
+    return np.sort(np.random.default_rng(seed).choice(n_rows, MOST_SAMPLED_ROWS, False))
 
 
 def correlate(scores: FloatArray, Y: FloatArray, moments: Moments) -> FloatArray:

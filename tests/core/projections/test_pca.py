@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -165,3 +167,16 @@ def test_a_sample_of_labels_stays_aligned_with_the_scores():
     fitted = pca(X, y).fitted()
     assert len(fitted["sample_rows"]) == 5_000
     assert fitted["sample_y"].tolist() == y[fitted["sample_rows"]].tolist()
+
+
+@pytest.mark.parametrize("options", [{}, {"whiten": True, "scale": True}])
+def test_a_long_table_with_all_its_components_gives_its_scores_when_asked(options):
+    X = signal_table(50_000, 4) + 1e6
+    model = chartwise.fit({"kind": "pca", **options}, X)
+    projected = model.project(X)
+    X[:] = 0
+    model.save(file := io.BytesIO())
+    for each in (model, chartwise.load(file)):
+        np.testing.assert_array_equal(each.fitted()["scores"], projected["scores"])
+    share = projected["diagnostics"]["outlier"].mean()
+    assert model.summary()["outlier_share"] == pytest.approx(share, abs=0.003)
