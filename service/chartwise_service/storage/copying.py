@@ -5,6 +5,7 @@ import sqlalchemy as sa
 from chartwise_service.storage.schema import metadata, trash
 
 _BATCH_ROWS = 2_000
+_SEQUENCES = sa.table("sqlite_sequence", sa.column("name"), sa.column("seq"))
 
 
 def replace_rows(source: sa.Connection, target: sa.Connection) -> None:
@@ -16,13 +17,26 @@ def replace_rows(source: sa.Connection, target: sa.Connection) -> None:
         rows = source.execute(table.select().execution_options(yield_per=_BATCH_ROWS))
         for batch in rows.partitions():
             target.execute(table.insert(), [row._asdict() for row in batch])
-        if target.dialect.name == "postgresql" and table.autoincrement_column is not None:
-            _advance_sequence(target, table.autoincrement_column)
+        if (column := table.autoincrement_column) is not None:
+            # Records may still name a deleted version, so no id that either side used comes again.
+            _set_last_id(target, column, max(_last_id(each, column) for each in (source, target)))
 
 
-def _advance_sequence(connection: sa.Connection, column: sa.Column[int]) -> None:
-    """Never backwards, as a running replica may still hold an id that the copy lacks."""
-    sequence = sa.func.pg_get_serial_sequence(column.table.name, column.name)
-    highest = sa.select(sa.func.max(column)).scalar_subquery()
-    last = sa.func.greatest(highest, sa.func.nextval(sequence))
-    connection.execute(sa.select(sa.func.setval(sequence, last)))
+def _last_id(connection: sa.Connection, column: sa.Column[int]) -> int:
+    if connection.dialect.name == "sqlite":
+        query = sa.select(_SEQUENCES.c.seq).where(_SEQUENCES.c.name == column.table.name)
+    else:
+        query = sa.select(sa.func.pg_sequence_last_value(_sequence_of(column)))
+    return connection.scalar(query) or 0
+
+
+def _set_last_id(connection: sa.Connection, column: sa.Column[int], last: int) -> None:
+    if connection.dialect.name == "sqlite":
+        connection.execute(_SEQUENCES.delete().where(_SEQUENCES.c.name == column.table.name))
+        connection.execute(_SEQUENCES.insert().values(name=column.table.name, seq=last))
+    elif last:
+        connection.execute(sa.select(sa.func.setval(_sequence_of(column), last)))
+
+
+def _sequence_of(column: sa.Column[int]) -> sa.Function[str]:
+    return sa.func.pg_get_serial_sequence(column.table.name, column.name)

@@ -14,6 +14,7 @@ from chartwise.extras import require_extra
 from chartwise_service.errors import Unavailable
 from chartwise_service.logs import log
 from chartwise_service.settings import Settings
+from chartwise_service.storage.breaker import Breaker
 
 FILE_NAME = "chartwise.db"
 _MIGRATIONS = Path(__file__).with_name("migrations")
@@ -37,18 +38,19 @@ class Database:
 
             self.engine = postgres.create_engine(settings.database_url, _WAIT_SECONDS)
         self.is_sqlite = self.engine.dialect.name == "sqlite"
+        self._breaker = Breaker()
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
         """A transaction whose queries all see one state."""
-        with _reporting_outages(), self.engine.connect() as connection:
+        with _reporting_outages(), self._connect() as connection:
             connection.exec_driver_sql("BEGIN" if self.is_sqlite else _POSTGRES_SNAPSHOT)
             yield connection
 
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
         """A transaction that is durable once the block ends."""
-        with _reporting_outages(), self.engine.begin() as connection:
+        with _reporting_outages(), self._connect() as connection, connection.begin():
             if self.is_sqlite:
                 # A deferred transaction fails, rather than waits, if another wrote since it read.
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
@@ -98,6 +100,10 @@ class Database:
     def close(self) -> None:
         self.engine.dispose()
 
+    def _connect(self) -> sa.Connection:
+        with self._breaker.attempt():
+            return self.engine.connect()
+
 
 def latest_revision() -> str:
     return max(file.name[:4] for file in (_MIGRATIONS / "versions").glob("[0-9]*.py"))
@@ -121,7 +127,7 @@ def _reporting_outages() -> Iterator[None]:
     except (exc.IntegrityError, exc.DataError, exc.ProgrammingError):
         raise
     # The rest includes a damaged file, and a server that a failover has made read-only.
-    except (exc.DBAPIError, exc.TimeoutError) as error:
+    except (exc.DBAPIError, exc.TimeoutError, TimeoutError) as error:
         raise Unavailable(
             "The database cannot be reached or written to; try again shortly.",
             "database_unavailable",

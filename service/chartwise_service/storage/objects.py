@@ -13,13 +13,14 @@ from obstore.store import LocalStore, S3Store
 from chartwise import InvalidInput
 from chartwise_service.errors import Unavailable
 from chartwise_service.settings import Settings
+from chartwise_service.storage.breaker import Breaker
 
 _BULK_BYTES = 4 * 2**20
 
 
 class Objects:
     def __init__(self, settings: Settings) -> None:
-        url = settings.artifacts_url
+        url, self._breaker = settings.artifacts_url, Breaker()
         self._folder: Path | None = None
         self._store: LocalStore | S3Store
         self._bulk_store: LocalStore | S3Store
@@ -39,13 +40,13 @@ class Objects:
 
     def put(self, key: str, data: bytes) -> None:
         """Store an object durably, under a key that nobody else can have chosen."""
-        with _reporting_outages():
+        with _reporting_outages(), self._breaker.attempt():
             self._store_for(len(data)).put(key, data, use_multipart=False)
             self._flush(key)
 
     def claim(self, key: str) -> bool:
         """Create an empty object. Of all who ever try one key, at most one succeeds."""
-        with _reporting_outages():
+        with _reporting_outages(), self._breaker.attempt():
             try:
                 self._store.put(key, b"", mode="create")
             except AlreadyExistsError:
@@ -54,7 +55,7 @@ class Objects:
         return True
 
     def get(self, key: str) -> bytes | None:
-        with _reporting_outages():
+        with _reporting_outages(), self._breaker.attempt():
             try:
                 store = self._store_for(self._store.head(key)["size"])
                 return bytes(store.get(key).bytes())
@@ -62,7 +63,7 @@ class Objects:
                 return None
 
     def delete(self, key: str) -> None:
-        with _reporting_outages(), suppress(FileNotFoundError):
+        with _reporting_outages(), self._breaker.attempt(), suppress(FileNotFoundError):
             if self._folder is not None:
                 # A writer that was killed leaves its part under this name, which obstore hides.
                 for part in self._folder.glob(f"{key}#*"):
@@ -70,7 +71,7 @@ class Objects:
             self._store.delete(key)
 
     def keys(self, folder: str) -> list[str]:
-        with _reporting_outages():
+        with _reporting_outages(), self._breaker.attempt():
             return [item["path"] for item in self._store.list(folder).collect()]
 
     def _store_for(self, size: int) -> LocalStore | S3Store:

@@ -33,6 +33,8 @@ def test_a_backup_under_change_restores_whole_to_the_other_setup(
     server, stopping = start(), threading.Event()
     server.fit("kept", description="Zero\x00é")
     answer = server.use("kept", "predict", X=ROWS, ids=list("abcde"))
+    outcomes = {"ids": list("abc"), "y": [0, 1, 1]}
+    expect(200, server.http.post("/v1/models/kept/outcomes", json=outcomes))
 
     def churn():
         for seed in count():
@@ -60,6 +62,7 @@ def test_a_backup_under_change_restores_whole_to_the_other_setup(
     assert restored | {"models": None} == saved | {"models": None}
     with closing(Server(tmp_path / "other.log", **other.settings)) as server:
         assert server.use("kept", "predict", X=ROWS, ids=list("abcde")) == answer
+        assert server.http.post("/v1/models/kept/outcomes", json=outcomes).json()["repeated"] == 3
         assert server.use("busy", "predict", X=ROWS)["model"] == "busy"
         assert server.fit("kept")["version"] == 1002
         expect(200, server.promote("kept", 1002))
@@ -79,6 +82,17 @@ def test_a_restore_in_place_undoes_later_changes_and_reuses_no_number(start, sto
 
     eventually(lambda: server.use("model", "predict", X=ROWS) == answer)
     assert server.fit("model")["version"] == 3
+
+
+def test_a_restored_database_never_reuses_the_id_of_a_deleted_version(start, store, tmp_path):
+    server = start()
+    server.fit("model")
+    expect(204, server.http.delete("/v1/models/model?force=true"))
+    succeed("backup", tmp_path / "backup", store=store)
+
+    with closing(Server(tmp_path / "backup.log", data_dir=tmp_path / "backup")) as server:
+        server.fit("other")
+    assert [row["id"] for row in FolderStore(tmp_path / "backup").rows()["versions"]] == [2]
 
 
 @on_one_setup

@@ -39,20 +39,23 @@ def test_through_an_outage_loaded_models_answer_and_writes_get_a_503(start, post
     server.fit("model")
     answer = expect(200, predict(server, "model"))
 
+    def write(_):
+        return server.http.post("/v1/models/model/versions", json=fit_body(), timeout=30)
+
     for outage, code in [
         (postgres.stopped, "database_unavailable"),
         (postgres.frozen, "database_unavailable"),
         (minio.stopped, "store_unavailable"),
         (minio.frozen, "store_unavailable"),
     ]:
-        with outage():
-            reply = server.http.post("/v1/models/model/versions", json=fit_body(), timeout=20)
-            expect_problem(503, code, reply)
-            assert "Retry-After" in reply.headers
+        with outage(), ThreadPoolExecutor(60) as threads:
+            for reply in threads.map(write, range(60)):
+                expect_problem(503, code, reply)
+                assert "Retry-After" in reply.headers
             assert expect(200, predict(server, "model")) == answer
             for probe in ("/readyz", "/metrics"):
                 assert server.http.get(probe).status_code == 200
-        server.fit("model")
+        eventually(lambda: write(0).status_code == 201)
 
     assert server.http.get("/v1/models/model").json()["n_versions"] == 5
     assert server.events("outage")
