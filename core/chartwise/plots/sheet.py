@@ -23,7 +23,7 @@ from chartwise.plots.palette import BLUE, FAINT, GREY, INK, PALE, VERMILION
 from chartwise.plots.text import width
 
 # Lengths are in points. The width is 560 pixels on a page, and twice that in a PNG.
-_WIDTH = 420
+_WIDTH, _NARROW_WIDTH = 420, 255
 _RESOLUTIONS, _MOST_BYTES = (192, 128, 96, 64), 1_000_000
 _MARGIN, _TITLE_HEIGHT, _LINE_HEIGHT = 6, 17, 11.5
 _FONT_SIZE, _LETTERS_IN_A_LINE = 8.5, 95
@@ -38,8 +38,9 @@ _rendering = threading.Lock()
 class Sheet(Figure):
     """Styles its own artists in `finish`, so that matplotlib's settings stay as they are."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, narrow: bool = False) -> None:
         super().__init__(dpi=96, facecolor="white")
+        self.is_narrow, self._width = narrow, _NARROW_WIDTH if narrow else _WIDTH
         self._height = 0.0
         self._notes: list[str] = []
         self._keys: dict[str, Any] = {}
@@ -70,9 +71,11 @@ class Sheet(Figure):
 
     def finish(self, title: str) -> None:
         lines = textwrap.wrap(" ".join(self._notes), _LETTERS_IN_A_LINE)
-        heading = _MARGIN + _TITLE_HEIGHT + _LINE_HEIGHT * len(lines) + 4 * bool(lines)
+        heading = (
+            _MARGIN + _TITLE_HEIGHT * bool(title) + _LINE_HEIGHT * len(lines) + 4 * bool(lines)
+        )
         height = heading + self._height + self._add_legend()
-        self.set_size_inches(_WIDTH / 72, height / 72)
+        self.set_size_inches(self._width / 72, height / 72)
         body = 0, 0, 1, 1 - heading / height
         self.set_layout_engine(ConstrainedLayoutEngine(w_pad=0.08, h_pad=0.05, rect=body))
         self.set_label(title)
@@ -134,7 +137,7 @@ class Sheet(Figure):
         widths = [4.7 * width(label) + 34 for label in labels]
         for rows in range(1, len(labels) + 1):
             columns = -(-len(labels) // rows)
-            if sum(sorted(widths)[-columns:]) <= _WIDTH:
+            if sum(sorted(widths)[-columns:]) <= self._width:
                 break
         self.legend(
             list(self._keys.values()),

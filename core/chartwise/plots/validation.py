@@ -4,11 +4,14 @@ from typing import TYPE_CHECKING
 
 from chartwise.arrays import Outputs
 from chartwise.base import Fit
+from chartwise.labels import Label
 from chartwise.plots.palette import BLUE, GREY, INK, PALE
 from chartwise.plots.plot import Options, Plot, Subject, never
 from chartwise.plots.text import counted, shown
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
     from chartwise.plots.sheet import Sheet
 
 
@@ -16,9 +19,13 @@ def monitored_class(subject: Subject[Fit]) -> str:
     """What the probabilities of a report or an interval refer to."""
     classes = subject.fit.label_classes
     assert classes is not None
-    if len(classes.labels) > 2:
+    return class_words(classes.labels, classes.labels[classes.positive_index != 0])
+
+
+def class_words(labels: tuple[Label, ...], positive: Label | None) -> str:
+    if len(labels) > 2:
         return "the top class"
-    return f"class {shown(classes.labels[classes.positive_index != 0])}"
+    return f"class {shown(labels[-1] if positive is None else positive)}"
 
 
 def _report(subject: Subject[Fit]) -> Outputs:
@@ -26,10 +33,7 @@ def _report(subject: Subject[Fit]) -> Outputs:
     return (is_classifier and subject.model.summary().get("validation")) or {}
 
 
-def _reliability(sheet: "Sheet", subject: Subject[Fit], options: Options) -> None:
-    report = _report(subject)
-    curve, histogram = report["curve"], report["histogram"]
-    axes, below = sheet.panels(2, height=300, sharex=True, height_ratios=[9, 2])
+def paint_curve(sheet: "Sheet", axes: "Axes", curve: Outputs) -> None:
     predicted, sparse = curve["predicted"], len(curve["predicted"]) <= 20
     (line,) = axes.plot(
         predicted, curve["observed"], color=BLUE, linewidth=1.8, marker="o" * sparse, markersize=4
@@ -42,10 +46,17 @@ def _reliability(sheet: "Sheet", subject: Subject[Fit], options: Options) -> Non
     band = axes.fill_between(*bounds, color=PALE, alpha=0.45, linewidth=4 if sparse else 0)
     sheet.key("95% band if calibrated", band)
     axes.set(ylabel="Share that came true", xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    sheet.rule(axes, "both")
+
+
+def _reliability(sheet: "Sheet", subject: Subject[Fit], options: Options) -> None:
+    report = _report(subject)
+    curve, histogram = report["curve"], report["histogram"]
+    axes, below = sheet.panels(2, height=300, sharex=True, height_ratios=[9, 2])
+    paint_curve(sheet, axes, curve)
     below.bar(histogram["edges"][:-1], histogram["shares"], 0.1, align="edge", color=GREY, ec="w")
     below.set(xlabel=f"Predicted probability of {monitored_class(subject)}", ylabel="Rows")
     sheet.percentages(below.yaxis)
-    sheet.rule(axes, "both")
     sheet.align_ylabels()
     figures = f"Brier loss {report['brier']:.3g}"
     if (constant := report.get("baselines", {}).get("global_constant")) is not None:

@@ -1,5 +1,6 @@
 """Who may call: the checks of Host and Origin, and of keys."""
 
+import base64
 import ipaddress
 from functools import lru_cache
 from typing import Any
@@ -13,6 +14,12 @@ from chartwise.errors import quoted
 from chartwise_service.api.requests import headers_of
 from chartwise_service.errors import Forbidden
 from chartwise_service.keys import Access
+
+PAGES = "/ui"
+
+
+def is_page(scope: Scope) -> bool:
+    return f"{scope['path']}/".startswith(f"{PAGES}/")
 
 
 def is_loopback(host: str) -> bool:
@@ -41,7 +48,22 @@ def check_site(headers: dict[bytes, bytes], *, has_keys: bool) -> None:
 
 
 def require(scope: Scope, access: Access) -> None:
-    scope["litestar_app"].state["keys"].require(_bearer_key(headers_of(scope)), access)
+    headers = headers_of(scope)
+    key = _bearer_key(headers)
+    # A browser repeats a password whoever asks it to, so only the pages, which change nothing,
+    # take one.
+    if key is None and is_page(scope):
+        key = _password(headers)
+    scope["litestar_app"].state["keys"].require(key, access)
+
+
+def allows(scope: Scope, access: Access) -> bool:
+    """Whether a request that has passed the guard could do more."""
+    try:
+        require(scope, access)
+    except Forbidden:
+        return False
+    return True
 
 
 async def guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler) -> None:
@@ -54,6 +76,16 @@ async def guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRou
 def _bearer_key(headers: dict[bytes, bytes]) -> bytes | None:
     scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
     return key.strip() if scheme.lower() == b"bearer" else None
+
+
+def _password(headers: dict[bytes, bytes]) -> bytes | None:
+    scheme, _, credentials = headers.get(b"authorization", b"").partition(b" ")
+    try:
+        return (
+            base64.b64decode(credentials).partition(b":")[2] if scheme.lower() == b"basic" else None
+        )
+    except ValueError:
+        return None
 
 
 @lru_cache(maxsize=64)

@@ -8,7 +8,9 @@ from litestar.di import Provide
 
 from chartwise_service.api import access
 from chartwise_service.api.gate import Gate
-from chartwise_service.api.problems import problem_response
+from chartwise_service.api.pages import calibration, models
+from chartwise_service.api.pages import versions as version_pages
+from chartwise_service.api.pages.rendering import error_response
 from chartwise_service.api.requests import BodyBudget
 from chartwise_service.api.routes import (
     aliases,
@@ -35,7 +37,7 @@ _FAMILIES: dict[str, Any] = {
     "Geometry": geometry.ROUTES,
     "Open Inference Protocol": protocol.ROUTES,
     "Operations": probes.ROUTES,
-    "Docs": docs.ROUTES,
+    "Docs": [*docs.ROUTES, *models.ROUTES, *version_pages.ROUTES, *calibration.ROUTES],
 }
 
 
@@ -59,7 +61,7 @@ def create_routes(**options: Any) -> Litestar:
     return Litestar(
         [route for routes in _FAMILIES.values() for route in routes],
         dependencies={"services": Provide(_services, sync_to_thread=False)},
-        exception_handlers={Exception: problem_response},
+        exception_handlers={Exception: error_response},
         state=State({"tags": list(_FAMILIES)}),
         logging_config=None,
         openapi_config=None,

@@ -14,7 +14,7 @@ from litestar import Litestar, Request
 from litestar.types import ASGIApp
 
 from chartwise_service.api.access import check_site, require
-from chartwise_service.api.problems import problem_response
+from chartwise_service.api.pages.rendering import error_response
 from chartwise_service.api.requests import BodyBudget
 from chartwise_service.errors import Overloaded, Unavailable
 from chartwise_service.keys import Access
@@ -110,7 +110,7 @@ class Gate:
 
     async def _refuse(self, error: Exception, scope: Any, receive: Any, send: Any) -> None:
         request: Request[Any, Any, Any] = Request(scope | {"litestar_app": self.app})
-        await problem_response(request, error).to_asgi_response(None, request)(scope, receive, send)
+        await error_response(request, error).to_asgi_response(None, request)(scope, receive, send)
 
     def _record(self, scope: Any, status: int, seconds: float) -> None:
         route = scope.get("path_template", "unmatched")

@@ -64,7 +64,8 @@ def as_problem(error: Exception) -> Problem:
     return Problem("about:blank", HTTPStatus(status).phrase, status, code, detail)
 
 
-def problem_response(request: Request[Any, Any, Any], error: Exception) -> Response[bytes]:
+def report(request: Request[Any, Any, Any], error: Exception) -> tuple[Problem, dict[str, str]]:
+    """Note a request's failure for the log, and return the problem and the headers to send."""
     problem = as_problem(error)
     headers = dict(getattr(error, "headers", None) or {})
     if problem.code == "not_found":
@@ -78,6 +79,11 @@ def problem_response(request: Request[Any, Any, Any], error: Exception) -> Respo
     if problem.status == 503 and error.__cause__:
         request.scope["state"]["cause"] = str(error.__cause__).partition("\n")[0]
     request.scope["state"]["problem"] = problem.code
+    return problem, headers
+
+
+def problem_response(request: Request[Any, Any, Any], error: Exception) -> Response[bytes]:
+    problem, headers = report(request, error)
     body, media_type = msgspec.json.encode(problem), MEDIA_TYPE
     if is_protocol(request.scope["path"]):
         body, media_type = msgspec.json.encode(ProtocolError(problem.detail, problem.code)), JSON

@@ -40,7 +40,8 @@ def serve(settings: Settings) -> None:
     if settings.demo:
         body = json.dumps({"X": [demo.EXAMPLE_ROW]})
         click.echo(
-            f"\nchartwise is serving synthetic models. The API's docs are at {url}/docs. Try:\n\n"
+            f"\nchartwise is serving synthetic models. See them at {url}/ui, "
+            f"and the API's docs at {url}/docs. Try:\n\n"
             f"  curl {url}/v1/models/{demo.NAME}/predict"
             f" -H 'Content-Type: application/json' -d '{body}'\n"
         )

@@ -78,8 +78,10 @@ def find(connection: sa.Connection, **columns: str) -> Job | None:
     return _first(connection, jobs.select().filter_by(**columns))
 
 
-def unfinished(connection: sa.Connection, model: str) -> list[Job]:
-    query = jobs.select().where(jobs.c.model == model, jobs.c.state.in_(UNFINISHED))
+def unfinished(connection: sa.Connection, model: str | None = None) -> list[Job]:
+    query = jobs.select().where(jobs.c.state.in_(UNFINISHED))
+    if model is not None:
+        query = query.filter_by(model=model)
     return [_job(row) for row in connection.execute(query.order_by(jobs.c.created_at))]
 
 

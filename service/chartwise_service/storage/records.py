@@ -31,6 +31,10 @@ class Facts(msgspec.Struct, frozen=True, kw_only=True):
     description: str
     warnings: tuple[str, ...]
 
+    @property
+    def is_synthetic(self) -> bool:
+        return self.description.casefold().startswith("synthetic")
+
 
 class StoredArtifact(msgspec.Struct, frozen=True):
     key: str

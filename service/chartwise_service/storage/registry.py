@@ -99,10 +99,22 @@ def alias_history(
         .order_by(moves.id)
         .limit(limit)
     )
-    return [
-        AliasMove(row.id, row.previous, row.version, row.forced, as_time(row.moved_at))
-        for row in rows
-    ]
+    return [_move(row) for row in rows]
+
+
+def latest_moves(
+    connection: sa.Connection, name: str, version: int | None, limit: int
+) -> list[tuple[str, AliasMove]]:
+    """The moves of all a model's aliases, or those to and from one version, newest first."""
+    moves = alias_moves.c
+    query = alias_moves.select().where(moves.model == name).order_by(moves.id.desc()).limit(limit)
+    if version is not None:
+        query = query.where(sa.or_(moves.version == version, moves.previous == version))
+    return [(row.alias, _move(row)) for row in connection.execute(query)]
+
+
+def _move(row: sa.Row[*tuple[Any, ...]]) -> AliasMove:
+    return AliasMove(row.id, row.previous, row.version, row.forced, as_time(row.moved_at))
 
 
 def _aliases(connection: sa.Connection, names: list[str]) -> dict[str, dict[str, int]]:

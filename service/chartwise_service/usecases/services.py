@@ -12,12 +12,14 @@ from chartwise_service.storage.database import Database
 from chartwise_service.storage.objects import Objects
 from chartwise_service.usecases.aliases import Aliases
 from chartwise_service.usecases.batches import Batches
+from chartwise_service.usecases.browsing import Browsing
 from chartwise_service.usecases.cache import ModelCache
 from chartwise_service.usecases.catalog import Catalog
 from chartwise_service.usecases.fitting.jobs import Jobs
 from chartwise_service.usecases.fitting.worker import Worker
 from chartwise_service.usecases.inference import Inference
 from chartwise_service.usecases.monitoring.wiring import Monitoring
+from chartwise_service.usecases.plots.dashboard import Dashboard
 from chartwise_service.usecases.plots.gallery import Plots
 from chartwise_service.usecases.upkeep import Upkeep
 from chartwise_service.usecases.versions import Versions
@@ -45,6 +47,8 @@ class Services:
         )
         self.inference = Inference(catalog, cache, batches, metrics, self.monitoring.recording)
         self.plots = Plots(settings, self.inference)
+        self.browsing = Browsing(database)
+        self.dashboard = Dashboard(self.monitoring, self.plots)
         self.upkeep = Upkeep(database, objects, catalog, cache, metrics)
         metrics.batches.set_function(lambda: batches.in_progress)
         metrics.loaded_models.set_function(lambda: len(cache))

@@ -1,4 +1,4 @@
-"""From drifting outcomes to an alert and its fix, as a real Prometheus sees it."""
+"""From drifting outcomes to an alert and its fix, as a real Prometheus and a browser see it."""
 
 import json
 import math
@@ -38,7 +38,7 @@ def live_through(model, n, shift, seed):
     model.label(ids, outcomes(p, shift, seed + 1000))
 
 
-def assert_shown(model, prometheus, version, *, firing):
+def assert_shown(model, prometheus, page, version, *, firing):
     """Every view of the production version gives the same verdict."""
     report = model.get()
     assert (report["version"], report["alarm"]["firing"]) == (version, firing)
@@ -46,25 +46,29 @@ def assert_shown(model, prometheus, version, *, firing):
     eventually(lambda: prometheus.values(gauge) == [report["n"]])
     alert = {"alertname": "ChartwiseMiscalibrated", "model": "risk", "severity": "critical"}
     eventually(lambda: prometheus.firing() == [alert | {"version": str(version)}] * firing)
+    page.goto(f"{model.server.url}/ui/models/risk/calibration", wait_until="domcontentloaded")
+    assert page.input_value("[name=version]") == str(version)
+    verdict = "The alarm is firing" if firing else "Calibrated"
+    assert page.inner_text("#alarm h2").startswith(verdict)
     return report
 
 
-def test_drift_raises_an_alert_that_recalibration_ends(model, prometheus):
+def test_drift_raises_an_alert_that_recalibration_ends(model, prometheus, page):
     live_through(model, 1000, 0, seed=1)
-    calm = assert_shown(model, prometheus, 1, firing=False)
+    calm = assert_shown(model, prometheus, page, 1, firing=False)
     assert calm["alarm"]["n"] == 1000
 
     since = model.get("calibration/history")["periods"][-1]["until"]
     eventually(lambda: model.get(until=since, min_age=1)["n"] == 1000)
     live_through(model, 4000, SHIFT, seed=2)
-    assert_shown(model, prometheus, 1, firing=True)
+    assert_shown(model, prometheus, page, 1, firing=True)
     assert model.get(since=since)["intercept"] == pytest.approx(SHIFT, abs=0.2)
 
     mended = expect(201, model.send("POST", "recalibrate", {"since": since}))
     assert mended["warnings"] == []
     expect(200, model.server.promote("risk", mended["version"]))
     live_through(model, 3000, SHIFT, seed=3)
-    report = assert_shown(model, prometheus, 2, firing=False)
+    report = assert_shown(model, prometheus, page, 2, firing=False)
     assert report["alarm"]["n"] == 3000
     assert (report["intercept"], report["slope"]) == pytest.approx((0, 1), abs=0.2)
 

@@ -13,13 +13,14 @@ SCOPES = ("read", "predict", "manage")
 KEYS = {scope: f"dummy-secret-{number}" for number, scope in enumerate(SCOPES)}
 SETTING = ",".join(f"{scope}:{key}" for scope, key in KEYS.items())
 # Stated here apart from the routes, so that a route with too loose a contract fails.
-OPEN = r"/(healthz|readyz|docs.*|openapi\.json|v2/health/\w+)"
+OPEN = r"/(|ui/assets.*|healthz|readyz|docs.*|openapi\.json|v2/health/\w+)"
 USES = r".*/(predict|project|reconstruct|impute|simulate|evaluate|outcomes|infer|geometry/\w+)"
+TRIES_ROW = "/ui/models/x/versions/x"
 SHOWS_ROWS = r".*/(fitted|artifact)"
 
 
 def least_scope(method, path):
-    if method == "POST" and re.fullmatch(USES, path):
+    if method == "POST" and (re.fullmatch(USES, path) or path == TRIES_ROW):
         return "predict"
     if method not in ("GET", "HEAD") or re.fullmatch(SHOWS_ROWS, path):
         return "manage"

@@ -93,6 +93,9 @@ def parse_span_query(request: AnyRequest, query_type: type[T], body: Any = None)
         if isinstance(text := fields[name], str):
             # The + of a zone arrives as a space unless it is escaped.
             text = re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:?\d\d)$", r"\1+\2", text)
+            # A form sends an empty box too.
+            if not text:
+                del fields[name]
             with suppress(ValueError):
                 fields[name] = datetime.fromisoformat(text).isoformat()
     return parse_fields(fields, query_type)

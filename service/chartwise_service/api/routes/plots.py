@@ -17,7 +17,7 @@ from chartwise_service.usecases.services import Services
 
 _MEDIA_TYPES: dict[Format, str] = {"svg": "image/svg+xml", "png": "image/png"}
 _FORMATS = {media_type: format for format, media_type in _MEDIA_TYPES.items()}
-_HEADERS = {
+IMAGE_HEADERS = {
     # An SVG is a document, and holds users' names. Nothing in it may run or fetch.
     "Content-Security-Policy": (
         "default-src 'none'; style-src 'unsafe-inline'; img-src data:; sandbox"
@@ -58,7 +58,7 @@ async def draw_plot(
     access.require(request.scope, access_to(offer))
     options = {key: value for key, value in query_of(request.scope).items() if key != "format"}
     image = await services.plots.draw(entry, offer, options, format)
-    headers = _HEADERS | naming(name, entry.version)
+    headers = IMAGE_HEADERS | naming(name, entry.version)
     return Response(image, media_type=_MEDIA_TYPES[format], headers=headers)
 
 

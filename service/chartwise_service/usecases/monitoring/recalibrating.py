@@ -28,7 +28,7 @@ class Recalibrator:
 
     def recalibrate(self, name: str, ref: Ref, span: Span) -> int:
         """Return the new version's number. This blocks."""
-        entry, _ = self._reports.classifier(name, ref, "cannot be recalibrated")
+        entry, version = self._reports.classifier(name, ref, "cannot be recalibrated")
         rows, statuses = read(self._ledger, entry, span, (*JUDGED, "status", "group_key"))
         pairs = take(rows, np.flatnonzero(~np.isnan(rows["outcome"]))[-_MOST_PAIRS:])
         model = load_model(self._objects, entry, self._limits)
@@ -41,10 +41,11 @@ class Recalibrator:
             statuses=np.array(statuses, dtype=object)[pairs["status"]],
             seed=model.spec.seed,
         )
+        mark = "Synthetic data. " if version.is_synthetic else ""
         number = self._versions.add(
             name,
             model.recalibrated(recalibration),
-            f"Version {entry.version}, recalibrated on {recalibration.before.n:,} outcomes.",
+            f"{mark}Version {entry.version}, recalibrated on {recalibration.before.n:,} outcomes.",
         )
         log.info("version created", model=name, version=number, recalibrates=entry.version)
         return number

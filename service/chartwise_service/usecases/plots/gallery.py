@@ -8,16 +8,17 @@ from typing import Any, TypeAlias
 import msgspec
 
 from chartwise import plots
+from chartwise.plots.readouts import Readout
 from chartwise_service.errors import NotFound, Overloaded
 from chartwise_service.keys import Access
 from chartwise_service.names import Ref
 from chartwise_service.settings import MIB, Settings
 from chartwise_service.storage.records import Entry
 from chartwise_service.usecases.inference import Inference
-from chartwise_service.usecases.plots.process import Drawing, PlotProcess
+from chartwise_service.usecases.plots.process import Drawing, PlotProcess, Task
 
 _KEPT_BYTES = 16 * MIB
-_Key: TypeAlias = tuple[str, Drawing]
+_Key: TypeAlias = tuple[str, Drawing] | Readout
 
 
 class PlotInfo(msgspec.Struct):
@@ -70,14 +71,20 @@ class Plots:
     ) -> bytes:
         """The caller has checked `access_to(offer)`. Equal requests share one drawing."""
         drawing = Drawing(offer.name, offer.checked(options), format)
-        key = entry.artifact.digest, drawing
+        return await self._shared((entry.artifact.digest, drawing), (entry, drawing))
+
+    async def draw_readout(self, readout: Readout) -> bytes:
+        """As SVG."""
+        return await self._shared(readout, readout)
+
+    async def _shared(self, key: _Key, task: Task) -> bytes:
         if key in self._kept:
             self._kept.move_to_end(key)
             return self._kept[key]
         if key not in self._waiting:
             if len(self._waiting) >= self._settings.max_queued_plots:
                 raise Overloaded("Too many plots are waiting to be drawn; try again shortly.")
-            self._waiting[key] = asyncio.create_task(self._draw(entry, key))
+            self._waiting[key] = asyncio.create_task(self._draw(key, task))
         return await asyncio.shield(self._waiting[key])
 
     def close(self) -> None:
@@ -88,10 +95,10 @@ class Plots:
         self._thread.shutdown()
         self._process.stop()
 
-    async def _draw(self, entry: Entry, key: _Key) -> bytes:
+    async def _draw(self, key: _Key, task: Task) -> bytes:
         loop = asyncio.get_running_loop()
         try:
-            image = await loop.run_in_executor(self._thread, self._process.draw, entry, key[1])
+            image = await loop.run_in_executor(self._thread, self._process.draw, task)
         finally:
             del self._waiting[key]
             if self._idle:

@@ -3,15 +3,17 @@
 import importlib
 import os
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache, partial
 from multiprocessing.connection import Connection
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from threadpoolctl import threadpool_limits
 
-from chartwise import ChartwiseError, plots
+from chartwise import ChartwiseError, Model, plots
 from chartwise.plots.plot import Options
+from chartwise.plots.readouts import Readout
 from chartwise_service.errors import Unavailable
 from chartwise_service.limits import limits_of
 from chartwise_service.logs import log
@@ -32,19 +34,22 @@ class Drawing(NamedTuple):
     format: plots.Format
 
 
+Task: TypeAlias = tuple[Entry, Drawing] | Readout
+
+
 class PlotFailed(ChartwiseError):
     """A drawing stopped through a fault of the service."""
 
     code = "plot_failed"
 
 
-class PlotProcess(Child[tuple[Entry, Drawing], bytes | Failure]):
+class PlotProcess(Child[Task, bytes | Failure]):
     def __init__(self, settings: Settings) -> None:
         super().__init__(_serve, settings)
         self._seconds = settings.plot_seconds
 
-    def draw(self, entry: Entry, drawing: Drawing) -> bytes:
-        self.start((entry, drawing))
+    def draw(self, task: Task) -> bytes:
+        self.start(task)
         try:
             result = self.receive(self._seconds)
         except ProcessDied:
@@ -71,15 +76,21 @@ def _serve(pipe: Connection, settings: Settings) -> None:
     load = lru_cache(1)(partial(load_model, Objects(settings), limits=limits_of(settings)))
     with suppress(EOFError):
         while task := pipe.recv():
-            entry, drawing = task
             try:
-                figure = plots.find(load(entry), drawing.plot).draw(drawing.options)
-                pipe.send(plots.render(figure, drawing.format))
+                pipe.send(_image(task, load))
             except ChartwiseError as error:
                 pipe.send(as_failure(error))
             except Exception:
-                log.exception("plot failed", model=entry.model, plot=drawing.plot)
+                log.exception("plot failed", task=repr(task)[:300])
                 pipe.send(as_failure(PlotFailed(_FAULT)))
+
+
+def _image(task: Task, load: Callable[[Entry], Model]) -> bytes:
+    if isinstance(task, Readout):
+        return plots.render(task.draw())
+    entry, drawing = task
+    figure = plots.find(load(entry), drawing.plot).draw(drawing.options)
+    return plots.render(figure, drawing.format)
 
 
 def _import_matplotlib() -> None:

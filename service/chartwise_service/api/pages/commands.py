@@ -1,0 +1,92 @@
+"""The commands that the pages suggest, ready to paste into a shell."""
+
+import json
+import shlex
+from dataclasses import dataclass
+from typing import Any, Self
+from urllib.parse import urlencode
+
+from litestar.types import Scope
+
+from chartwise_service.api.requests import header
+from chartwise_service.names import PRODUCTION
+from chartwise_service.storage.records import ListedVersion
+from chartwise_service.usecases.monitoring.reading import Span
+
+_MOST_COLUMNS = 6
+_EXAMPLE_ID = "example-1"
+
+
+@dataclass(frozen=True)
+class Commands:
+    address: str
+    has_keys: bool
+
+    @classmethod
+    def of(cls, scope: Scope) -> Self:
+        scheme = "https" if header(scope, b"x-forwarded-proto") == "https" else "http"
+        return cls(
+            f"{scheme}://{header(scope, b'host')}", bool(scope["litestar_app"].state["keys"])
+        )
+
+    def first_fit(self) -> str:
+        body = {
+            "spec": {"kind": "logistic"},
+            "features": ["dose", "age"],
+            "X": [[dose, age] for dose in range(1, 7) for age in (30, 60)],
+            "y": [0, 0, 0, 0, 0, 1, 0, 1, 1, 1, 1, 1],
+        }
+        return self._curl("first/versions", body=body)
+
+    def promote(self, name: str, version: int | str, alias: str = PRODUCTION) -> str:
+        return self._curl(f"{name}/aliases/{alias}", method="PUT", body={"version": version})
+
+    def evaluate(self, version: ListedVersion) -> str:
+        sampling = " -F sampling=population" if version.spec.get("prevalence") else ""
+        return f"{self._use(version, 'evaluate')} -F file=@labelled.csv -F target=y{sampling}"
+
+    def use(self, version: ListedVersion) -> str:
+        """Predict a made-up row under an id, or else project one."""
+        predicts = "predict" in version.operations
+        operation, names = "predict" if predicts else "project", version.features
+        body: dict[str, Any] = {"ids": [_EXAMPLE_ID]} if predicts else {}
+        if names is not None:
+            body["X"] = [{name: at + 1 for at, name in enumerate(names[:_MOST_COLUMNS])}]
+            if names[_MOST_COLUMNS:]:
+                body["absent"] = "zero"
+        elif version.n_features <= 5 * _MOST_COLUMNS:
+            body["X"] = [list(range(1, version.n_features + 1))]
+        else:
+            ids = f" -F ids={_EXAMPLE_ID}" if predicts else ""
+            return f"{self._use(version, operation)} -F file=@row.csv -F header=false{ids}"
+        return self._use(version, operation, body=body)
+
+    def send_outcome(self, version: ListedVersion) -> str:
+        body = {"ids": [_EXAMPLE_ID], "y": [(version.classes or (0,))[-1]]}
+        return self._curl(f"{version.model}/outcomes", body=body)
+
+    def recalibrate(self, version: ListedVersion, span: Span) -> str:
+        times = {"since": span.since, "until": span.until}
+        body = {name: time.isoformat() for name, time in times.items() if time}
+        return self._use(version, "recalibrate", body=body)
+
+    def compare(self, version: ListedVersion, other: str) -> str:
+        query = urlencode({"version": other, "against": version.version})
+        return self._curl(f"{version.model}/comparison?{query}")
+
+    def reset_alarm(self, version: ListedVersion) -> str:
+        return self._use(version, "alarm/reset", method="POST")
+
+    def shorten_wait(self, name: str) -> str:
+        return self._curl(f"{name}/monitoring", method="PUT", body={"outcome_wait": 86_400})
+
+    def _use(self, version: ListedVersion, operation: str, **how: Any) -> str:
+        return self._curl(f"{version.model}/{operation}?version={version.version}", **how)
+
+    def _curl(self, path: str, *, method: str | None = None, body: object = None) -> str:
+        words = ["curl", *(["-X", method] if method else []), f"{self.address}/v1/models/{path}"]
+        if body is not None:
+            # Escapes keep a name's control characters out of the terminal.
+            words += ["-d", json.dumps(body, ensure_ascii=True)]
+        key = ' -H "Authorization: Bearer $CHARTWISE_API_KEY"' if self.has_keys else ""
+        return shlex.join(words) + key

@@ -1,0 +1,142 @@
+"""Diagnostics and reports in plain words."""
+
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+from chartwise.errors import quoted
+from chartwise.plots.text import counted
+from chartwise.plots.validation import class_words
+from chartwise_service.api.pages.formats import first_row, label, number, percent
+from chartwise_service.storage.records import Version
+from chartwise_service.usecases.monitoring.replies import Calibration
+from chartwise_service.usecases.trial import Trial
+
+STATUSES = {
+    "converged": "The fit ended as it should.",
+    "constant": "The average of the nearest rows, as the model chose.",
+    "tied_maxima": "Two columns tie for the largest in a nearby row.",
+    "multiple_faces": "Nearby rows are led by more than two different columns.",
+    "corner_clearance": "The neighbourhood comes too close to a third leading column.",
+    "distance_mismatch": "Laying the neighbourhood flat would distort it.",
+    "iteration_limit": "The fit stopped before it converged.",
+    "singular_hessian": "Nearby rows are too alike to fit a slope.",
+    "line_search_failed": "The fit could not be improved further.",
+    "zero_weight": "No nearby row has any weight.",
+}
+BASELINES = {
+    "global_constant": "Always the overall rate",
+    "local_constant": "The rate among the nearest rows",
+}
+SIGNALS = {
+    "fallback": ("Fallbacks", "Rows that got no local fit."),
+    "out_of_support": ("Out of support", "Rows far from all training rows."),
+    "outlier": ("Outliers", "Rows past the limit of T² or Q."),
+    "probabilities": ("Shifted probabilities", "The part of the histogram that has moved."),
+}
+ENOUGH_OUTCOMES = 100
+"""With fewer, a quiet alarm says little."""
+# The alarm's mildest alternatives are a shift of 0.4 and slopes of 0.7 and 1.5. These are halfway.
+_NOTABLE_SHIFT, _FLAT_SLOPE, _STEEP_SLOPE = 0.2, 0.85, 1.25
+_MOST_CLASSES = 8
+
+
+class Finding(NamedTuple):
+    tone: Literal["good", "warn", "bad", "plain"]
+    title: str
+    text: str
+
+
+def miscalibration(report: Calibration, version: Version) -> str:
+    """How the probabilities in a report are wrong."""
+    faults, shift, slope = [], report.intercept or 0, 1 if report.slope is None else report.slope
+    if abs(shift) > _NOTABLE_SHIFT:
+        subject = class_words(version.classes or (), version.positive)
+        faults.append(f"{subject} came true {'more' if shift > 0 else 'less'} often than predicted")
+    if not _FLAT_SLOPE < slope < _STEEP_SLOPE:
+        faults.append(f"the probabilities were too {'extreme' if slope < 1 else 'cautious'}")
+    if not faults:
+        return "This range as a whole shows no simple bias, so look at other ranges."
+    return f"In this range, {', and '.join(faults)}."
+
+
+def is_held_up(report: Calibration) -> bool:
+    """Whether the alarm has seen too little of the evidence for its silence to reassure."""
+    counted_pairs = report.alarm.n if report.alarm else 0
+    return report.waiting.behind is not None and report.waiting.pairs > counted_pairs
+
+
+def findings(trial: Trial, version: Version) -> Iterator[Finding]:
+    """How far to trust the answer to a tried row."""
+    if trial.prediction:
+        yield from _of_prediction(trial.prediction)
+    if trial.projection and "outlier" in trial.projection["diagnostics"]:
+        yield _of_projection(first_row(trial.projection["diagnostics"]), version.summary)
+    if absent := version.n_features - trial.n_given:
+        text = f"The row gave {trial.n_given:,} of the model’s {version.n_features:,} columns."
+        yield Finding("plain", f"{counted(absent, 'absent column')} counted as zero", text)
+    if trial.ignored:
+        text = f"The model does not know {quoted(trial.ignored)}."
+        reply = trial.prediction or trial.projection or {}
+        if share := first_row(reply["diagnostics"]).get("unknown_share"):
+            text += f" That leaves out {percent(share)} of the row’s total."
+        yield Finding("warn", f"{counted(len(trial.ignored), 'unknown column')} ignored", text)
+
+
+def likeliest(reply: dict[str, Any]) -> list[tuple[object, float]]:
+    pairs = zip(reply["classes"], reply["probabilities"][0], strict=True)
+    return sorted(pairs, key=lambda pair: -pair[1])[:_MOST_CLASSES]
+
+
+def example_row(version: Version) -> str:
+    if version.features is None:
+        return "0.4, 12, 3.5, …"
+    lines = zip(version.features, (120, 35), strict=False)
+    return "".join(f"{label(name)} = {value}\n" for name, value in lines) + "…"
+
+
+def _of_prediction(reply: dict[str, Any]) -> Iterator[Finding]:
+    row = first_row(reply["diagnostics"])
+    reason = STATUSES.get(row["status"], "")
+    if row.get("out_of_support"):
+        yield Finding(
+            "bad",
+            "Far from the training rows",
+            "Its neighbours are further away than those of 99% of the training rows. "
+            "The answer is an extrapolation, so do not rely on it.",
+        )
+    if reply.get("predicted") == [None]:
+        yield Finding("bad", "The model abstains", f"{reason} So it gives no probability.")
+    elif row["fallback"]:
+        yield Finding("warn", "A fallback answer", f"{reason} So this is only a rough average.")
+    elif row["status"] == "iteration_limit":
+        yield Finding("warn", "An unfinished fit", f"{reason} The answer may be off.")
+    elif "effective_support" not in row:
+        text = "This kind of model does not check whether a row is like its training rows."
+        yield Finding("plain", "One fit for all rows", text)
+    elif not row["out_of_support"]:
+        support = f"about {counted(round(row['effective_support']), 'nearby training row')}"
+        text = f"The answer is the average of {support}."
+        if row["dimension"]:
+            text = (
+                f"A local fit converged on {support}, in {counted(row['dimension'], 'direction')}."
+            )
+        if share := row.get("fallback_share"):
+            text += f" Of the charts that the model averages, {percent(share)} fell back."
+        yield Finding("good", "Close to the training rows", text)
+
+
+def _of_projection(row: dict[str, Any], summary: dict[str, Any]) -> Finding:
+    sentences = []
+    for name, symbol, within, beyond in (
+        ("t2", "T²", "Its scores are of a usual size", "Its scores are extreme"),
+        ("q", "Q", "The components describe it well", "The components describe it poorly"),
+    ):
+        value, limit = row[name], summary.get(f"{name}_limit")
+        if value is not None and limit is not None:
+            words = beyond if value > limit else within
+            sentences.append(
+                f"{words} ({symbol} is {number(value)}; the limit is {number(limit)})."
+            )
+    if row["outlier"]:
+        return Finding("bad", "An outlier", " ".join(sentences))
+    return Finding("good", "Not an outlier", " ".join(sentences))
