@@ -4,6 +4,7 @@ import numpy as np
 
 from chartwise.base import Fit
 from chartwise.calibration import LogisticMap
+from chartwise.charts.atlas import Atlas
 from chartwise.charts.blending import Blender
 from chartwise.charts.fit import ChartFit
 from chartwise.charts.kernels.layout import RESULT
@@ -21,5 +22,6 @@ def compile_kernels() -> None:
     X = np.eye(2)
     Metric("relevance", np.arange(2), None, np.ones((2, 1))).apply(X)
     Blender(np.ones(1), np.ones(1), LogisticMap(), tuned=False)(np.zeros((1, 1), RESULT))
+    Atlas(X, X[0], None, ChartSpec(), on_surface=False).visiting_order(X)
     unfold(X, X[0])
     surface_distances(X)

@@ -10,9 +10,11 @@ from chartwise.base import Count, Index
 from chartwise.charts.index import Span, build_index
 from chartwise.charts.kernels import layout
 from chartwise.charts.kernels.charts import fit_charts
+from chartwise.charts.kernels.search import find_leaves
 from chartwise.charts.spec import ChartSpec, Directions, Penalty
 
 _MOST_SPANNED_ROWS = 1000
+_CACHED_BYTES = 2**23
 _NO_SLOPES = np.empty((0, 0, 0))
 _NO_GROUPS = np.empty(0, np.int64)
 _NO_WEIGHTS = np.empty(0)
@@ -70,7 +72,7 @@ class Atlas:
             _global_constant(outcomes, weights, spec.intercept_mass),
         )
         row_weights = _NO_WEIGHTS if weights is None else weights
-        self._training = tuple(self.index), tuple(options), outcomes, row_weights
+        self._training = tuple(self.index), tuple(options), outcomes[self.index.rows], row_weights
 
     def plan(self, charts: Sequence[Chart]) -> AnyArray:
         """Charts, given in their `order`, as the kernel takes them."""
@@ -104,6 +106,17 @@ class Atlas:
         if self._span is not None:
             blended = np.einsum("rc,cj->rj", blended[:, :-1], self._span.axes)
         return results, blended
+
+    @property
+    def outgrows_cache(self) -> bool:
+        """Whether a batch gains from being fitted in its `visiting_order`."""
+        return len(self.index.children) > 0 and self.index.cells.nbytes > _CACHED_BYTES
+
+    def visiting_order(self, queries: FloatArray) -> IntArray:
+        """An order in which each query finds its neighbours in the cache, left by the last."""
+        leaves = np.empty(len(queries), np.int64)
+        find_leaves(self.index.children, self.index.boxes, queries, leaves)
+        return leaves.argsort()
 
     def row_cost(self, plan: AnyArray) -> float:
         """Rough microseconds for one query."""

@@ -26,6 +26,7 @@ _OPERATIONS: frozenset[Operation] = frozenset({"predict"})
 _EXTRAS: frozenset[Extra] = frozenset({"details", "interval", "explanation"})
 _DETAILS = ("radius", "clearance", "distance_error", "variance_fraction", "gradient")
 _EXPLAINED_COLUMNS = 5
+_FEW_ROWS = 100
 
 
 class ChartFit(Fit, frozen=True, kw_only=True, eq=False, dict=True, tag="chart"):
@@ -118,8 +119,7 @@ class ChartFit(Fit, frozen=True, kw_only=True, eq=False, dict=True, tag="chart")
             parts = map_slices(partial(self._explain, X), len(X), self.row_cost)
             results, columns, effects = map(np.concatenate, zip(*parts, strict=True))
         else:
-            slices = map_slices(partial(self._fit, X, bool(include)), len(X), self.row_cost)
-            results = slices[0] if len(slices) == 1 else np.concatenate(slices)
+            results = self._results(X, bool(include))
         blend = self._blender(results)
         outputs = self.classes.outputs(blend.probabilities, self.spec.threshold)
         outputs["diagnostics"] = self._diagnostics(blend)
@@ -143,14 +143,22 @@ class ChartFit(Fit, frozen=True, kw_only=True, eq=False, dict=True, tag="chart")
             }
         return outputs
 
+    def _results(self, X: FloatArray, detailed: bool) -> AnyArray:
+        """Each member's result for each row."""
+        first, order = self._live[0], None
+        if len(X) > _FEW_ROWS and len(self._live) == 1 and first.atlas.outgrows_cache:
+            order = first.atlas.visiting_order(first.view.coordinates(X))
+            X = X[order]
+        results = _joined(map_slices(partial(self._fit, X, detailed), len(X), self.row_cost), 0)
+        return results if order is None else results.take(order.argsort(), axis=0)
+
     def _fit(self, X: FloatArray, detailed: bool, rows: slice) -> AnyArray:
-        parts = [live.fit(X[rows], rows.start, detailed) for live in self._live]
-        return parts[0] if len(parts) == 1 else _side_by_side(parts)
+        return _joined([live.fit(X[rows], rows.start, detailed) for live in self._live], 1)
 
     def _explain(self, X: FloatArray, rows: slice) -> tuple[AnyArray, AnyArray, FloatArray]:
         """The results, the columns with the largest effects, and those effects."""
         effects = np.zeros(X[rows].shape)
-        results = _side_by_side([live.explain(X[rows], rows.start, effects) for live in self._live])
+        results = _joined([live.explain(X[rows], rows.start, effects) for live in self._live], 1)
         columns = np.argsort(-np.abs(effects), axis=1, kind="stable")[:, :_EXPLAINED_COLUMNS].copy()
         return results, columns, np.take_along_axis(effects, columns, axis=1)
 
@@ -197,7 +205,9 @@ class ChartFit(Fit, frozen=True, kw_only=True, eq=False, dict=True, tag="chart")
         return np.where(deviations > 0, deviations, np.inf)
 
 
-def _side_by_side(results: list[AnyArray]) -> AnyArray:
+def _joined(results: list[AnyArray], axis: int) -> AnyArray:
+    if len(results) == 1:
+        return results[0]
     # numpy joins records field by field, which takes longer than a chart does.
-    joined = np.concatenate([part.view(np.uint8) for part in results], axis=1)
+    joined = np.concatenate([part.view(np.uint8) for part in results], axis=axis)
     return joined.view(results[0].dtype)

@@ -73,6 +73,12 @@ def test_answers_depend_on_neither_other_rows_nor_threads(directions, width, mon
     np.testing.assert_array_equal(alone, expected["probability"][::20])
 
 
+def test_a_batch_against_a_very_large_table_keeps_its_order():
+    model = fixed_chart(*study_rows(200_000, 0)[:2])
+    parts = [answers(model, rows)["probability"] for rows in np.split(X, 10)]
+    np.testing.assert_array_equal(answers(model, X)["probability"], np.concatenate(parts))
+
+
 @pytest.mark.parametrize("geometry", GEOMETRIES)
 def test_a_saved_model_gives_the_same_answers(geometry):
     model = fixed_chart(X, Y, geometry=geometry, weights=1 + Y)

@@ -53,9 +53,9 @@ def fit_charts(
 ) -> None:
     """Fill `results`, of shape (n_queries, n_charts), with each chart's fit at each query.
 
-    The index and options come as plain tuples, which numba dispatches on sooner. These may be
-    empty: `weights`; each slot's group and each query's, to search only other groups; and
-    `slopes`, zeros of shape (n_queries, n_charts, n_columns) for the slopes of the log odds.
+    The index and options come as plain tuples, which numba dispatches on sooner. `outcomes` go by
+    slot. These may be empty: `weights`, by row; each slot's group and each query's, to search only
+    other groups; and `slopes`, zeros of shape (n_queries, n_charts, n_columns).
     """
     index, options = Index(*index_fields), Options(*option_fields)
     n_columns, widest = queries.shape[1], charts[0].support
@@ -154,7 +154,7 @@ def _weigh(
     shares, largest = frame.shares, 0.0
     for at in range(k):
         largest = max(largest, pool.squared[at])
-        frame.outcomes[at] = outcomes[rows[pool.slots[at]]]
+        frame.outcomes[at] = outcomes[pool.slots[at]]
     radius = math.sqrt(largest)
     scale = 1 / (options.bandwidth * (radius if radius > 0 else 1.0) + _RADIUS_FLOOR)
     for at in range(0, k, WIDTH):

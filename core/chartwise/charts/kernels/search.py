@@ -23,7 +23,7 @@ from chartwise.charts.kernels.lanes import (
 from chartwise.charts.kernels.layout import BLOCK, TREE_DEPTH, Index
 from chartwise.charts.kernels.selection import FAR, Pool, flag_block, keep_nearest, tighten
 from chartwise.charts.kernels.surface import Origin, detour, straight_squared
-from chartwise.compiled import allocator, inlined, kernel
+from chartwise.compiled import allocator, entry_point, inlined, kernel
 
 BATCH = 16
 """Queries that read each tile of the screen while it is in the cache."""
@@ -104,6 +104,23 @@ def search_tree(
             count = _admit(pool, count, start + lane, squared, bound, groups, own_group)
         count, bound = tighten(pool, index.rows, count, support, bound)
     return count, bound
+
+
+@entry_point
+def find_leaves(
+    children: AnyArray, boxes: FloatArray, queries: FloatArray, leaves: IntArray
+) -> None:
+    """Fill `leaves` with the leaf at which each query's search begins."""
+    query = np.zeros(boxes.shape[2])
+    for row in range(len(queries)):
+        for column in range(queries.shape[1]):
+            query[column] = queries[row, column]
+        child = children[0]
+        while child >= 0:
+            child = children[
+                child + (_reach(boxes, child, query) > _reach(boxes, child + 1, query))
+            ]
+        leaves[row] = ~child
 
 
 @inlined
