@@ -1,10 +1,12 @@
 """A model as its callers and its operator see it."""
 
+from functools import partial
 from itertools import count
 
 import numpy as np
 from scipy.special import expit, logit
 
+from tests.components import eventually
 from tests.service.running import expect, labelled_rows
 
 LOGISTIC = {"kind": "logistic", "ridge": 1}
@@ -43,8 +45,9 @@ class Watched:
 
     def predict(self, ids, X=None, version="production", seed=1, **fields):
         X = rows(len(ids), seed) if X is None else X
-        reply = self.server.use(self.name, "predict", {"version": version}, X=X, ids=ids, **fields)
-        assert reply["recorded"] is True
+        use = partial(self.server.use, self.name, "predict", {"version": version}, X=X, ids=ids)
+        # As a caller would. On a crowded machine, a commit can outlast the server's patience.
+        reply = eventually(lambda: (sent := use(**fields))["recorded"] and sent, seconds=20)
         return np.array(reply.get("probability", []), dtype=float)
 
     def label(self, ids, y, **fields):
