@@ -35,6 +35,9 @@ class Metric(msgspec.Struct, frozen=True, eq=False):
         return coordinates
 
     def validate(self, n_features: int) -> None:
+        # The surface search trusts that plain coordinates are the geometry's own.
+        if self.name == "plain":
+            raise ValueError("the plain metric has no stored map")
         check_array("columns", self.columns, (None,))
         count = len(self.columns)
         if (

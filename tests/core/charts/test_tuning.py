@@ -155,6 +155,7 @@ def test_a_saved_model_gives_the_same_answers_and_summary(model):
 @pytest.mark.parametrize(
     "metric",
     [
+        Metric("plain", np.array([0]), None, np.ones((1, 1))),
         Metric("sparse", np.array([6]), None, np.ones((1, 1))),
         Metric("sparse", np.array([-1]), None, np.ones((1, 1))),
         Metric("sparse", np.array([0, 1]), None, np.ones((1, 1))),
