@@ -66,7 +66,6 @@ def check_files_and_lend_kernels(site):
                 shutil.copystat(file, installed)
 
 
-@pytest.mark.filterwarnings("ignore::litestar.exceptions.LitestarDeprecationWarning")
 @pytest.mark.parametrize("source", [wheel, git_url])
 def test_an_installed_copy_does_the_main_job(source, tmp_path, monkeypatch):
     python, command = (tmp_path / "env" / "bin" / name for name in ("python", "chartwise"))

@@ -45,7 +45,6 @@ def server(tmp_path_factory):
         yield server
 
 
-@pytest.mark.filterwarnings("ignore::litestar.exceptions.LitestarDeprecationWarning")
 def test_every_route_needs_its_scope_and_no_key_is_ever_shown(server):
     routes, shown = list(every_route()), []
     assert len(routes) > 30

@@ -5,6 +5,8 @@ from datetime import UTC, datetime, timedelta
 from typing import Literal
 
 from litestar import Response, get
+from litestar.di import NamedDependency
+from litestar.params import FromPath
 
 from chartwise import InvalidInput
 from chartwise_service.api.contract import Contract
@@ -49,7 +51,9 @@ class CalibrationQuery(Query, frozen=True, forbid_unknown_fields=False):
 
 
 @get(_CALIBRATION, contract=Contract("read"))
-async def calibration_page(request: AnyRequest, services: Services, name: str) -> Response[str]:
+async def calibration_page(
+    request: AnyRequest, services: NamedDependency[Services], name: FromPath[str]
+) -> Response[str]:
     query = parse_span_query(request, CalibrationQuery)
     view, span = await _view(services, name, query), query.span()
     reading = await services.dashboard.read(view.version, span)
@@ -66,7 +70,10 @@ async def calibration_page(request: AnyRequest, services: Services, name: str) -
 
 @get(_CALIBRATION + "/{figure:str}", contract=Contract("read"))
 async def calibration_figure(
-    request: AnyRequest, services: Services, name: str, figure: str
+    request: AnyRequest,
+    services: NamedDependency[Services],
+    name: FromPath[str],
+    figure: FromPath[str],
 ) -> Response[bytes]:
     query = parse_span_query(request, CalibrationQuery)
     version = (await _view(services, name, query)).version

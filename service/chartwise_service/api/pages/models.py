@@ -4,6 +4,8 @@ import asyncio
 
 from litestar import Response, get
 from litestar.datastructures import CacheControlHeader
+from litestar.di import NamedDependency
+from litestar.params import FromPath
 from litestar.response import Redirect
 from litestar.static_files import create_static_files_router
 
@@ -25,14 +27,16 @@ async def home() -> Redirect:
 
 
 @get(PAGES, contract=Contract("read"))
-async def models_page(request: AnyRequest, services: Services) -> Response[str]:
+async def models_page(request: AnyRequest, services: NamedDependency[Services]) -> Response[str]:
     cursor = parse_query(request, ListQuery).cursor
     view = await asyncio.to_thread(services.browsing.models, cursor)
     return await page(request, "models.html", view=view, cursor=cursor)
 
 
 @get(links.MODEL, contract=Contract("read"))
-async def model_page(request: AnyRequest, services: Services, name: str) -> Response[str]:
+async def model_page(
+    request: AnyRequest, services: NamedDependency[Services], name: FromPath[str]
+) -> Response[str]:
     cursor = parse_query(request, ListQuery).after_number or None
     view = await asyncio.to_thread(services.browsing.model, name, cursor)
     return await page(request, "model.html", view=view, cursor=cursor)

@@ -8,6 +8,8 @@ from urllib.parse import parse_qs
 import msgspec
 import numpy as np
 from litestar import Response, get, post
+from litestar.di import NamedDependency
+from litestar.params import FromPath
 
 from chartwise import InvalidInput, LimitExceeded, Model
 from chartwise.columns import Absent, Unknown
@@ -65,7 +67,10 @@ class RowForm(msgspec.Struct, frozen=True):
 
 @get(links.VERSION, contract=Contract("read"))
 async def version_page(
-    request: AnyRequest, services: Services, name: str, ref: str
+    request: AnyRequest,
+    services: NamedDependency[Services],
+    name: FromPath[str],
+    ref: FromPath[str],
 ) -> Response[str]:
     # A browser asks for another password only after a 401.
     if not access.allows(request.scope, scope := parse_query(request, ScopeQuery).scope):
@@ -79,7 +84,12 @@ async def version_page(
 
 
 @post(links.VERSION, contract=Contract("predict"))
-async def try_row(request: AnyRequest, services: Services, name: str, ref: str) -> Response[str]:
+async def try_row(
+    request: AnyRequest,
+    services: NamedDependency[Services],
+    name: FromPath[str],
+    ref: FromPath[str],
+) -> Response[str]:
     body = await read_body(request.scope, request.receive, _MOST_FORM_BYTES)
     view = await asyncio.to_thread(services.browsing.version, name, parse_ref(ref))
     form = await asyncio.to_thread(RowForm.read, body, view.version.spec)
@@ -93,7 +103,11 @@ async def try_row(request: AnyRequest, services: Services, name: str, ref: str) 
 
 @get(links.VERSION + "/plots/{plot:str}", contract=Contract("read"))
 async def plot_image(
-    request: AnyRequest, services: Services, name: str, ref: str, plot: str
+    request: AnyRequest,
+    services: NamedDependency[Services],
+    name: FromPath[str],
+    ref: FromPath[str],
+    plot: FromPath[str],
 ) -> Response[bytes]:
     entry, offer = await services.plots.find(name, parse_ref(ref), plot)
     access.require(request.scope, access_to(offer))
@@ -101,7 +115,9 @@ async def plot_image(
 
 
 @get(links.VERSION + "/row.csv", contract=Contract("read"))
-async def blank_row(services: Services, name: str, ref: str) -> Response[bytes]:
+async def blank_row(
+    services: NamedDependency[Services], name: FromPath[str], ref: FromPath[str]
+) -> Response[bytes]:
     version = (await asyncio.to_thread(services.browsing.version, name, parse_ref(ref))).version
     row = {"features": version.features, "X": np.zeros((1, version.n_features))}
     body = await services.batches.run(LONG, partial(wire.encode, row, CSV))

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import msgspec
 from litestar import Response, delete, get, put
+from litestar.di import NamedDependency
+from litestar.params import FromPath
 from msgspec import Meta
 
 from chartwise_service.api.contract import MODEL, Contract
@@ -27,7 +29,9 @@ class Promotion(msgspec.Struct, forbid_unknown_fields=True):
 
 
 @get(_ALIAS, contract=Contract("read", {200: Alias}))
-async def get_alias(services: Services, name: str, alias: str) -> Response[Alias]:
+async def get_alias(
+    services: NamedDependency[Services], name: FromPath[str], alias: FromPath[str]
+) -> Response[Alias]:
     """Show where an alias points."""
     return _tagged(await asyncio.to_thread(services.aliases.get, name, alias))
 
@@ -39,7 +43,10 @@ async def get_alias(services: Services, name: str, alias: str) -> Response[Alias
     ),
 )
 async def promote(
-    request: AnyRequest, services: Services, name: str, alias: str
+    request: AnyRequest,
+    services: NamedDependency[Services],
+    name: FromPath[str],
+    alias: FromPath[str],
 ) -> Response[Alias]:
     """Point an alias at a version, once that has proved loadable."""
     promotion = await parse_json(request, Promotion)
@@ -52,14 +59,22 @@ async def promote(
 
 
 @delete(_ALIAS, contract=Contract("manage", {204: None}, headers=_IF_MATCH))
-async def delete_alias(request: AnyRequest, services: Services, name: str, alias: str) -> None:
+async def delete_alias(
+    request: AnyRequest,
+    services: NamedDependency[Services],
+    name: FromPath[str],
+    alias: FromPath[str],
+) -> None:
     """Remove an alias. Its version stays."""
     await asyncio.to_thread(services.aliases.remove, name, alias, expected=_expected(request))
 
 
 @get(_ALIAS + "/history", contract=Contract("read", {200: Page[AliasMove]}, query=PageQuery))
 async def alias_history(
-    request: AnyRequest, services: Services, name: str, alias: str
+    request: AnyRequest,
+    services: NamedDependency[Services],
+    name: FromPath[str],
+    alias: FromPath[str],
 ) -> Page[AliasMove]:
     """List an alias's moves, oldest first."""
     query = parse_query(request, PageQuery)

@@ -7,6 +7,8 @@ from typing import Annotated
 
 import msgspec
 from litestar import Response, delete, get, post
+from litestar.di import NamedDependency
+from litestar.params import FromPath
 from msgspec import Meta
 
 from chartwise_service.api.contract import MODEL, Contract, Media
@@ -88,7 +90,9 @@ class ImportQuery(Query, frozen=True):
         example=_EXAMPLE,
     ),
 )
-async def fit(request: AnyRequest, services: Services, name: str) -> Response[Version | Job]:
+async def fit(
+    request: AnyRequest, services: NamedDependency[Services], name: FromPath[str]
+) -> Response[Version | Job]:
     """Fit a new version. A model's first version gets the alias `production`."""
     return await _make_version(request, services, name, "fit")
 
@@ -100,7 +104,7 @@ async def fit(request: AnyRequest, services: Services, name: str) -> Response[Ve
     ),
 )
 async def import_artifact(
-    request: AnyRequest, services: Services, name: str
+    request: AnyRequest, services: NamedDependency[Services], name: FromPath[str]
 ) -> Response[Version | Job]:
     """Add an exported or saved artifact as a new version."""
     parse_query(request, ImportQuery)
@@ -112,13 +116,13 @@ async def import_artifact(
 
 
 @get(_JOB, contract=Contract("read", {200: Job}))
-async def get_job(services: Services, job_id: str) -> Job:
+async def get_job(services: NamedDependency[Services], job_id: FromPath[str]) -> Job:
     """Show a job."""
     return Job.of(await asyncio.to_thread(services.jobs.get, job_id))
 
 
 @delete(_JOB, status_code=200, contract=Contract("manage", {200: Job}))
-async def cancel_job(services: Services, job_id: str) -> Job:
+async def cancel_job(services: NamedDependency[Services], job_id: FromPath[str]) -> Job:
     """Cancel a job. One that has ended stays as it is."""
     return Job.of(await asyncio.to_thread(services.jobs.cancel, job_id))
 

@@ -8,6 +8,8 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 from litestar import Response, get, post, put
+from litestar.di import NamedDependency
+from litestar.params import FromPath
 from litestar.types import Scope
 from msgspec import Meta
 
@@ -113,7 +115,9 @@ async def add_outcomes(services: Services, scope: Scope, payload: wire.Payload) 
 
 
 @get(MODEL + "/calibration", contract=Contract("read", {200: replies.Calibration}, query=SpanQuery))
-async def calibration(request: AnyRequest, services: Services, name: str) -> Response[Any]:
+async def calibration(
+    request: AnyRequest, services: NamedDependency[Services], name: FromPath[str]
+) -> Response[Any]:
     """Report how well a version's recorded predictions are calibrated."""
     query, monitoring = parse_span_query(request, SpanQuery), services.monitoring
     ref, report = parse_ref(query.version), monitoring.reports.calibration
@@ -124,7 +128,9 @@ async def calibration(request: AnyRequest, services: Services, name: str) -> Res
     MODEL + "/calibration/history",
     contract=Contract("read", {200: replies.History}, query=HistoryQuery),
 )
-async def calibration_history(request: AnyRequest, services: Services, name: str) -> Response[Any]:
+async def calibration_history(
+    request: AnyRequest, services: NamedDependency[Services], name: FromPath[str]
+) -> Response[Any]:
     """Show Brier loss and its parts, coverage and statuses over time."""
     query, monitoring = parse_span_query(request, HistoryQuery), services.monitoring
     ref, history = parse_ref(query.version), monitoring.reports.history
@@ -132,7 +138,9 @@ async def calibration_history(request: AnyRequest, services: Services, name: str
 
 
 @get(MODEL + "/drift", contract=Contract("read", {200: replies.Drift}, query=SpanQuery))
-async def drift(request: AnyRequest, services: Services, name: str) -> Response[Any]:
+async def drift(
+    request: AnyRequest, services: NamedDependency[Services], name: FromPath[str]
+) -> Response[Any]:
     """Hold a version's traffic against its validation figures. This needs no outcomes."""
     query, monitoring = parse_span_query(request, SpanQuery), services.monitoring
     ref = parse_ref(query.version)
@@ -143,7 +151,9 @@ async def drift(request: AnyRequest, services: Services, name: str) -> Response[
     MODEL + "/comparison",
     contract=Contract("read", {200: replies.Comparison}, query=ComparisonQuery),
 )
-async def comparison(request: AnyRequest, services: Services, name: str) -> Response[Any]:
+async def comparison(
+    request: AnyRequest, services: NamedDependency[Services], name: FromPath[str]
+) -> Response[Any]:
     """Compare the Brier loss of two versions on the ids that both predicted."""
     query, monitoring = parse_span_query(request, ComparisonQuery), services.monitoring
     refs = parse_ref(query.version), parse_ref(query.against)
@@ -154,7 +164,9 @@ async def comparison(request: AnyRequest, services: Services, name: str) -> Resp
     MODEL + "/recalibrate",
     contract=Contract("manage", {201: Version}, body=Recalibrating, query=SpanQuery, example={}),
 )
-async def recalibrate(request: AnyRequest, services: Services, name: str) -> Response[Any]:
+async def recalibrate(
+    request: AnyRequest, services: NamedDependency[Services], name: FromPath[str]
+) -> Response[Any]:
     """Make a new, unpromoted version whose probabilities fit the recorded outcomes."""
     body = await read_body(request.scope, request.receive, 2**20)
     fields = wire.decode_json(body, dict[str, Any]) if body else None
@@ -165,7 +177,9 @@ async def recalibrate(request: AnyRequest, services: Services, name: str) -> Res
 
 
 @get(MODEL + "/monitoring", contract=Contract("read", {200: MonitoringSettings}))
-async def get_monitoring(services: Services, name: str) -> MonitoringSettings:
+async def get_monitoring(
+    services: NamedDependency[Services], name: FromPath[str]
+) -> MonitoringSettings:
     """Show a model's monitoring settings."""
     return await asyncio.to_thread(services.monitoring.watcher.settings, name)
 
@@ -176,7 +190,9 @@ async def get_monitoring(services: Services, name: str) -> MonitoringSettings:
         "manage", {200: MonitoringSettings}, body=MonitoringSettings, example={"outcome_wait": 3600}
     ),
 )
-async def set_monitoring(request: AnyRequest, services: Services, name: str) -> MonitoringSettings:
+async def set_monitoring(
+    request: AnyRequest, services: NamedDependency[Services], name: FromPath[str]
+) -> MonitoringSettings:
     """Change some of a model's monitoring settings."""
     parse_query(request, Query)
     body, monitoring = await read_body(request.scope, request.receive, 2**20), services.monitoring
@@ -190,7 +206,9 @@ async def set_monitoring(request: AnyRequest, services: Services, name: str) -> 
     status_code=204,
     contract=Contract("manage", {204: None}, query=VersionQuery),
 )
-async def reset_alarm(request: AnyRequest, services: Services, name: str) -> None:
+async def reset_alarm(
+    request: AnyRequest, services: NamedDependency[Services], name: FromPath[str]
+) -> None:
     """Turn a version's alarm off, and start it afresh with the next prediction."""
     ref, monitoring = parse_ref(parse_query(request, VersionQuery).version), services.monitoring
     await monitoring.write(monitoring.watcher.reset_alarm, name, ref)
@@ -201,7 +219,9 @@ async def reset_alarm(request: AnyRequest, services: Services, name: str) -> Non
     status_code=200,
     contract=Contract("manage", {200: replies.Erasure}, body=Erasing, example={"ids": ["visit-1"]}),
 )
-async def erase(request: AnyRequest, services: Services, name: str) -> replies.Erasure:
+async def erase(
+    request: AnyRequest, services: NamedDependency[Services], name: FromPath[str]
+) -> replies.Erasure:
     """Erase the records of ids or groups from every version."""
     parse_query(request, Query)
     body = await read_body(request.scope, request.receive, services.settings.max_body_bytes)

@@ -3,6 +3,8 @@
 from typing import Annotated
 
 from litestar import Response, get
+from litestar.di import NamedDependency
+from litestar.params import FromPath
 from msgspec import UNSET, Meta, UnsetType
 
 from chartwise.plots import Format
@@ -37,7 +39,9 @@ class PlotQuery(Query, frozen=True, forbid_unknown_fields=False):
 
 
 @get(VERSION + "/plots", contract=Contract("read", {200: PlotList}))
-async def list_plots(services: Services, name: str, ref: str) -> Response[PlotList]:
+async def list_plots(
+    services: NamedDependency[Services], name: FromPath[str], ref: FromPath[str]
+) -> Response[PlotList]:
     """List a version's plots, with the options of each and the scope that it needs."""
     listed = await services.plots.available(name, parse_ref(ref))
     return Response(listed, headers=naming(name, listed.version))
@@ -48,7 +52,11 @@ async def list_plots(services: Services, name: str, ref: str) -> Response[PlotLi
     contract=Contract("read", {200: Media(tuple(_FORMATS))}, query=PlotQuery),
 )
 async def draw_plot(
-    request: AnyRequest, services: Services, name: str, ref: str, plot: str
+    request: AnyRequest,
+    services: NamedDependency[Services],
+    name: FromPath[str],
+    ref: FromPath[str],
+    plot: FromPath[str],
 ) -> Response[bytes]:
     """Draw a plot, with its options in the query. One that shows training rows needs `manage`."""
     format = parse_query(request, PlotQuery).format

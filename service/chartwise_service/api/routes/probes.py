@@ -5,6 +5,7 @@ from typing import Literal
 
 import msgspec
 from litestar import Response, get
+from litestar.di import NamedDependency
 from prometheus_client import generate_latest
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
@@ -25,7 +26,7 @@ async def health() -> Health:
 
 
 @get("/readyz", contract=Contract(None, {200: Health}))
-async def readiness(request: AnyRequest, services: Services) -> Health:
+async def readiness(request: AnyRequest, services: NamedDependency[Services]) -> Health:
     """Answer once the aliased versions are loaded, and until the server starts to stop."""
     check_ready(request, services)
     return Health("ok")
@@ -39,7 +40,7 @@ def check_ready(request: AnyRequest, services: Services) -> None:
 
 
 @get("/metrics", contract=Contract("read", {200: Media(("text/plain",))}))
-async def metrics(services: Services) -> Response[bytes]:
+async def metrics(services: NamedDependency[Services]) -> Response[bytes]:
     """Show the metrics in Prometheus's text format."""
     text = await asyncio.to_thread(generate_latest, services.metrics.registry)
     return Response(text, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})

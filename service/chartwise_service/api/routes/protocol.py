@@ -7,6 +7,8 @@ from typing import Any
 import msgspec
 import numpy as np
 from litestar import get
+from litestar.di import NamedDependency
+from litestar.params import FromPath
 from litestar.types import Receive, Scope, Send
 
 from chartwise import Limits, Model
@@ -83,34 +85,38 @@ async def server_live() -> Live:
 
 
 @get("/v2/health/ready", contract=Contract(None, {200: Ready}))
-async def server_ready(request: AnyRequest, services: Services) -> Ready:
+async def server_ready(request: AnyRequest, services: NamedDependency[Services]) -> Ready:
     """Answer as /readyz does."""
     check_ready(request, services)
     return Ready(True)
 
 
 @get(_MODEL + "/ready", contract=Contract("read", {200: ModelReady}))
-async def model_ready(services: Services, name: str) -> ModelReady:
+async def model_ready(services: NamedDependency[Services], name: FromPath[str]) -> ModelReady:
     """Answer if the `production` version loads."""
     await services.inference.open(name, PRODUCTION)
     return ModelReady(name, True)
 
 
 @get(_VERSION + "/ready", contract=Contract("read", {200: ModelReady}))
-async def version_ready(services: Services, name: str, ref: str) -> ModelReady:
+async def version_ready(
+    services: NamedDependency[Services], name: FromPath[str], ref: FromPath[str]
+) -> ModelReady:
     """Answer if a version loads."""
     await services.inference.open(name, parse_ref(ref))
     return ModelReady(name, True)
 
 
 @get(_MODEL, contract=Contract("read", {200: ModelMetadata}))
-async def model_metadata(services: Services, name: str) -> ModelMetadata:
+async def model_metadata(services: NamedDependency[Services], name: FromPath[str]) -> ModelMetadata:
     """Show a model's versions, and the tensors of its `production` version."""
     return await _metadata(services, name, PRODUCTION)
 
 
 @get(_VERSION, contract=Contract("read", {200: ModelMetadata}))
-async def version_metadata(services: Services, name: str, ref: str) -> ModelMetadata:
+async def version_metadata(
+    services: NamedDependency[Services], name: FromPath[str], ref: FromPath[str]
+) -> ModelMetadata:
     """Show a version's tensors."""
     return await _metadata(services, name, parse_ref(ref))
 

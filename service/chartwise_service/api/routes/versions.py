@@ -5,6 +5,8 @@ from functools import partial
 from typing import Annotated, Any
 
 from litestar import Response, delete, get
+from litestar.di import NamedDependency
+from litestar.params import FromPath
 from msgspec import Meta
 
 from chartwise_service import wire
@@ -29,27 +31,31 @@ def naming(model: str, version: int) -> dict[str, str]:
 
 
 @get("/v1/models", contract=Contract("read", {200: Page[ModelInfo]}, query=PageQuery))
-async def list_models(request: AnyRequest, services: Services) -> Page[ModelInfo]:
+async def list_models(request: AnyRequest, services: NamedDependency[Services]) -> Page[ModelInfo]:
     """List the models, by name."""
     query = parse_query(request, PageQuery)
     return await asyncio.to_thread(services.versions.list_models, query.cursor, query.limit)
 
 
 @get(MODEL, contract=Contract("read", {200: ModelInfo}))
-async def get_model(services: Services, name: str) -> ModelInfo:
+async def get_model(services: NamedDependency[Services], name: FromPath[str]) -> ModelInfo:
     """Show a model's aliases and its latest version."""
     return await asyncio.to_thread(services.versions.model, name)
 
 
 @delete(MODEL, contract=Contract("manage", {204: None}, query=ForceQuery))
-async def delete_model(request: AnyRequest, services: Services, name: str) -> None:
+async def delete_model(
+    request: AnyRequest, services: NamedDependency[Services], name: FromPath[str]
+) -> None:
     """Delete every version of a model. Their numbers are never used again."""
     force = parse_query(request, ForceQuery).force
     await asyncio.to_thread(services.versions.delete_model, name, force=force)
 
 
 @get(MODEL + "/versions", contract=Contract("read", {200: Page[ListedVersion]}, query=PageQuery))
-async def list_versions(request: AnyRequest, services: Services, name: str) -> Page[ListedVersion]:
+async def list_versions(
+    request: AnyRequest, services: NamedDependency[Services], name: FromPath[str]
+) -> Page[ListedVersion]:
     """List a model's versions, oldest first."""
     query = parse_query(request, PageQuery)
     after = query.after_number
@@ -57,21 +63,30 @@ async def list_versions(request: AnyRequest, services: Services, name: str) -> P
 
 
 @get(VERSION, contract=Contract("read", {200: Version}))
-async def get_version(services: Services, name: str, ref: str) -> Response[Version]:
+async def get_version(
+    services: NamedDependency[Services], name: FromPath[str], ref: FromPath[str]
+) -> Response[Version]:
     """Show a version."""
     version = await asyncio.to_thread(services.versions.version, name, parse_ref(ref))
     return Response(version, headers=naming(name, version.version))
 
 
 @delete(VERSION, contract=Contract("manage", {204: None}, query=ForceQuery))
-async def delete_version(request: AnyRequest, services: Services, name: str, ref: str) -> None:
+async def delete_version(
+    request: AnyRequest,
+    services: NamedDependency[Services],
+    name: FromPath[str],
+    ref: FromPath[str],
+) -> None:
     """Delete a version, with its artifact and its records."""
     force = parse_query(request, ForceQuery).force
     await asyncio.to_thread(services.versions.delete_version, name, parse_ref(ref), force=force)
 
 
 @get(VERSION + "/fitted", contract=Contract("manage", {200: dict[str, Any]}))
-async def get_fitted(services: Services, name: str, ref: str) -> Response[bytes]:
+async def get_fitted(
+    services: NamedDependency[Services], name: FromPath[str], ref: FromPath[str]
+) -> Response[bytes]:
     """Show the fitted arrays that grow with the table. They can reveal training rows."""
     entry, model = await services.inference.open(name, parse_ref(ref))
     arrays = await services.batches.run(LONG, model.fitted)
@@ -80,7 +95,9 @@ async def get_fitted(services: Services, name: str, ref: str) -> Response[bytes]
 
 
 @get(VERSION + "/artifact", contract=Contract("manage", {200: Media((ZIP,))}))
-async def export_artifact(services: Services, name: str, ref: str) -> Response[bytes]:
+async def export_artifact(
+    services: NamedDependency[Services], name: FromPath[str], ref: FromPath[str]
+) -> Response[bytes]:
     """Download a version's artifact, for `chartwise.load` or for another server."""
     export = partial(services.versions.export, name, parse_ref(ref))
     entry, data = await services.batches.run(LONG, export)
