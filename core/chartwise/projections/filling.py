@@ -113,7 +113,8 @@ def fill(
     cap = min(len(Z) - 1, int((~empty).sum()) - 1, max_components or len(Z))
 
     def error() -> float:
-        return float(np.sqrt(np.mean(((cells[reference] - truth) / sigma) ** 2)))
+        misses = (cells.take(reference) - truth) / sigma
+        return float(np.sqrt(misses @ misses / len(misses)))
 
     errors, ranks = [error()], [1]
     best, best_cells = 0, cells[hidden]

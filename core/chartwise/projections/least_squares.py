@@ -38,8 +38,8 @@ def fit_observed(Z: FloatArray, basis: FloatArray) -> FloatArray:
 
 
 @helper
-def _solve_gram(A: FloatArray, size: int, length: int, L: FloatArray, x: FloatArray) -> bool:
-    """Overwrite x with (AAᵀ)⁻¹x for A[:size, :length], unless that is ill-conditioned."""
+def _factor_gram(A: FloatArray, size: int, length: int, L: FloatArray) -> bool:
+    """The Cholesky factor of AAᵀ for A[:size, :length], unless that is ill-conditioned."""
     for a in range(size):
         for b in range(a + 1):
             product = known = 0.0
@@ -53,6 +53,12 @@ def _solve_gram(A: FloatArray, size: int, length: int, L: FloatArray, x: FloatAr
                 L[a, a] = np.sqrt(product - known)
             else:
                 return False
+    return True
+
+
+@helper
+def _solve_factored(L: FloatArray, size: int, x: FloatArray) -> None:
+    for a in range(size):
         for b in range(a):
             x[a] -= L[a, b] * x[b]
         x[a] /= L[a, a]
@@ -60,7 +66,6 @@ def _solve_gram(A: FloatArray, size: int, length: int, L: FloatArray, x: FloatAr
         x[a] /= L[a, a]
         for b in range(a):
             x[b] -= L[a, b] * x[a]
-    return True
 
 
 @kernel(MATRIX, MATRIX, OUT_MATRIX, OUT_FLAGS)
@@ -71,24 +76,29 @@ def solve_normal_equations(
     seen, values = np.empty(n_features, np.uint64), np.empty(n_features)
     A, L = np.empty((rank, max(rank, n_features))), np.empty((rank, rank))
     for row in range(len(Z)):
-        count = 0
+        # A row with the gaps of the one before it shares that one's factor.
+        count, changes = 0, 0 if row else 1
         for j in range(n_features):
+            changes += np.isnan(Z[row, j]) != np.isnan(Z[max(row - 1, 0), j])
             seen[count], values[count] = j, Z[row, j]
             count += not np.isnan(Z[row, j])
         if count >= rank:
+            for a in range(rank if changes else 0):
+                for j in range(count):
+                    A[a, j] = basis[a, seen[j]]
+            solved[row] = _factor_gram(A, rank, count, L) if changes else solved[row - 1]
             for a in range(rank):
                 total = 0.0
                 for j in range(count):
-                    A[a, j] = basis[a, seen[j]]
-                for j in range(count):
                     total += A[a, j] * values[j]
                 coefficients[row, a] = total
-            solved[row] = _solve_gram(A, rank, count, L, coefficients[row])
+            _solve_factored(L, rank, coefficients[row])
         else:
             for j in range(count):
                 for a in range(rank):
                     A[j, a] = basis[a, seen[j]]
-            solved[row] = _solve_gram(A, count, rank, L, values)
+            solved[row] = _factor_gram(A, count, rank, L)
+            _solve_factored(L, count, values)
             for j in range(count):
                 for a in range(rank):
                     coefficients[row, a] += values[j] * A[j, a]

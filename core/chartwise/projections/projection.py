@@ -57,6 +57,11 @@ class Projection(Fit, frozen=True, kw_only=True):
     def is_compositional(self) -> bool:
         return self.scaling.geometry.is_compositional
 
+    @cached_property
+    def row_cost(self) -> float:
+        per_column = 0.02 if self.is_compositional else 0.002
+        return self.n_features * (per_column + 0.0007 * self.n_scores)
+
     def warm_up(self) -> None:
         combine_patterns.load()
         solve_normal_equations.load()

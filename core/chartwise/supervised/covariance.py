@@ -31,8 +31,13 @@ class Covariance(msgspec.Struct, frozen=True, eq=False):
         scores = deviations @ self.whitening.T
         distances: FloatArray = np.vecdot(scores, scores)
         if self.variances is not None:
-            rest = deviations - (scores * self.variances) @ self.whitening
-            distances += np.vecdot(rest, rest) / self.floor
+            whole = np.vecdot(deviations, deviations)
+            outside = whole - np.vecdot(scores * self.variances, scores)
+            # Where that difference has lost digits, a second pass over the axes finds them.
+            if (near := np.flatnonzero(~(outside > 1e-3 * whole))).size:
+                rest = deviations[near] - (scores[near] * self.variances) @ self.whitening
+                outside[near] = np.vecdot(rest, rest)
+            distances += outside / self.floor
         return distances
 
     def validate(self, n_features: int) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import expit
@@ -13,7 +14,10 @@ from chartwise.supervised.rules import LinearRule
 
 _MOST_ITERATIONS = 100
 _MOST_FACTORED_COLUMNS = 600
+_MOST_SHARED_COLUMNS = 3000
 _MOST_CONJUGATE_STEPS = 250
+# Independent columns have no eigenvalue of their correlations above 4.
+_CORRELATED_EIGENVALUE = 15
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,19 @@ class Design:
         matrix = np.ones((len(Z), 1 + len(scale)))
         np.divide(deviations, scale, out=matrix[:, 1:])
         return cls(matrix, weights, weight_unit, center, scale, axes)
+
+    @cached_property
+    def squares(self) -> FloatArray:
+        return np.square(self.matrix)
+
+    @cached_property
+    def is_correlated(self) -> bool:
+        """By the power method. It decides only how fast a fit converges."""
+        norms = np.maximum(np.sqrt(self.squares.sum(axis=0)), 1e-100)
+        vector = np.random.default_rng(0).standard_normal(len(norms))
+        for _ in range(5):
+            vector = self.matrix @ (vector / np.linalg.norm(vector) / norms) @ self.matrix / norms
+        return bool(np.linalg.norm(vector) > _CORRELATED_EIGENVALUE)
 
     def penalties(self, ridge: float) -> FloatArray:
         with np.errstate(over="ignore"):
@@ -100,11 +117,11 @@ def solve_logistic(
         log_shares = np.log(w[:, 0] @ targets)
         coefficients[0] = np.diff(log_shares) if binary else log_shares - log_shares.mean()
     eta = A @ coefficients
-    current = loss(eta, coefficients)
+    current, preconditioner = loss(eta, coefficients), _Preconditioner(design, penalties)
     for _ in range(_MOST_ITERATIONS):
         P = expit(eta) if binary else softmax(eta)
         gradient = A.T @ (w * (P - Y)) + penalties * coefficients
-        step = _newton_step(A, w, P, penalties, gradient)
+        step = _newton_step(A, w, P, penalties, gradient, preconditioner)
         change = A @ step
         largest = float(np.abs(change[w[:, 0] > 0]).max())
         if largest <= tolerance:
@@ -129,12 +146,17 @@ def softmax(scores: FloatArray) -> FloatArray:
 
 
 def _newton_step(
-    A: FloatArray, w: FloatArray, P: FloatArray, penalties: FloatArray, gradient: FloatArray
+    A: FloatArray,
+    w: FloatArray,
+    P: FloatArray,
+    penalties: FloatArray,
+    gradient: FloatArray,
+    preconditioner: "_Preconditioner",
 ) -> FloatArray:
     """Conjugate gradients, which never form the Hessian across classes."""
     many = P.shape[1] > 1
     curvature = w * np.maximum(P * (1 - P), 1e-18)
-    precondition = _preconditioner(A, curvature, penalties)
+    precondition = preconditioner.at(curvature)
     if not many and A.shape[1] <= _MOST_FACTORED_COLUMNS:
         return precondition(gradient)
 
@@ -161,20 +183,38 @@ def _newton_step(
     return step
 
 
-def _preconditioner(
-    A: FloatArray, curvature: FloatArray, penalties: FloatArray
-) -> Callable[[FloatArray], FloatArray]:
-    """The inverse of each class's own block of the Hessian or, if that is large, its diagonal."""
-    from scipy.linalg.lapack import dpotrf, dpotrs
+class _Preconditioner:
+    """Rough inverses of the Hessian, for the Newton steps of one fit."""
 
-    if A.shape[1] ** 2 * curvature.shape[1] > _MOST_FACTORED_COLUMNS**2:
-        diagonal = np.square(A).T @ curvature + penalties + 1e-300
-        return lambda V: V / diagonal
-    factors = []
-    for column in curvature.T:
-        rooted = A * np.sqrt(column)[:, None]
+    def __init__(self, design: Design, penalties: FloatArray) -> None:
+        self._design, self._A, self._penalties = design, design.matrix, penalties
+        self._shared: FloatArray | None = None
+        self._shared_curvature = 0.0
+
+    def at(self, curvature: FloatArray) -> Callable[[FloatArray], FloatArray]:
+        """Each class's own block if those are small, and else the diagonals or one shared block."""
+        from scipy.linalg.lapack import dpotrs
+
+        n_columns = self._A.shape[1]
+        if n_columns**2 * curvature.shape[1] <= _MOST_FACTORED_COLUMNS**2:
+            factors = [self._factor(column) for column in curvature.T]
+            return lambda V: np.column_stack(
+                [dpotrs(factor, v)[0] for factor, v in zip(factors, V.T, strict=True)]
+            )
+        if n_columns > _MOST_SHARED_COLUMNS or not self._design.is_correlated:
+            diagonal = self._design.squares.T @ curvature + self._penalties + 1e-300
+            return lambda V: V / diagonal
+        if not 0.25 < self._shared_curvature / curvature.sum() < 4:
+            self._shared = self._factor(curvature.mean(axis=1))
+            self._shared_curvature = curvature.sum()
+        return lambda V: np.ascontiguousarray(dpotrs(self._shared, V)[0])
+
+    def _factor(self, curvature: FloatArray) -> FloatArray:
+        from scipy.linalg.lapack import dpotrf
+
+        rooted = self._A * np.sqrt(curvature)[:, None]
         block = rooted.T @ rooted
         # The slight excess lets columns that depend on each other be factored.
-        np.fill_diagonal(block, block.diagonal() * (1 + 1e-11) + penalties[:, 0] + 1e-300)
-        factors.append(dpotrf(block)[0])
-    return lambda V: np.column_stack([dpotrs(f, v)[0] for f, v in zip(factors, V.T, strict=True)])
+        np.fill_diagonal(block, block.diagonal() * (1 + 1e-11) + self._penalties[:, 0] + 1e-300)
+        factor: FloatArray = dpotrf(block.T, overwrite_a=True)[0]
+        return factor

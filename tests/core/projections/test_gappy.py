@@ -85,3 +85,11 @@ def test_only_a_gappy_wide_table_needs_a_square_matrix():
     assert chartwise.fit({"kind": "eof"}, X).spec.n_components == 3
     with pytest.raises(chartwise.LimitExceeded, match="covariance"):
         chartwise.fit({"kind": "eof"}, plain.with_gaps(X))
+
+
+def test_a_row_is_scored_alike_whatever_the_gaps_of_the_row_before():
+    X = plain.signal_table(60, 8)
+    model = chartwise.fit({"kind": "dineof"}, plain.with_gaps(X))
+    rows = np.repeat(plain.with_gaps(np.zeros((20, 8)), 0.6), 3, axis=0) + X
+    alone = [model.project(row[None])["scores"][0] for row in rows]
+    np.testing.assert_array_equal(model.project(rows)["scores"], alone)

@@ -105,3 +105,14 @@ def test_compositional_rows_are_judged_by_their_proportions():
 def test_refusals_name_the_cause(kind, y, message):
     with pytest.raises(InvalidInput, match=message):
         chartwise.fit({"kind": kind}, [[0], [1], [2]], y)
+
+
+@pytest.mark.parametrize("n_classes", [2, 5])
+def test_many_correlated_columns_reach_the_optimum(n_classes):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(700, 620)) + random.normal(size=(700, 3)) @ random.normal(size=(3, 620))
+    y = (X[:, :n_classes] + random.gumbel(size=(700, n_classes))).argmax(axis=1)
+    model = chartwise.fit({"kind": "logistic", "ridge": 10, "folds": 2}, X, y)
+    residuals = np.eye(n_classes)[y] - model.predict(X)["probabilities"]
+    slopes = np.atleast_2d(model.fitted()["coefficients"])
+    np.testing.assert_allclose(residuals.T[-len(slopes) :] @ X, 10 * slopes, atol=1e-4)
