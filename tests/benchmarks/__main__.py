@@ -6,7 +6,8 @@ import sys
 from pathlib import Path
 
 ONLY_IF_NAMED = {"soak"}
-# A server gets its thread limits from its cores. The others say where they use more than one.
+# These start servers as users do, with no limit on threads but their cores.
+UNLIMITED = {"serving", "soak"}
 ONE_BLAS_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 
 
@@ -19,7 +20,9 @@ def benchmarks():
 def passes(name):
     print(f"\n## {name}\n", flush=True)
     command = [sys.executable, "-m", f"{__package__}.{name}"]
-    return subprocess.run(command, env=os.environ | ONE_BLAS_THREAD).returncode == 0
+    inherited = {key: value for key, value in os.environ.items() if key not in ONE_BLAS_THREAD}
+    limits = {} if name in UNLIMITED else ONE_BLAS_THREAD
+    return subprocess.run(command, env=inherited | limits).returncode == 0
 
 
 def main(names):

@@ -43,11 +43,11 @@ def pca_speed(shape, count):
     variances = chartwise.fit(spec, X).summary()["explained_variance"]
     np.testing.assert_allclose(variances, peer.explained_variance_[: len(variances)], rtol=1e-6)
     return Figure(
-        f"PCA fit with scores, {shape[0]:,} × {shape[1]:,} to {count or 'all'}: times faster",
-        with_scores / ours,
+        f"PCA fit, {shape[0]:,} × {shape[1]:,} to {count or 'all'}: times faster",
+        bare / ours,
         required=1,
         goal=2,
-        detail=f"{versus(ours, with_scores)}; {bare / ours:.2f}× its fit without scores",
+        detail=f"{versus(ours, bare)}; {with_scores / ours:.2f}× its fit_transform",
     )
 
 

@@ -1,6 +1,8 @@
 """Where work runs: on the event loop if it is brief, or else on a bounded queue of threads."""
 
 import asyncio
+import os
+import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -21,7 +23,7 @@ class Batches:
         self.is_backed_up = False
         """Whether clients have yet to collect so much that no more should be made."""
         self._most = threads + most_waiting
-        self._threads = ThreadPoolExecutor(threads, thread_name_prefix="batch")
+        self._threads = ThreadPoolExecutor(threads, "batch", _give_way)
         self._turns = asyncio.Semaphore(threads)
         self._between_steps: set[object] = set()
 
@@ -62,3 +64,10 @@ class Batches:
             self._between_steps.remove(task)
             self.in_progress -= 1
             self._turns.release()
+
+
+def _give_way() -> None:
+    """Rank below the event loop, and above the fits. Threads that this one starts do so too."""
+    # Elsewhere, a priority is the whole process's.
+    if sys.platform == "linux":
+        os.nice(5)
