@@ -64,7 +64,7 @@ class Reliability(Readout, frozen=True):
     def paint(self, sheet: "Sheet") -> None:
         (axes,) = sheet.panels(height=_HEIGHT)
         paint_curve(sheet, axes, msgspec.structs.asdict(self.curve))
-        axes.set_xlabel(f"Predicted probability of {self.subject}")
+        axes.set_xlabel(f"Probability of {self.subject}")
 
 
 class Probabilities(Readout, frozen=True):
@@ -81,7 +81,7 @@ class Probabilities(Readout, frozen=True):
             shares = self.expected.shares
             steps = axes.stairs(shares, edges, baseline=None, color=INK, linewidth=1.3)
             sheet.key("In validation", steps)
-        axes.set(xlabel=f"Predicted probability of {self.subject}", ylabel="Share of predictions")
+        axes.set(xlabel=f"Probability of {self.subject}", ylabel="Share of predictions")
         axes.set_xlim(-0.02, 1.02)
         sheet.percentages(axes.yaxis)
         sheet.rule(axes)

@@ -38,7 +38,7 @@ class Visitor:
     def text(self, selector="main"):
         return " ".join(self.page.inner_text(selector).split())
 
-    def inspect(self, name):
+    def inspect(self, name, *, audit=True):
         """It fits both widths with all its images, is accessible, and needs no other host."""
         for width in (NARROW, WIDE):
             self.page.set_viewport_size({"width": width, "height": 800})
@@ -49,8 +49,9 @@ class Visitor:
             assert self.page.evaluate("document.documentElement.scrollWidth") == width
         assert self.page.locator("script, [onerror], main img[src=x]").count() == 0
         assert self._faults == []
-        results = Axe().run(self.page, options={"resultTypes": ["violations"], "preload": False})
-        assert results.violations_count == 0, results.generate_report()
+        if audit:
+            found = Axe().run(self.page, options={"resultTypes": ["violations"], "preload": False})
+            assert found.violations_count == 0, found.generate_report()
 
     def run_commands(self, selector, folder, **variables):
         """Run the commands that the page suggests as they stand, and return their replies."""

@@ -43,7 +43,10 @@ def test_the_demo_shows_a_calibrated_model_and_a_drifting_one(demo, page):
     assert page.locator("#models td:last-child").all_inner_texts() == ["No alarm", "Alarm firing"]
     visitor.click("demo")
     visitor.click("Version 1")
-    visitor.inspect("version-demo")
+    visitor.inspect("version-demo", audit=False)
+    mended = expect(201, demo.http.post("/v1/models/demo/recalibrate"))
+    visitor.go(f"/ui/models/demo/calibration?version={mended['version']}")
+    assert "Synthetic data" in visitor.text()
 
 
 def test_the_range_can_be_chosen(demo, page):

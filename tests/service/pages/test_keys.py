@@ -58,9 +58,26 @@ def test_a_read_key_sees_the_pages_and_is_told_what_needs_more(sign_in, server, 
         assert secret not in server.log_file.read_text() + visitor.page.content()
 
 
-def test_a_manage_key_tries_rows_and_sees_every_plot(sign_in):
-    visitor = sign_in("manage")
-    visitor.go(f"{VERSION}?scope=manage")
+def test_a_larger_key_can_take_over_to_try_rows_and_see_every_plot(visitor):
+    typed = [KEYS["read"], KEYS["manage"]]
+    browser = visitor.page.context.new_cdp_session(visitor.page)
+
+    def answer_prompt(event):
+        answer = {"response": "ProvideCredentials", "username": "me", "password": typed.pop(0)}
+        reply = {"requestId": event["requestId"], "authChallengeResponse": answer}
+        browser.send("Fetch.continueWithAuth", reply)
+
+    def carry_on(event):
+        browser.send("Fetch.continueRequest", {"requestId": event["requestId"]})
+
+    browser.on("Fetch.authRequired", answer_prompt)
+    browser.on("Fetch.requestPaused", carry_on)
+    browser.send("Fetch.enable", {"handleAuthRequests": True})
+    visitor.go(VERSION)
+    visitor.page.locator("#withheld a").click()
+    visitor.page.wait_for_url("**?scope=manage#plots")
+    assert typed == []
+    browser.send("Fetch.disable")
     for box in visitor.page.locator("[name=cell]").all():
         box.fill("0.9")
     visitor.click("Try this row", "button")

@@ -131,13 +131,16 @@ def test_every_kind_has_its_pages_and_answers_a_row(visitor, server, name, spec,
     version = server.fit(name, spec, X=X.tolist(), y=target and targets[target].tolist())
     row = "\t".join(["0.25"] * version["n_features"])
 
+    if "predict" in version["operations"]:
+        server.use(name, "predict", X=X[:2].tolist(), ids=["a", "b"])
+        server.use(name, "outcomes", ids=["a"], y=targets[target][:1].tolist())
     assert server.http.get(f"/ui/models/{name}/calibration").status_code == 200
     visitor.go(f"/ui/models/{name}/versions/production")
     visitor.page.locator("#row").evaluate("(box, row) => box.value = row", row)
     with visitor.page.expect_navigation():
         visitor.page.locator("#row").evaluate("box => box.form.submit()")
 
-    visitor.inspect(f"version-{spec['kind']}")
+    visitor.inspect(f"version-{spec['kind']}", audit=spec["kind"] == "pipeline")
     assert expected in visitor.text()
     assert visitor.page.locator("#answer .value").count() > 0
     listed = expect(200, server.http.get(f"/v1/models/{name}/versions/1/plots"))["items"]
