@@ -9,7 +9,7 @@ import numpy as np
 from chartwise.arrays import AnyArray, FloatArray, IntArray
 from chartwise.errors import InvalidInput, quoted
 from chartwise.labels import as_outcomes
-from chartwise.table import LARGEST_CELL, refuse_gaps
+from chartwise.table import LARGEST_CELL, is_missing, refuse_gaps, unmasked
 
 
 @dataclass(frozen=True)
@@ -92,9 +92,11 @@ def check_lengths(n_rows: int, **columns: Sized | None) -> None:
 
 def as_keys(name: str, values: Sequence[Any] | AnyArray) -> list[str]:
     """Ids or groups as text, so that 7, 7.0 and "7" name the same thing."""
+    if getattr(values, "ndim", 1) != 1:
+        raise InvalidInput(f"{name} must be a flat list, with one entry per row.")
     keys = []
     for row, value in enumerate(values.tolist() if isinstance(values, np.ndarray) else values):
-        if value is None or value != value or value == "":
+        if (type(value) is not str and is_missing(value)) or value == "":
             raise InvalidInput(f"{name} row {row} is missing; every row needs one.")
         keys.append(str(int(value) if isinstance(value, float) and value.is_integer() else value))
     return keys
@@ -109,7 +111,7 @@ def group_numbers(groups: Sequence[Any] | AnyArray) -> IntArray:
 
 def _as_weights(given: Any) -> FloatArray:
     try:
-        weights = np.ascontiguousarray(given, dtype=np.float64).reshape(len(given))
+        weights = np.ascontiguousarray(unmasked(given), dtype=np.float64).reshape(len(given))
     except (TypeError, ValueError):
         raise InvalidInput("weights must be a flat list of numbers.", "invalid_weights") from None
     if (wrong := np.flatnonzero(~((weights >= 0) & (weights <= LARGEST_CELL)))).size:

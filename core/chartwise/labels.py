@@ -11,14 +11,14 @@ import numpy as np
 from chartwise.arrays import AnyArray, FloatArray, IntArray, Outputs
 from chartwise.columns import fold
 from chartwise.errors import InvalidInput, quoted
-from chartwise.table import LARGEST_CELL
+from chartwise.table import LARGEST_CELL, is_missing, unmasked
 
 Label: TypeAlias = bool | int | float | str
 
 
 def as_outcomes(y: Any) -> AnyArray:
     """Check `y`, and return it as an array of float64, of bool, or of str objects."""
-    values = np.asarray(y) if hasattr(y, "dtype") else np.fromiter(y, dtype=object)
+    values = np.asarray(unmasked(y)) if hasattr(y, "shape") else np.fromiter(y, dtype=object)
     if values.ndim != 1:
         raise InvalidInput("y must be a flat list, with one entry per row.", "invalid_target")
     if values.dtype.kind not in "fiub":
@@ -41,7 +41,7 @@ def _of_one_type(values: list[Any]) -> AnyArray:
     if all(issubclass(type_, str) for type_ in types) and all(map(str.strip, set(values))):
         return np.array(values, dtype=object)
     for row, value in enumerate(values):
-        if value is None or value != value or (isinstance(value, str) and not value.strip()):
+        if is_missing(value) or (isinstance(value, str) and not value.strip()):
             raise InvalidInput(
                 f"y row {row} is missing; every row needs an outcome.", "invalid_target"
             )

@@ -80,14 +80,40 @@ def as_table(
         return X
     columns = None if features is None else tuple(features)
     if isinstance(X, np.ndarray):
-        return _from_array(X, columns, limits)
+        return _from_array(X if type(X) is np.ndarray else unmasked(X), columns, limits)
     if hasattr(X, "columns"):
-        return _from_frame(X, limits)
+        return _from_frame(X, frame_names(X) or columns, limits)
+    if hasattr(X, "toarray"):
+        limits.check_shape("X", X.shape[0], X.shape[-1])
+        return _from_array(X.toarray(), columns, limits)
     if not isinstance(X, list | tuple):
         raise InvalidInput("X must be a list of rows.", "invalid_table")
     if X and isinstance(X[0], dict):
         return _from_objects(X, columns, limits, first_row)
     return _from_lists(X, columns, limits, first_row)
+
+
+def frame_names(X: Any) -> tuple[str, ...] | None:
+    """A data frame's column names. Numbers, such as OTU ids, are names unless they only count."""
+    labels = list(X.column_names if _is_arrow(X) else getattr(X, "columns", ()))
+    return None if labels == list(range(len(labels))) else tuple(map(str, labels))
+
+
+def unmasked(values: Any) -> Any:
+    """An array with gaps in place of its masked cells, which netCDF fills with real numbers."""
+    if not isinstance(values, np.ma.MaskedArray):
+        return values
+    return np.where(values.mask, np.nan, values.data) if values.mask.any() else values.data
+
+
+def is_missing(value: Any) -> bool:
+    """Whether this is None, NaN or pandas' NA, which is neither equal nor unequal to itself."""
+    return value is None or not isinstance(same := value == value, bool | np.bool_) or not same
+
+
+def _is_arrow(X: Any) -> bool:
+    # pandas offers each column as an attribute, so ask the type.
+    return hasattr(type(X), "column_names")
 
 
 def _from_array(X: Any, columns: tuple[str, ...] | None, limits: Limits) -> Table:
@@ -99,21 +125,22 @@ def _from_array(X: Any, columns: tuple[str, ...] | None, limits: Limits) -> Tabl
     return Table(np.ascontiguousarray(X, dtype=np.float64), columns)
 
 
-def _from_frame(frame: Any, limits: Limits) -> Table:
-    names = list(frame.columns)
-    if not all(isinstance(name, str) for name in names):
+def _from_frame(frame: Any, names: tuple[str, ...] | None, limits: Limits) -> Table:
+    if names is None:
         return _from_array(np.asarray(frame), None, limits)
-    check_names(names, len(names))
+    check_names(names, frame.shape[1])
     limits.check_shape("X", *frame.shape)
     # Taking out a wide frame's columns one by one takes far longer than any model does.
     kinds = set(getattr(frame, "dtypes", [None]))
     if all(isinstance(kind, np.dtype) and kind.kind in "fiu" for kind in kinds):
-        return _from_array(np.asarray(frame), tuple(names), limits)
+        return _from_array(np.asarray(frame), names, limits)
     numeric, unusable = {}, {}
-    for name in names:
-        column = np.asarray(frame[name])
+    for name, label in zip(names, names if _is_arrow(frame) else frame.columns, strict=True):
+        column = np.asarray(frame[label])
         if column.dtype.kind in "fiub":
             numeric[name] = column
+        elif column.dtype == object and all(_is_cell(c) or is_missing(c) for c in column):
+            numeric[name] = _floats([None if is_missing(cell) else cell for cell in column])
         else:
             unusable[name] = f"Column {quoted([name])} does not hold numbers; leave it out."
     values = np.empty((len(frame), len(numeric)))

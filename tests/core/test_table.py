@@ -1,8 +1,12 @@
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
+from scipy import sparse
 
+import chartwise
 from chartwise.errors import InvalidInput, LimitExceeded
+from chartwise.estimators import EofTransformer, LinearRegressor
 from chartwise.limits import Limits
 from chartwise.table import as_table, refuse_gaps
 
@@ -73,3 +77,54 @@ def test_a_frame_sets_its_text_apart():
 def test_a_gap_is_named():
     with pytest.raises(InvalidInput, match="row 1, column 'a' is a gap; fill it"):
         refuse_gaps(np.array([[1.0], [np.nan]]), ["a"], "fill it")
+
+
+@pytest.mark.parametrize(
+    "X",
+    [
+        np.ma.masked_values([[1, -999], [0, 4]], -999),
+        sparse.csr_array([[1, np.nan], [0, 4]]),
+        pd.DataFrame({"a": [1, 0], "b": [None, 4]}, dtype=object),
+        pd.DataFrame({"a": [True, False], "b": [pd.NA, 4]}),
+        pa.table({"a": [1, 0], "b": [None, 4]}),
+    ],
+)
+def test_other_containers_keep_their_numbers_and_gaps(X):
+    np.testing.assert_array_equal(as_table(X).values, [[1, np.nan], [0, 4]])
+
+
+def test_an_estimator_sees_masked_cells_as_gaps():
+    X = np.ma.masked_values([[1, 2], [2, -999], [3, 6], [5, 10]], -999)
+    assert EofTransformer().fit(X).model_.fitted()["center"].tolist() == [2.75, 6]
+
+
+@pytest.mark.parametrize(
+    ("frame", "names"), [(pd.DataFrame, (4401, 17)), (pd.DataFrame, ("a", 0)), (pa.table, "ab")]
+)
+def test_any_frame_is_matched_by_its_column_names(frame, names):
+    columns = dict(zip(names, ([1, 2, 3, 5], [0, 7, 1, 2]), strict=True))
+    turned = frame(dict(reversed(columns.items())))
+    estimator = LinearRegressor().fit(frame(columns), [1, 2, 3, 5])
+    assert estimator.model_.features == tuple(map(str, names))
+    np.testing.assert_allclose(estimator.predict(turned), [1, 2, 3, 5])
+
+
+def test_features_name_a_frame_whose_columns_only_count():
+    assert as_table(pd.DataFrame([[1, 2]])).columns is None
+    assert as_table(pd.DataFrame([[1, 2]]), ["a", "b"]).columns == ("a", "b")
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"y": np.ma.masked_values([0, -9, 1], -9)}, "y row 1 is missing"),
+        ({"y": pd.Series([True, None, False], dtype="boolean")}, "y row 1 is missing"),
+        ({"y": pd.DataFrame({"y": [0, 1, 1]})}, "y must be a flat list"),
+        ({"groups": pd.Series(["a", None, "b"], dtype="string")}, "groups row 1 is missing"),
+        ({"groups": pd.DataFrame({"g": [0, 1, 1]})}, "groups must be a flat list"),
+        ({"weights": np.ma.masked_values([1, 9, 1], 9)}, "weights row 1 is nan"),
+    ],
+)
+def test_columns_beside_the_table_are_checked_in_any_container(given, message):
+    with pytest.raises(InvalidInput, match=message):
+        chartwise.fit({"kind": "linear"}, [[1], [2], [3]], **{"y": [0, 1, 1]} | given)

@@ -16,6 +16,7 @@ from chartwise.base import Spec
 from chartwise.errors import InvalidInput
 from chartwise.kinds import FITS, as_spec
 from chartwise.model import Model
+from chartwise.table import frame_names, unmasked
 
 _FIT_OF_KIND = {spec.__struct_config__.tag: fit for spec, fit in FITS.items()}
 _SPEC_OF_KIND = {spec.__struct_config__.tag: spec for spec in FITS}
@@ -112,7 +113,12 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _as_array(self, X: Any, **checks: Any) -> Any:
         finite = "allow-nan" if self._takes_gaps() else True
         return check_array(
-            X, dtype=np.float64, ensure_all_finite=finite, estimator=self, input_name="X", **checks
+            unmasked(X),
+            dtype=np.float64,
+            ensure_all_finite=finite,
+            estimator=self,
+            input_name="X",
+            **checks,
         )
 
     def _kinds(self) -> Iterator[Any]:
@@ -149,15 +155,15 @@ def _plain(value: Any) -> Any:
 
 
 def _has_names(X: Any) -> bool:
-    return hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns)
+    return frame_names(X) is not None
 
 
 def _is_beside(name: str, X: Any) -> bool:
-    return _has_names(X) and name not in X.columns
+    return name not in (frame_names(X) or [name])
 
 
 def _as_column(y: Any) -> AnyArray:
-    column: AnyArray = column_or_1d(y, warn=True)
+    column: AnyArray = column_or_1d(unmasked(y), warn=True)
     if column.dtype.kind == "U" and isinstance(y, list):
         # numpy has turned any NaN among the labels into the label "nan".
         return np.array(y, dtype=object).ravel()
