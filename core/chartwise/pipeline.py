@@ -38,10 +38,10 @@ class PipelineFit(Fit, frozen=True, kw_only=True, tag="pipeline"):
         *earlier, last = (
             msgspec.structs.replace(step, seed=step.seed or spec.seed) for step in spec.steps
         )
-        # Weights belong to the last step, and only its validation is the pipeline's.
+        # Only the last step's validation is the pipeline's.
         quiet = FitContext(context.limits, validates=False)
-        fits, passed = _fit_earlier(earlier, quiet, replace(data, weights=None))
-        fits.append(_fit_step(len(earlier), last, replace(passed, weights=data.weights), context))
+        fits, passed = _fit_earlier(earlier, quiet, data)
+        fits.append(_fit_step(len(earlier), last, passed, context))
         warnings = (
             f"Step {index} ({fit.spec.kind}): {warning}"
             for index, fit in enumerate(fits)
@@ -142,8 +142,16 @@ def _fit_earlier(
 ) -> tuple[list[Fit], Dataset]:
     """Fit the steps in turn. The table that they pass on can refit them for any fold."""
     fits, passed = [], data
+    # Projections take no weights, but a row without any must not shape them.
+    counted = None if data.weights is None or data.weights.all() else np.flatnonzero(data.weights)
+    if counted is not None and not counted.size:
+        raise InvalidInput("No training row has any weight.", "too_few_rows")
     for index, spec in enumerate(specs):
-        fit = _fit_step(index, spec, passed, context)
+        unweighted = replace(passed, weights=None)
+        if counted is None:
+            fit = _fit_step(index, spec, unweighted, context)
+        else:
+            fit = _fit_step(index, spec.for_other_rows(), unweighted.take(counted), context)
         if not _passes_on(fit):
             raise InvalidInput(
                 f"Step {index} ({spec.kind}) does not project rows; "
@@ -152,7 +160,8 @@ def _fit_earlier(
             )
         fits.append(fit)
         if spec.kind == _FILLS:
-            passed = replace(passed, X=np.nan_to_num(fit.fitted()["filled"]))
+            filled = np.nan_to_num(fit.fitted()["filled"])
+            passed = replace(passed, X=filled if counted is None else _pass_on((fit,), passed.X))
         else:
             names = tuple(f"component_{component}" for component in range(fit.n_scores))
             passed = replace(passed, X=_pass_on((fit,), passed.X), features=names)

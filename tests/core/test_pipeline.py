@@ -92,3 +92,19 @@ def test_a_step_that_lists_rows_can_be_refitted_on_fewer():
 def test_refusals_name_the_step(steps, error, message):
     with pytest.raises(error, match=message):
         chartwise.fit(pipeline(*steps), *clouds())
+
+
+@pytest.mark.parametrize("first", [{"kind": "spca", "n_features": 1}, {"kind": "dineof"}])
+def test_rows_without_weight_shape_no_step(first):
+    X = np.random.default_rng(0).normal(size=(120, 4))
+    weights = (np.arange(120) < 40) * 1.0
+    y = np.where(weights, X[:, 0], 5 * X[:, 1])
+    spec = {
+        "kind": "pipeline",
+        "steps": [first, {"kind": "pca", "n_components": 2}, {"kind": "linear"}],
+    }
+    weighted, alone = (
+        chartwise.fit(spec, X, y, weights=weights),
+        chartwise.fit(spec, X[:40], y[:40]),
+    )
+    np.testing.assert_allclose(weighted.predict(X)["prediction"], alone.predict(X)["prediction"])
