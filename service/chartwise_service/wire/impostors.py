@@ -18,8 +18,12 @@ _KEY = re.compile(
     r"([ _.-]?(id|no|nr|num|number|name))?|ids?|idx|index|level_0|unnamed: \d+|.*[ _.-]id)"
     r"|.*[a-z](ID|Id)"
 )
-# In a shorter table, one row may well be the sum of the others.
-_FEWEST_SUMMED = 4
+# Also names of features, so these must count the rows. R reads unnamed row numbers back as X.
+_COUNTER = re.compile(
+    r"X(\.\d+)?|V1|Column1|_c0|(?i:(s\.? ?)?no\.?|nr\.?|number|obs|order|rowname)"
+)
+# In a shorter table, a row may well be a sum, or a column count, by chance.
+_FEWEST_ROWS = 4
 _SAY_TOTALS = "Say totals=true to leave it out, or totals=false if it is data."
 
 
@@ -49,7 +53,7 @@ def without_totals_row(sheet: Sheet, features: list[int], totals: bool | None) -
 
 
 def refuse_bare_totals_row(values: FloatArray) -> None:
-    if len(values) <= _FEWEST_SUMMED:
+    if len(values) <= _FEWEST_ROWS:
         return
     # A few columns rule out nearly every table, at little cost.
     if not all(adds_up(part[:-1], part[-1], True) for part in (values[:, :2], values)):
@@ -73,6 +77,12 @@ def refuse_doubtful_columns(
             "ambiguous_column",
         )
     for at, name in enumerate(names):
+        if _COUNTER.fullmatch(name) and name not in kept and _counts_rows(values, at):
+            raise InvalidInput(
+                f"Column {quoted([name])} only numbers the rows. Name it in id or drop, or in "
+                "keep if it is a feature.",
+                "ambiguous_column",
+            )
         if (
             _TOTAL.fullmatch(name)
             and name not in kept
@@ -83,6 +93,11 @@ def refuse_doubtful_columns(
                 "keep if it is a feature.",
                 "ambiguous_column",
             )
+
+
+def _counts_rows(values: FloatArray, at: int) -> bool:
+    is_large = len(values) > _FEWEST_ROWS and values.shape[1] > 1
+    return is_large and values[0, at] in (0, 1) and bool((np.diff(values[:, at]) == 1).all())
 
 
 def _text_columns(sheet: Sheet) -> list[int]:

@@ -67,7 +67,9 @@ def find_layout(data: bytes, header: bool | None, transpose: bool, limits: Limit
         )
     if not below:
         raise InvalidInput("The file has a header but no rows; send at least one.", "empty_table")
-    return Layout(separator, _fitted(names, below), below[0].cells, rows[at].end)
+    # Between commas, a bare 10,5 may be one number, where "10",5 has a row name.
+    may_be_decimal = separator == "," and data[below[0].start : below[0].start + 1] != b'"'
+    return Layout(separator, _fitted(names, below, may_be_decimal), below[0].cells, rows[at].end)
 
 
 def _head(data: bytes, limits: Limits) -> list[bytes]:
@@ -173,7 +175,7 @@ def _could_be_data(names: list[str], below: list[_Row], transpose: bool) -> bool
     return all(is_number(cell) or cell in TRUTHS for cell in filled) and any(map(is_number, cells))
 
 
-def _fitted(names: list[str], below: list[_Row]) -> list[str]:
+def _fitted(names: list[str], below: list[_Row], may_be_decimal: bool) -> list[str]:
     """Give the header as many cells as the rows have."""
     length = len(below[0].cells)
     extent = max(row.extent for row in below)
@@ -183,6 +185,8 @@ def _fitted(names: list[str], below: list[_Row]) -> list[str]:
         counted = firsts == [str(at + 1) for at in range(len(firsts))]
         texts = not any(map(is_number, firsts))
         whole = len(names) > 1 and all(map(str.isdigit, firsts))
+        if may_be_decimal and all(any(map(str.isdigit, row.cells[1:])) for row in below):
+            counted, whole = counted and len(firsts) > 2, False
         if len(set(firsts)) == len(firsts) and (counted or texts or whole):
             return ["", *names]
     elif not any(names[length:]) and not any(below[0].cells[len(names) :]):
