@@ -69,17 +69,17 @@ class Dataset:
     def require_y(self, kind: str) -> AnyArray:
         if self.y is None:
             raise InvalidInput(
-                f"A {kind} model needs outcomes: send y, or name a file's column in target.",
+                f"This {kind} model needs outcomes: send y, or name a file's column in target.",
                 "missing_target",
             )
         return self.y
 
     def refuse_gaps(self, kind: str) -> None:
-        refuse_gaps(self.X, self.features, f"a {kind} model needs a number in every cell")
+        refuse_gaps(self.X, self.features, f"this {kind} model needs a number in every cell")
 
     def refuse_weights(self, kind: str) -> None:
         if self.weights is not None:
-            raise InvalidInput(f"A {kind} model takes no weights; leave them out.")
+            raise InvalidInput(f"This {kind} model takes no weights; leave them out.")
 
 
 def check_lengths(n_rows: int, **columns: Sized | None) -> None:

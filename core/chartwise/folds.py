@@ -20,6 +20,7 @@ Folds: TypeAlias = (
 
 _FRACTION_STRATA = 5
 _GROUPS_PLACED_WITH_CARE = 2000
+_FEWEST_ORIGINALS = 20
 
 
 def held_out_rows(
@@ -54,6 +55,32 @@ def held_out_rows(
                 f"too_few_{_unit(groups)}",
             )
     return held_out
+
+
+def with_copies_grouped(data: Dataset, folds: Folds | None) -> Dataset:
+    """Make each row and its copies a group, or recognising a copy would pass for skill.
+
+    Copies come from oversampling or a join. Equal rows are instead separate observations if their
+    outcomes differ, or if the columns are so coarse that rows meet by chance.
+    """
+    if data.y is None or data.groups is not None or isinstance(folds, tuple):
+        return data
+    X = (data.origin.data if data.origin else data).X
+    if len(np.unique(X[:, 0])) == len(X):
+        return data
+    seen: dict[int, int] = {}
+    firsts = np.array([seen.setdefault(hash(row.tobytes()), at) for at, row in enumerate(X)])
+    if not max(_FEWEST_ORIGINALS, folds or 0) <= len(seen) < len(X):
+        return data
+    shares = np.unique(data.y, return_counts=True)[1] / len(X)
+    differing_by_chance = (len(X) - len(seen)) * (1 - shares @ shares)
+    if np.count_nonzero(data.y != data.y[firsts]) > 0.1 * differing_by_chance:
+        return data
+    ordered = np.sort(X[list(seen.values())], axis=0)
+    n_values = 1 + np.count_nonzero(ordered[1:] > ordered[:-1], axis=0)
+    if np.log(n_values).sum() < 1.5 * np.log(len(seen)):
+        return data
+    return replace(data, groups=_renumbered(firsts))
 
 
 def divide(data: Dataset, held_out: IntArray) -> tuple[Dataset, Dataset]:

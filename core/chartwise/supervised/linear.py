@@ -7,8 +7,10 @@ import numpy as np
 
 from chartwise.arrays import FloatArray, IntArray, Outputs
 from chartwise.base import Extra, Fit, FitContext, Operation, Spec
+from chartwise.calibration.comparison import loss_difference
 from chartwise.dataset import Dataset
 from chartwise.errors import InvalidInput
+from chartwise.folds import with_copies_grouped
 from chartwise.supervised.classifier import plain_diagnostics
 from chartwise.supervised.rules import LinearRule
 from chartwise.supervised.solvers import Design, solve_linear
@@ -44,7 +46,7 @@ class LinearFit(Fit, frozen=True, kw_only=True, tag="linear"):
                 "y is text, but a linear model predicts a number; for classes, use 'logistic'.",
                 "invalid_target",
             )
-        y = given.astype(np.float64)
+        data, y = with_copies_grouped(data, None), given.astype(np.float64)
         weights = np.ones(len(y)) if data.weights is None else data.weights
 
         def fit_on(X: FloatArray, rows: IntArray) -> LinearRule:
@@ -63,11 +65,15 @@ class LinearFit(Fit, frozen=True, kw_only=True, tag="linear"):
             held = cross_validate(
                 data, folds, "euclidean", lambda X, rows, new: fit_on(X, rows)(new), context
             )
-            validation = _validation(held.scores[:, 0], y[held.rows], weights[held.rows])
-            if validation.rmse >= validation.constant_rmse:
+            groups = None if data.groups is None else data.groups[held.rows]
+            validation, has_skill = _judged(
+                held.scores[:, 0], y[held.rows], weights[held.rows], groups
+            )
+            if not has_skill:
                 warnings.append(
-                    "The model shows no skill: in cross-validation its error is "
-                    f"{validation.rmse:.3g}, against {validation.constant_rmse:.3g} for the mean."
+                    "The model shows no clear skill: in cross-validation its error is "
+                    f"{validation.rmse:.3g}, against {validation.constant_rmse:.3g} for the mean, "
+                    "and it does not beat that by more than chance would."
                 )
         return cls(
             spec=spec,
@@ -98,11 +104,20 @@ class LinearFit(Fit, frozen=True, kw_only=True, tag="linear"):
         return {"prediction": self.rule(X)[:, 0], "diagnostics": plain_diagnostics(len(X))}
 
 
-def _validation(predicted: FloatArray, y: FloatArray, weights: FloatArray) -> RegressionValidation:
+def _judged(
+    predicted: FloatArray, y: FloatArray, weights: FloatArray, groups: IntArray | None
+) -> tuple[RegressionValidation, bool]:
+    """The held-out errors, and whether they are clearly below those of the mean.
+
+    On a few rows the interval is wide even around a perfect fit, so half the error is enough.
+    """
     if not weights.any():
         raise InvalidInput("No held-out row has any weight.")
     shares = weights / weights.sum()
-    rmse, constant_rmse = (
-        float(np.hypot.reduce(np.sqrt(shares) * (y - guess))) for guess in (predicted, shares @ y)
-    )
-    return RegressionValidation(len(y), rmse, constant_rmse)
+    errors, flat = (np.sqrt(shares) * (y - guess) for guess in (predicted, shares @ y))
+    rmse, constant_rmse = float(np.hypot.reduce(errors)), float(np.hypot.reduce(flat))
+    validation = RegressionValidation(len(y), rmse, constant_rmse)
+    if not rmse < constant_rmse:
+        return validation, False
+    skill = loss_difference((errors / constant_rmse) ** 2, (flat / constant_rmse) ** 2, groups)
+    return validation, rmse < constant_rmse / 2 or (skill.upper is not None and skill.upper < 0)

@@ -67,8 +67,9 @@ def test_the_ridge_is_tuned_and_noise_shows_no_skill():
     assert "no clear skill" in noise.warnings[0]
 
 
-def test_groups_keep_copies_of_a_row_from_flattering_the_validation():
-    X = np.repeat(np.random.default_rng(0).normal(size=(40, 60)), 4, axis=0)
+def test_groups_keep_a_subjects_rows_from_flattering_the_validation():
+    random = np.random.default_rng(0)
+    X = np.repeat(random.normal(size=(40, 60)), 4, axis=0) + random.normal(0, 0.01, (160, 60))
     groups = np.arange(160) // 4
     leaky, honest = (
         chartwise.fit({"kind": "logistic"}, X, groups % 2, groups=given).summary()["validation"]
@@ -116,3 +117,12 @@ def test_many_correlated_columns_reach_the_optimum(n_classes):
     residuals = np.eye(n_classes)[y] - model.predict(X)["probabilities"]
     slopes = np.atleast_2d(model.fitted()["coefficients"])
     np.testing.assert_allclose(residuals.T[-len(slopes) :] @ X, 10 * slopes, atol=1e-4)
+
+
+def test_a_linear_model_that_beats_the_mean_by_luck_warns():
+    tables = np.random.default_rng(0).normal(size=(40, 60, 3))
+    models = [chartwise.fit({"kind": "linear"}, table[:, 1:], table[:, 0]) for table in tables]
+    figures = [model.summary()["validation"] for model in models]
+    assert any(each["rmse"] < each["constant_rmse"] for each in figures)
+    assert all("no clear skill" in model.warnings[0] for model in models)
+    assert chartwise.fit({"kind": "linear"}, [[1], [2], [3], [4]], [2, 4, 6, 8]).warnings == ()
