@@ -3,7 +3,11 @@
 import time
 from typing import Any
 
+import msgspec
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from chartwise_service.api.problems import MEDIA_TYPE, as_problem
+from chartwise_service.wire.errors import Undecodable
 
 _MOST_HEADER_BYTES = 2**20
 _LEAST_BYTES_PER_SECOND = 1024
@@ -46,6 +50,14 @@ class Connection(HttpToolsProtocol):
         elif type(cycle.body) is bytes:
             cycle.body = bytearray(cycle.body)
         super().on_body(body)
+
+    def send_400_response(self, msg: str) -> None:
+        """uvicorn's own reply is plain text."""
+        error = Undecodable("The request is not valid HTTP, or its URL is over 65,535 bytes.")
+        body = msgspec.json.encode(as_problem(error))
+        headers = f"content-type: {MEDIA_TYPE}\r\ncontent-length: {len(body)}\r\nconnection: close"
+        self.transport.write(f"HTTP/1.1 400 Bad Request\r\n{headers}\r\n\r\n".encode() + body)
+        self.transport.close()
 
     def drop_if_stalled(self, seconds: float) -> None:
         now, unsent = time.monotonic(), self.unsent_bytes

@@ -168,6 +168,15 @@ def test_a_client_that_trickles_is_dropped_but_a_merely_slow_one_is_served(tight
         assert is_dropped(trickling)
 
 
+def test_a_url_that_is_too_long_gets_a_problem_document(tight):
+    request = b"GET /v1/models?cursor=" + b"x" * 70_000 + b" HTTP/1.1\r\n\r\n"
+    with connect(tight, request) as client, client.makefile("rb") as reply:
+        headers, _, body = reply.read().partition(b"\r\n\r\n")
+
+    assert b"application/problem+json" in headers
+    assert "URL" in json.loads(body)["detail"]
+
+
 def test_endless_headers_are_cut_off(tight):
     with connect(tight, b"GET /healthz HTTP/1.1\r\nLong: ") as client, pytest.raises(OSError):
         for _ in range(100):
