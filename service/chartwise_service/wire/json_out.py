@@ -7,8 +7,8 @@ import msgspec
 import numpy as np
 import orjson
 
-# One call to the encoder holds the GIL. This many cells take it a millisecond or two.
-_SLICE_CELLS = 32_768
+# One call to the encoder holds the GIL. This many cells take it a third of a millisecond.
+_SLICE_CELLS = 8_192
 _OPTIONS = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_UTC_Z
 
 
