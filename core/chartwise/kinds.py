@@ -5,6 +5,7 @@ from typing import Any, TypeAlias, cast
 import msgspec
 
 from chartwise.base import Fit, Spec
+from chartwise.choices import choices_at
 from chartwise.errors import InvalidInput, quoted
 from chartwise.pipeline import PipelineFit, PipelineSpec
 from chartwise.steps import FIT_OF_STEP, StepFit, StepSpec
@@ -28,4 +29,8 @@ def as_spec(spec: Any) -> Spec:
     try:
         return cast("Spec", msgspec.convert(spec, AnySpec))
     except msgspec.ValidationError as error:
-        raise InvalidInput(f"spec: {error}".replace("`$.", "`spec."), "invalid_spec") from None
+        complaint, choices = (
+            str(error).replace("`$.", "`spec."),
+            choices_at(AnySpec, spec, str(error)),
+        )
+        raise InvalidInput(f"spec: {complaint}.{choices}", "invalid_spec") from None
