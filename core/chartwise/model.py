@@ -15,6 +15,7 @@ from chartwise import artifact, evaluation
 from chartwise.arrays import FloatArray, IntArray, Outputs
 from chartwise.base import ClassifierSpec, Extra, Fit, FitContext, Operation, Spec
 from chartwise.columns import Absent, Columns, Unknown
+from chartwise.components import chosen_scores, used_components
 from chartwise.dataset import Dataset, as_keys, check_lengths, group_numbers
 from chartwise.errors import InvalidInput, UnsupportedOperation, quoted
 from chartwise.kinds import FITS, as_spec
@@ -151,22 +152,14 @@ class Model:
             raise InvalidInput("Send exactly one of X and scores.")
         n_scores = self.fit.n_scores
         if X is not None:
-            given = self.project(X, absent=absent, unknown=unknown)["scores"]
+            count = n_scores if n_components is None and components is None else n_components
+            used = used_components(count, components, n_scores)
+            given = self.project(X, absent=absent, unknown=unknown)["scores"].take(used, axis=1)
         else:
-            given = as_table(scores, limits=self.limits).values
+            table = as_table(scores, limits=self.limits)
+            given, used = chosen_scores(table, n_components, components, n_scores)
             if not self.fit.takes_gaps:
                 refuse_gaps(given, None, "scores need a number in every cell")
-        if n_components is None and components is None:
-            n_components = min(given.shape[1], n_scores)
-        used = _used_components(n_components, components, n_scores)
-        if given.shape[1] == n_scores:
-            given = np.ascontiguousarray(given[:, used])
-        elif given.shape[1] != len(used):
-            raise InvalidInput(
-                f"scores has {given.shape[1]} columns; expected one for each of the model's "
-                f"{n_scores} components, or for each of the {len(used)} that are used.",
-                "wrong_column_count",
-            )
         self.limits.check_shape("The result", len(given), self.fit.n_features)
         return self._table(self.fit.reconstruct(given, used))
 
@@ -278,20 +271,6 @@ def key_hashes(keys: Iterable[str]) -> IntArray:
     """Sorted 64-bit hashes, which tell whether a key was in training without storing it."""
     digests = b"".join(hashlib.blake2b(key.encode(), digest_size=8).digest() for key in set(keys))
     return np.sort(np.frombuffer(digests, "<i8"))
-
-
-def _used_components(count: int | None, listed: Sequence[int] | None, n_scores: int) -> IntArray:
-    if listed is None:
-        if count is None or not 1 <= count <= n_scores:
-            raise InvalidInput(f"n_components is {count}; this model has 1 to {n_scores}.")
-        return np.arange(count)
-    if count is not None:
-        raise InvalidInput("Send at most one of n_components and components.")
-    if not listed or len(set(listed)) < len(listed) or min(listed) < 0 or max(listed) >= n_scores:
-        raise InvalidInput(
-            f"components is [{quoted(listed)}]; list distinct indices from 0 to {n_scores - 1}."
-        )
-    return np.array(listed, dtype=np.int64)
 
 
 def _ignored_share(rows: FloatArray, ignored: FloatArray | None) -> FloatArray:
