@@ -85,15 +85,20 @@ def find(
     keys: Sequence[bytes],
     columns: Sequence[str],
     most: int = 2**31,
+    *,
+    unswept: bool = False,
 ) -> Rows:
-    """The rows of these keys on all of a model's versions, with each key's `position`."""
+    """The rows of these keys on all of a model's versions, with each key's `position`.
+
+    `unswept` adds what is left of the records of deleted versions.
+    """
+    owners = "version_id FROM streams" if unswept else "id FROM versions"
     kinds: dict[str, Kind] = {"position": "integer", **_kinds(columns)}
     parts, room = [], most
     for table, values in given(connection, ("integer", "bytes"), list(enumerate(keys))):
         query = (
             f"SELECT column1 AS position, {', '.join(columns)} FROM {table} CROSS JOIN predictions "
-            f"WHERE {by} = column2 "
-            "AND +version_id IN (SELECT version_id FROM streams WHERE model = ?) LIMIT ?"
+            f"WHERE {by} = column2 AND +version_id IN (SELECT {owners} WHERE model = ?) LIMIT ?"
         )
         parts.append(fetch(connection, kinds, query, *values, model, room))
         room -= len(parts[-1]["position"])

@@ -208,3 +208,14 @@ def test_only_a_manage_key_overwrites(start):
     reply = model.send("POST", "outcomes", {"ids": [key], "y": [1 - int(y)], "overwrite": True})
 
     expect_problem(403, "scope_too_small", reply)
+
+
+def test_the_outcomes_of_a_deleted_version_go_with_it_at_once(model):
+    model.server.fit(model.name, LOGISTIC)
+    model.predict(["a"])
+    model.label(["a"], [1])
+    expect(204, model.send("DELETE", "versions/1", force="true"))
+    model.predict(["a"], version=2)
+
+    assert model.label(["a"], [0])["accepted"] == 1
+    assert model.get(version=2)["n"] == 1

@@ -77,14 +77,16 @@ class Eraser:
 
 def _ids_of_groups(connection: sa.Connection, model: str, groups: list[bytes]) -> list[bytes]:
     """Some of them. Another version may have recorded the same ids without their group."""
-    found = predictions.find(connection, model, "group_key", groups, ("id_key",), _STEP_KEYS)
+    found = predictions.find(
+        connection, model, "group_key", groups, ("id_key",), _STEP_KEYS, unswept=True
+    )
     return [bytes.fromhex(key) for key in set(found["id_key"])]
 
 
 def _erase_ids(connection: sa.Connection, model: str, ids: list[bytes]) -> tuple[int, int]:
     """Return the numbers of predictions and of outcomes erased."""
     columns = (*JUDGED, "version_id", "group_key", "label")
-    found = predictions.find(connection, model, "id_key", ids, columns)
+    found = predictions.find(connection, model, "id_key", ids, columns, unswept=True)
     for stream in streams.list_streams(connection, model=model):
         rows = take(found, found["version_id"] == stream.version_id)
         if len(rows["made_at"]):
