@@ -17,6 +17,7 @@ from chartwise_service.cli import main
 from chartwise_service.cli.remote.options import FILE_OPTIONS
 from chartwise_service.wire import FileOptions
 from tests.components import eventually, free_port
+from tests.service.monitoring.watching import LOGISTIC, Watched, outcomes
 from tests.service.running import CHART, COMMAND, expect, labelled_rows
 
 pytestmark = pytest.mark.setups("folder")
@@ -83,6 +84,21 @@ def test_batches_give_the_file_that_one_request_gives(server, model, tmp_path):
 
     expected = one_request(server, model, tmp_path / "new.csv", id="sample", include="details")
     assert (tmp_path / "out.csv").read_bytes() == expected
+
+
+def test_a_file_sorted_by_class_raises_no_alarm_however_many_batches_it_takes(server, name):
+    model = Watched(server, name, LOGISTIC, features=["a", "b, c", "d"], **labelled_rows(300))
+    rows = table(2000, 1)
+    p = server.use(name, "predict", X=rows.iloc[:, :3].to_numpy().tolist())["probability"]
+    rows = rows.assign(outcome=outcomes(p)).sort_values("outcome")
+    rows[["sample", "d", "a", "b, c"]].to_csv("new.csv", index=False)
+
+    run(server.url, "predict", name, "new.csv", "--id", "sample", "--batch-rows", 500)
+    model.label(rows["sample"], rows["outcome"])
+
+    report = model.get()
+    assert (report["alarm"]["n"], report["alarm"]["firing"]) == (2000, False)
+    assert report["brier"] == pytest.approx(np.mean((p - outcomes(p)) ** 2))
 
 
 def test_a_pipe_is_projected(server, name, tmp_path):
