@@ -3,7 +3,7 @@
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -142,6 +142,16 @@ def _sqlite_engine(path: Path) -> sa.Engine:
         max_overflow=-1,
         hide_parameters=True,
     )
+
+    @sa.event.listens_for(engine, "first_connect")
+    def keep_scratch_files_here(connection: sqlite3.Connection, _record: object) -> None:
+        """An erasure's VACUUM copies the whole database, and /tmp may be small or read-only.
+
+        This is for the whole process. SQLITE_TMPDIR would be too late, once sqlite3 is imported.
+        """
+        folder = str(path.absolute().parent).replace("'", "''")
+        with suppress(sqlite3.OperationalError):
+            connection.execute(f"PRAGMA temp_store_directory = '{folder}'")
 
     @sa.event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, _record: object) -> None:

@@ -1,6 +1,7 @@
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -91,3 +92,12 @@ def test_a_missing_extra_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
     with pytest.raises(MissingExtra, match=r'pip install "\.\[postgres\]"'):
         Database(Settings(database_url="postgresql://127.0.0.1/db"))
+
+
+def test_sqlites_scratch_files_are_in_the_data_folder(tmp_path):
+    folder = tmp_path / "it's data"
+    with closing(Database(Settings(data_dir=str(folder)))) as database, database.write() as sql:
+        sql.exec_driver_sql("CREATE TEMP TABLE large AS SELECT zeroblob(10000000)")
+        opened = [file.resolve() for file in Path("/proc/self/fd").iterdir()]
+
+    assert folder in [file.parent for file in opened if file.name.startswith("etilqs")]
