@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
 
 from chartwise_service.cli.options import STORAGE, with_settings
 from chartwise_service.settings import Settings
@@ -17,6 +18,7 @@ def backup(settings: Settings, folder: Path) -> None:
     """Copy the database and the artifacts into a new FOLDER. The service may go on running."""
     from chartwise_service.usecases import backups
 
+    _require_one_place()
     _report(*backups.back_up(settings, folder))
 
 
@@ -44,6 +46,7 @@ def restore(
     """Restore the backup in FOLDER, which may be from either set-up."""
     from chartwise_service.usecases import backups
 
+    _require_one_place()
     if artifacts_only:
         findings = backups.mend_objects(settings, folder)
     else:
@@ -59,7 +62,21 @@ def verify(settings: Settings) -> None:
     """Check the database, and that every version matches its digest and loads."""
     from chartwise_service.usecases import backups
 
+    _require_one_place()
     _report(*backups.verify(settings))
+
+
+def _require_one_place() -> None:
+    """A variable left in the shell would turn a check or a trial restore on the live service."""
+    source = click.get_current_context().get_parameter_source
+    if source("data_dir") is ParameterSource.COMMANDLINE:
+        for name in ("database_url", "artifacts_url"):
+            if source(name) is ParameterSource.ENVIRONMENT:
+                raise click.UsageError(
+                    f"CHARTWISE_{name.upper()} is set, and would take the place of --data-dir. "
+                    "Unset it to use the folder alone. To use both, name the folder in "
+                    "CHARTWISE_DATA_DIR."
+                )
 
 
 def _report(notes: list[str], faults: list[str]) -> None:

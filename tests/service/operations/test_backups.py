@@ -6,7 +6,7 @@ from itertools import count
 
 import pytest
 
-from tests.components import eventually
+from tests.components import eventually, free_port
 from tests.service.running import Server, expect, labelled_rows, run
 from tests.service.stores import FolderStore
 
@@ -136,3 +136,11 @@ def test_a_mistaken_folder_is_named(tmp_path):
 
     (store.folder / "chartwise.db").write_bytes(b"not a database" * 1000)
     assert "not a database" in refuse("verify", store=store)
+
+
+def test_a_folder_is_never_passed_over_for_a_url_left_in_the_shell(tmp_path):
+    url = f"postgresql://127.0.0.1:{free_port()}/live"
+    for command in (["verify"], ["restore", tmp_path, "--replace"], ["backup", tmp_path]):
+        result = run(*command, "--data-dir", tmp_path, database_url=url)
+
+        assert result.returncode == 2 and "CHARTWISE_DATABASE_URL is set" in result.stderr
