@@ -43,8 +43,13 @@ class Outcomes:
                 part.find(connection)
         accepted, unknown = 0, []
         for part in parts:
-            with self._ledger.locked(name, in_turns=len(parts) > 1) as connection:
-                changed, known = part.write(connection, now)
+            try:
+                with self._ledger.locked(name, in_turns=len(parts) > 1) as connection:
+                    changed, known = part.write(connection, now)
+            except (Conflict, InvalidInput) as refusal:
+                if accepted:
+                    raise _interrupted(refusal, accepted) from None
+                raise
             accepted += changed
             unknown += [part.ids[position] for position in np.flatnonzero(~known)]
         missing = set(unknown)
@@ -123,6 +128,15 @@ class _Part:
 
     def _shown(self, position: int) -> str:
         return quoted([self.labels.item(position)])
+
+
+def _interrupted(refusal: Exception, accepted: int) -> Conflict:
+    """The other refusals promise that nothing was stored."""
+    return Conflict(
+        f"Another request changed these records while this batch was being written, after "
+        f"{accepted:,} of its outcomes had been stored. {refusal} Then send the batch again.",
+        "outcomes_interrupted",
+    )
 
 
 def _distinct(ids: Sequence[str], labels: AnyArray) -> list[int]:
