@@ -32,6 +32,20 @@ def brier_difference(
     return loss_difference((p - y)[both] ** 2, (against - y)[both] ** 2, groups)
 
 
+def top_label_losses(p: FloatArray, right: FloatArray, n_classes: int) -> FloatArray:
+    """Half the Brier loss over all classes, with what the top label leaves shared out evenly.
+
+    The top label's own loss cannot rank models: one that knows nothing is seldom right, says so,
+    and loses little. With two classes, the two losses are the same.
+
+    >>> top_label_losses(np.array([0.5, 0.5]), np.array([1.0, 0.0]), 3).tolist()
+    [0.1875, 0.4375]
+    """
+    other = (1 - p) / (n_classes - 1)
+    of_truth = right * p + (1 - right) * other
+    return (1 + p**2 + (1 - p) * other) / 2 - of_truth
+
+
 def loss_difference(
     losses: FloatArray, against: FloatArray, groups: IntArray | None = None
 ) -> BrierDifference:

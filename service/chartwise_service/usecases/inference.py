@@ -64,7 +64,7 @@ class Inference:
         outputs = await self._run(served, _n_rows(request.table), predict)
         self._traffic(served).count_predictions(outputs)
         if request.ids is not None:
-            outputs["recorded"] = await self._recording.record(served.entry, request, outputs)
+            outputs["recorded"] = await self._recording.record(*served, request, outputs)
         return _with_ids(outputs, request.ids)
 
     async def project(self, served: Served, request: Decoded[forms.RowsForm]) -> Outputs:

@@ -1,9 +1,11 @@
+from datetime import UTC, datetime
+
 import numpy as np
 import pytest
 
 from tests.components import eventually
 from tests.service.monitoring.watching import LOGISTIC, Watched, new_ids, outcomes, rows
-from tests.service.running import expect, labelled_rows
+from tests.service.running import expect, expect_problem, labelled_rows
 
 
 def test_a_shadow_gathers_evidence_even_if_the_outcomes_come_first(model):
@@ -74,3 +76,58 @@ def test_versions_with_other_classes_each_get_their_own_outcomes(server, name):
     assert (model.get()["n"], model.get()["pending"]) == (0, 1)
     expect(422, model.send("POST", "outcomes", {"ids": ["first"], "y": ["no"]}))
     expect(422, model.send("GET", "comparison", against=2))
+
+
+@pytest.mark.setups("folder")
+def test_positives_that_are_reported_early_do_not_bias_a_recalibration(model):
+    def recalibrated(**fields):
+        return expect(201, model.send("POST", "recalibrate", fields))["summary"]["recalibrated"]
+
+    model.predict(["never-labelled"])
+    model.traffic(3000)
+    since = datetime.now(UTC).isoformat()
+    y = outcomes(model.predict(ids := new_ids(3000), seed=5))
+    model.label(np.array(ids)[y == 1].tolist(), y[y == 1])
+
+    settled, everything = recalibrated(), recalibrated(min_age=0)
+
+    assert 3000 <= settled["n"] < 3200 and abs(settled["intercept"]) < 0.15
+    assert everything["n"] == 3000 + y.sum() and everything["intercept"] > 0.5
+    reply = model.send("POST", "recalibrate", {"since": since})
+    assert "min_age" in expect_problem(422, "too_few_outcomes", reply)
+    assert model.get("comparison", against=1)["coverage"] == model.get()["coverage"] < 0.9
+
+
+@pytest.mark.setups("folder")
+def test_among_many_classes_a_version_that_knows_nothing_compares_worse(server, name):
+    random = np.random.default_rng(0)
+    y = random.integers(6, size=1200)
+    X = (y[:, None] + random.normal(size=(1200, 2))).tolist()
+    labels = np.array(list("abcdef"))[y]
+    model = Watched(server, name, {"kind": "discriminant"}, X=X, y=labels.tolist())
+    noise = random.normal(scale=1000, size=(1200, 2)).tolist()
+    server.fit(name, {"kind": "discriminant"}, X=noise, y=labels.tolist())
+    ids = new_ids(1200)
+    for version in (1, 2):
+        model.predict(ids, X, version)
+    model.label(ids, labels)
+
+    comparison = model.get("comparison", version=2, against=1)
+
+    assert model.get(version=2)["brier"] < model.get(version=1)["brier"]
+    assert comparison["lower"] > 0
+    assert comparison["brier"] == pytest.approx((1 - 1 / 6) / 2, abs=0.01)
+
+
+@pytest.mark.setups("folder")
+def test_a_shadow_with_its_columns_in_another_order_reads_rows_as_they_were_meant(server, name):
+    training = labelled_rows(300)
+    model = Watched(server, name, LOGISTIC, features=["a", "b", "c"], **training)
+    backwards = [row[::-1] for row in training["X"]]
+    server.fit(name, LOGISTIC, features=["c", "b", "a"], X=backwards, y=training["y"])
+    expect(200, server.promote(name, 2, "shadow"))
+
+    model.traffic(50)
+
+    eventually(lambda: model.get(version=2)["n"] == 50)
+    assert model.get("comparison", against=2)["difference"] == pytest.approx(0, abs=1e-9)

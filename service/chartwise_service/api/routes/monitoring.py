@@ -48,14 +48,15 @@ Since = Annotated[
 ]
 Until = Annotated[datetime | None, Meta(description="Only predictions made before this time.")]
 MinAge = Annotated[
-    float, Meta(ge=0, le=1e10, description="Leave out predictions younger than this, in seconds.")
+    Annotated[float, Meta(ge=0, le=1e10)] | None,
+    Meta(description="Leave out predictions younger than this, in seconds."),
 ]
 
 
 class SpanQuery(VersionQuery, frozen=True):
     since: Since = None
     until: Until = None
-    min_age: MinAge = 0.0
+    min_age: MinAge = None
 
     @property
     def span(self) -> Span:
@@ -71,11 +72,14 @@ class ComparisonQuery(SpanQuery, frozen=True, kw_only=True):
 
 
 class Recalibrating(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """The predictions to learn from. These fields may also be in the query string."""
+    """The predictions to learn from. These fields may also be in the query string.
+
+    Without `min_age`, recent predictions are left out while many of them await an outcome.
+    """
 
     since: Since = None
     until: Until = None
-    min_age: MinAge = 0.0
+    min_age: MinAge = None
 
 
 class Erasing(msgspec.Struct, forbid_unknown_fields=True):

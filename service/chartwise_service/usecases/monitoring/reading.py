@@ -24,7 +24,7 @@ class Span(msgspec.Struct, frozen=True):
 
     since: datetime | None = None
     until: datetime | None = None
-    min_age: float = 0.0
+    min_age: float | None = None
 
     def bounds(self) -> tuple[int, int]:
         after = 0 if self.since is None else _stored(self.since) - 1

@@ -2,21 +2,26 @@
 
 import numpy as np
 
-from chartwise import Limits
-from chartwise.recalibration import fit_recalibration
+from chartwise import InvalidInput, Limits
+from chartwise.recalibration import FEWEST_PAIRS, fit_recalibration
 from chartwise_service.logs import log
 from chartwise_service.names import Ref
-from chartwise_service.storage.bulk import take
+from chartwise_service.storage import streams
+from chartwise_service.storage.bulk import Rows, take
 from chartwise_service.storage.objects import Objects
 from chartwise_service.storage.predictions import JUDGED
 from chartwise_service.storage.streams import Ledger
 from chartwise_service.usecases.artifacts import load_model
 from chartwise_service.usecases.monitoring.reading import Span, read
 from chartwise_service.usecases.monitoring.reports import Reports
+from chartwise_service.usecases.monitoring.tally import is_pending
+from chartwise_service.usecases.monitoring.watch import Spans
 from chartwise_service.usecases.versions import Versions
 
 # Enough to fix two numbers, and it bounds the time that the serving process spends on them.
 _MOST_PAIRS = 100_000
+# Awaited outcomes, as a share of the scarcer side. It bounds their effect on the mean log odds.
+_MOST_AWAITED = 0.05
 
 
 class Recalibrator:
@@ -30,6 +35,10 @@ class Recalibrator:
         """Return the new version's number. This blocks."""
         entry, version = self._reports.classifier(name, ref, "cannot be recalibrated")
         rows, statuses = read(self._ledger, entry, span, (*JUDGED, "status", "group_key"))
+        if span.min_age is None:
+            with self._ledger.read() as connection:
+                wait = Spans.of(streams.settings_of(connection, name)).wait
+            rows = _settled(rows, streams.now() - wait)
         pairs = take(rows, np.flatnonzero(~np.isnan(rows["outcome"]))[-_MOST_PAIRS:])
         model = load_model(self._objects, entry, self._limits)
         # Numbered by their first rows, so that the folds do not depend on this process's hashes.
@@ -49,3 +58,24 @@ class Recalibrator:
         )
         log.info("version created", model=name, version=number, recalibrates=entry.version)
         return number
+
+
+def _settled(rows: Rows, awaited_from: int) -> Rows:
+    """The longest run of rows, from the first, that the awaited outcomes could hardly change.
+
+    One class is often reported sooner, and the held-out check would share that bias.
+    """
+    y = rows["outcome"]
+    awaited = np.cumsum(is_pending(rows) & (rows["made_at"] >= awaited_from))
+    scarcer = np.minimum(np.nancumsum(y), np.nancumsum(1 - y))
+    ends = np.flatnonzero(awaited <= _MOST_AWAITED * scarcer)
+    settled = take(rows, slice(ends[-1] + 1 if len(ends) else 0))
+    n_settled, n_pairs = (int(np.isfinite(each).sum()) for each in (settled["outcome"], y))
+    if n_settled < FEWEST_PAIRS <= n_pairs:
+        raise InvalidInput(
+            f"Recalibration needs {FEWEST_PAIRS} outcomes. There are {n_pairs:,}, but "
+            f"{awaited[-1]:,} more are awaited, and those that came first may not be typical. "
+            "Send the rest, or set min_age to the longest usual delay in seconds: 0 uses them all.",
+            "too_few_outcomes",
+        )
+    return settled

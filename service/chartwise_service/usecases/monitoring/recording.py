@@ -1,5 +1,6 @@
 """What becomes of a `predict` request that has ids."""
 
+from chartwise import Model
 from chartwise.arrays import Outputs
 from chartwise_service.metrics import Metrics
 from chartwise_service.storage.records import Entry
@@ -12,7 +13,9 @@ class Recording:
     def __init__(self, recorder: Recorder, shadow: Shadow, metrics: Metrics) -> None:
         self._recorder, self._shadow, self._metrics = recorder, shadow, metrics
 
-    async def record(self, entry: Entry, request: Decoded[PredictForm], outputs: Outputs) -> bool:
+    async def record(
+        self, entry: Entry, model: Model, request: Decoded[PredictForm], outputs: Outputs
+    ) -> bool:
         """Whether the request's rows are now durable."""
         ids, mode = request.ids, request.fields.record
         if ids is None or mode == "off":
@@ -26,5 +29,5 @@ class Recording:
                 raise
             return False
         self._metrics.recorded.inc(len(ids))
-        self._shadow.offer(entry, request, too_late)
+        self._shadow.offer(entry, model, request, too_late)
         return True

@@ -96,8 +96,15 @@ class Overview(msgspec.Struct, frozen=True):
 
 
 class Comparison(BrierDifference, frozen=True, kw_only=True):
-    """Two versions on the ids that both predicted. For regressions, the loss is squared error."""
+    """Two versions on the ids that both predicted. For regressions, the loss is squared error.
 
+    With more than two classes, it is half the Brier loss over all classes, where the others share
+    evenly what the top label leaves.
+    """
+
+    pending: int
+    """The shared ids that have no outcome."""
+    coverage: float | None
     model: str
     version: int
     against: int

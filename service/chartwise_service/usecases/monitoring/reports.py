@@ -5,8 +5,9 @@ from datetime import datetime
 import msgspec
 import numpy as np
 
+from chartwise.arrays import FloatArray
 from chartwise.calibration import BrierDifference, compute_report
-from chartwise.calibration.comparison import loss_difference
+from chartwise.calibration.comparison import loss_difference, top_label_losses
 from chartwise.errors import InvalidInput, UnsupportedOperation, quoted
 from chartwise.evaluation import TOP_LABEL_NOTE
 from chartwise_service.metrics import Metrics
@@ -82,13 +83,20 @@ class Reports:
                 "incompatible_version",
             )
         rows = read(self._ledger, entry, span, (*JUDGED, "group_key"), other).rows
-        losses = np.square(rows["value"] - rows["outcome"])
-        rivals = np.square(rows["their_value"] - rows["their_outcome"])
+        losses = _losses(ours, rows["value"], rows["outcome"])
+        rivals = _losses(theirs, rows["their_value"], rows["their_outcome"])
+        pending = count_pending(take(rows, ~np.isnan(rows["their_value"])))
         difference = BrierDifference(0)
         if (both := ~np.isnan(losses + rivals)).any():
             difference = loss_difference(losses[both], rivals[both], rows["group_key"][both])
-        figures = msgspec.structs.asdict(difference)
-        return Comparison(**figures, model=name, version=entry.version, against=other.version)
+        return Comparison(
+            **msgspec.structs.asdict(difference),
+            pending=pending,
+            coverage=difference.n / shared if (shared := difference.n + pending) else None,
+            model=name,
+            version=entry.version,
+            against=other.version,
+        )
 
     def classifier(self, name: str, ref: Ref, otherwise: str) -> tuple[Entry, Version]:
         entry, version = self._version(name, ref)
@@ -141,6 +149,12 @@ class Reports:
             waiting=waiting,
             alarm_reset_at=_time(state.reset_at),
         )
+
+
+def _losses(version: Version, values: FloatArray, outcomes: FloatArray) -> FloatArray:
+    if (n_classes := len(version.classes or ())) > 2:
+        return top_label_losses(values, outcomes, n_classes)
+    return np.square(values - outcomes)
 
 
 def _notes(version: Version, waiting: Waiting, left_out: int) -> tuple[str, ...]:

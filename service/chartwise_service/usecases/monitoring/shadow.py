@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from chartwise import ChartwiseError, Model
 from chartwise.arrays import Outputs
+from chartwise.table import Table
 from chartwise_service.logs import log
 from chartwise_service.metrics import Metrics
 from chartwise_service.storage.records import Entry
@@ -23,6 +24,8 @@ _GATHER_SECONDS = 0.02
 
 class _Request(NamedTuple):
     decoded: Decoded[PredictForm]
+    features: tuple[str, ...] | None
+    """Those of the version that answered, which are what the caller meant by unnamed columns."""
     ids: list[str]
     too_late: set[bytes]
     cells: int
@@ -40,7 +43,9 @@ class Shadow:
         self._cells = 0
         self._scorer: asyncio.Task[None] | None = None
 
-    def offer(self, served: Entry, request: Decoded[PredictForm], too_late: set[bytes]) -> None:
+    def offer(
+        self, served: Entry, model: Model, request: Decoded[PredictForm], too_late: set[bytes]
+    ) -> None:
         entry = self._catalog.find(served.model, SHADOW)
         if entry is None or entry == served or request.table is None or request.ids is None:
             return
@@ -49,7 +54,7 @@ class Shadow:
             self._rows.labels("dropped").inc(len(request.ids))
             return
         self._cells += cells
-        self._queue[entry].append(_Request(request, request.ids, too_late, cells))
+        self._queue[entry].append(_Request(request, model.features, request.ids, too_late, cells))
         if self._scorer is None:
             self._scorer = asyncio.create_task(self._score_queue())
 
@@ -73,7 +78,7 @@ class Shadow:
 
     async def _score(self, entry: Entry, requests: list[_Request]) -> None:
         model = await self._cache.get(entry)
-        replies = await asyncio.to_thread(lambda: [_predict(model, r.decoded) for r in requests])
+        replies = await asyncio.to_thread(lambda: [_predict(model, r) for r in requests])
         await asyncio.gather(
             *(self._record(entry, *each) for each in zip(requests, replies, strict=True))
         )
@@ -92,10 +97,12 @@ class Shadow:
         self._rows.labels(result).inc(len(request.ids))
 
 
-def _predict(model: Model, request: Decoded[PredictForm]) -> Outputs | None:
+def _predict(model: Model, request: _Request) -> Outputs | None:
     """None if the version cannot take the request, as when it has other columns."""
-    fields = request.fields
+    fields, table = request.decoded.fields, request.decoded.table
     try:
-        return model.predict(request.table, absent=fields.absent, unknown=fields.unknown)
+        if table is not None and table.columns is None and request.features != model.features:
+            table = Table(table.values, request.features)
+        return model.predict(table, absent=fields.absent, unknown=fields.unknown)
     except ChartwiseError:
         return None

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from chartwise.arrays import FloatArray
+from chartwise.arrays import BoolArray, FloatArray
 from chartwise.calibration import log_odds
 from chartwise.calibration.curve import Pooled, isotonic
 from chartwise_service.storage.bulk import Rows
@@ -77,7 +77,12 @@ class Tally(msgspec.Struct):
         return Figures(n, self.pending, coverage, brier, miscalibration, gain, uncertainty)
 
 
-def count_pending(rows: Rows) -> int:
+def is_pending(rows: Rows) -> BoolArray:
     """Nothing waits for the outcome of an abstention."""
     answered = ~np.isnan(rows["value"]) & (rows["standing"] != LEFT_OUT)
-    return int((answered & np.isnan(rows["outcome"])).sum())
+    pending: BoolArray = answered & np.isnan(rows["outcome"])
+    return pending
+
+
+def count_pending(rows: Rows) -> int:
+    return int(is_pending(rows).sum())
