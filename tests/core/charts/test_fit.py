@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from scipy.special import logit
 
+import chartwise
 from chartwise import InvalidArtifact, InvalidInput, LimitExceeded, Limits
 from chartwise.charts import compile_kernels, surface_distances, unfold
 from chartwise.charts.kernels.charts import fit_charts
@@ -236,3 +237,15 @@ def test_bad_input_is_named(call, message):
 def test_too_many_distances_are_refused():
     with pytest.raises(LimitExceeded, match="90,000 cells"):
         surface_distances(X, Limits(cells=10_000))
+
+
+@pytest.mark.parametrize(("bandwidth", "decades"), [(0.05, 0), (0.02, 0), (1, 80)])
+def test_principal_directions_are_found_when_one_neighbour_has_nearly_all_the_weight(
+    bandwidth, decades
+):
+    random = np.random.default_rng(0)
+    rows, weights = random.normal(size=(40, 3)), 10 ** random.uniform(-decades, decades, 40)
+    spec = {"kind": "chart", "geometry": "euclidean", "directions": "pca", "bandwidth": bandwidth}
+    spec |= {"support_size": 8, "dimension": 3, "ridge": 1}
+    model = chartwise.fit(spec, rows, np.arange(40) % 2, weights=weights)
+    assert np.isfinite(model.predict(random.normal(size=(20_000, 3)))["probability"]).all()

@@ -78,9 +78,11 @@ def _orthonormalise(basis: FloatArray, row: int, size: int) -> float:
 @inlined
 def _top_eigenpair(bands: FloatArray, size: int) -> float:
     diagonal, beside, pivots, vector = bands[0], bands[1], bands[2], bands[3]
+    # Rounding can leave a negative diagonal. The margin must outsize its last digit too, or the
+    # steps below would be too small to move the value, and would never end.
     value = 0.0
     for at in range(size):
-        value = max(value, diagonal[at] + beside[at] + (beside[at - 1] if at else 0.0))
+        value = max(value, abs(diagonal[at]) + beside[at] + (beside[at - 1] if at else 0.0))
     # From above, Newton's method on the characteristic polynomial cannot pass its largest root.
     margin = 8 * _ROUNDING * value + _ROUNDING**2
     step = math.inf
