@@ -15,12 +15,15 @@ from chartwise.charts.spec import ChartSpec
 from chartwise.charts.tuning import Choice, choose
 from chartwise.charts.view import fit_view, spaced_rows
 from chartwise.dataset import Dataset
+from chartwise.folds import with_copies_grouped
 from chartwise.geometry import COMPOSITIONAL, check_compositions
 from chartwise.supervised.classifier import Outcomes
 from chartwise.threads import in_parallel, one_blas_thread
 
 
 def fitted_fields(spec: ChartSpec, data: Dataset, context: FitContext) -> dict[str, Any]:
+    if spec.is_tuned:
+        data = with_copies_grouped(data, spec.folds)
     every_class = spec.is_tuned or spec.prevalence is not None
     outcomes = Outcomes.of(spec, data, context.limits, every_class=every_class)
     y = outcomes.classes.second_class_share(data.require_y("chart")).copy()

@@ -242,3 +242,10 @@ def test_a_sample_keeps_the_rare_class_and_stands_for_the_whole():
     rows, stands_for = balanced_sample(y, np.ones(len(y)), 500, seed=0)
     assert (len(rows), y[rows].sum()) == (500, 100)
     assert (stands_for.sum(), stands_for @ y[rows]) == pytest.approx((10_000, 100))
+
+
+def test_oversampled_noise_shows_no_skill():
+    noise = np.random.default_rng(0).normal(size=(120, 6))
+    rows = np.r_[0:120, np.tile(np.arange(15), 6)]
+    model = tuned(noise[rows], rows < 15, **PLAIN)
+    assert "no clear skill" in model.warnings[0]
