@@ -3,7 +3,7 @@
 from collections import Counter
 from functools import cached_property
 from itertools import repeat
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 from unicodedata import normalize
 
 import msgspec
@@ -38,6 +38,11 @@ class Columns(msgspec.Struct, frozen=True, dict=True):
         if table.columns == self.names and table.absent is None and not table.unusable:
             return table.values, None
 
+        if absent not in get_args(Absent) or unknown not in get_args(Unknown):
+            raise InvalidInput(
+                f"absent is {quoted([absent])} and unknown is {quoted([unknown])}; absent takes "
+                f"{quoted(get_args(Absent))}, and unknown takes {quoted(get_args(Unknown))}."
+            )
         for name, complaint in table.unusable.items():
             needed = self.position(name) is not None
             if needed or (unknown == "error" and fold(name) not in self._set_aside):

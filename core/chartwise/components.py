@@ -47,6 +47,7 @@ def used_components(count: int | None, listed: Sequence[int] | None, n_scores: i
         return np.arange(count)
     if count is not None:
         raise InvalidInput("Send at most one of n_components and components.")
+    listed = np.asarray(listed).tolist()
     if not listed or len(set(listed)) < len(listed) or min(listed) < 0 or max(listed) >= n_scores:
         raise InvalidInput(
             f"components is [{quoted(listed)}]; list distinct indices from 0 to {n_scores - 1}."

@@ -3,6 +3,7 @@
 from typing import Any, TypeAlias, cast
 
 import msgspec
+import numpy as np
 
 from chartwise.base import Fit, Spec
 from chartwise.choices import choices_at
@@ -18,9 +19,8 @@ AnyFit: TypeAlias = StepFit | PipelineFit
 
 def as_spec(spec: Any) -> Spec:
     """Check a spec, given as a dict or as a `Spec`, and fill in its defaults."""
-    if isinstance(spec, Spec):
-        # A constructor does not check types or ranges.
-        spec = msgspec.to_builtins(spec)
+    # A constructor does not check types or ranges, so a `Spec` is taken apart too.
+    spec = msgspec.to_builtins(spec, enc_hook=_from_numpy)
     if not isinstance(spec, dict) or spec.get("kind") not in KINDS:
         raise InvalidInput(
             f"spec must be an object whose kind is one of {quoted(KINDS, len(KINDS))}.",
@@ -34,3 +34,11 @@ def as_spec(spec: Any) -> Spec:
             choices_at(AnySpec, spec, str(error)),
         )
         raise InvalidInput(f"spec: {complaint}.{choices}", "invalid_spec") from None
+
+
+def _from_numpy(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic | range):
+        return np.asarray(value).tolist()
+    raise InvalidInput(
+        f"spec holds {quoted([value])}; expected numbers, text, lists and dicts.", "invalid_spec"
+    )

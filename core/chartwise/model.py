@@ -69,7 +69,9 @@ class Model:
         unknown: Unknown | None = None,
     ) -> Outputs:
         rows, diagnostics = self._rows("predict", X, absent, unknown)
-        extras = cast("frozenset[Extra]", frozenset(include))
+        extras = cast(
+            "frozenset[Extra]", frozenset([include] if isinstance(include, str) else include)
+        )
         if not extras <= self.fit.extras:
             raise UnsupportedOperation(
                 f"This {self.spec.kind} model cannot include "

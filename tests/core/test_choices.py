@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from chartwise import InvalidInput
@@ -23,3 +24,11 @@ from chartwise.kinds import as_spec
 def test_a_refused_spec_says_what_would_be_accepted(spec, choices):
     with pytest.raises(InvalidInput, match=choices):
         as_spec(spec)
+
+
+def test_a_spec_may_hold_numpy_numbers():
+    spec = {"kind": "chart", "ridge": np.logspace(0, 1, 2), "dimension": range(2)}
+    checked = as_spec(spec | {"seed": np.int64(3), "bandwidth": np.float64(2)})
+    assert (checked.ridge, checked.dimension, checked.seed) == ((1, 10), (0, 1), 3)
+    with pytest.raises(InvalidInput, match="spec holds <class"):
+        as_spec(spec | {"seed": int})

@@ -65,3 +65,9 @@ def test_the_training_files_other_columns_are_not_unknown():
 def test_a_model_without_names_matches_by_position():
     X, _ = Columns(2).align(as_table([[1, 2]], ["b", "a"]), "error", "error")
     assert X.tolist() == [[1, 2]]
+
+
+@pytest.mark.parametrize("rules", [("raise", "error"), ("zero", "raise")])
+def test_a_misspelt_rule_is_not_taken_for_leave_to_go_on(rules):
+    with pytest.raises(InvalidInput, match="absent takes 'error', 'zero'"):
+        Columns(2, ("a", "b")).align(as_table([{"a": 1, "c": 2}]), *rules)

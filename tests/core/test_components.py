@@ -15,6 +15,7 @@ def test_named_scores_match_by_name(rebuilt):
     row = {"t2": 9, "score_2": 3, "score_1": 2, "score_0": 1, "id": "a"}
     assert rebuilt(row) == rebuilt([1, 2, 3])
     assert rebuilt(row, n_components=2) == rebuilt([1, 2])
+    assert rebuilt(row, components=np.array([0, 2])) == rebuilt([1, 0, 3])
     assert rebuilt({"score_2": 3}) == rebuilt([0, 0, 3])
 
 

@@ -142,16 +142,12 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
 
 def _plain(value: Any) -> Any:
-    """Parameter grids hold numpy's numbers and arrays, and a pipeline's steps may be estimators."""
+    """A pipeline's steps may be estimators."""
     if isinstance(value, Estimator):
         return _plain({"kind": value.kind} | value.get_params(deep=False))
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
     if isinstance(value, dict):
         return {name: _plain(member) for name, member in value.items()}
-    if isinstance(value, list | tuple | range):
-        return list(map(_plain, value))
-    return msgspec.to_builtins(value) if isinstance(value, msgspec.Struct) else value
+    return list(map(_plain, value)) if isinstance(value, list | tuple) else value
 
 
 def _has_names(X: Any) -> bool:

@@ -79,7 +79,7 @@ class Design:
 
 
 def solve_linear(design: Design, y: FloatArray, ridge: float) -> LinearRule:
-    """Least squares, with the shortest coefficients where columns depend on each other."""
+    """Least squares, in which columns that depend on each other share their effect evenly."""
     roots, level = np.sqrt(design.weights)[:, None], np.average(y, weights=design.weights)
     system = roots * np.column_stack([design.matrix[:, 1:], y - level])
     triangle = np.asarray(np.linalg.qr(system, mode="r"))
