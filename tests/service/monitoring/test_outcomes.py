@@ -194,6 +194,9 @@ def test_bad_requests_name_their_cause(model):
         (422, "against", "GET", "comparison", None, {}),
         (422, "window", "PUT", "monitoring", {"window": 0}, {}),
         (422, "widow", "PUT", "monitoring", {"widow": 5}, {}),
+        (422, "?version=", "POST", "alarm/reset", {"version": 2}, {}),
+        (422, "?version=", "POST", "recalibrate", {"version": 2}, {}),
+        (422, "'alias'", "POST", "alarm/reset", {"alias": "shadow"}, {}),
         (422, "exactly one", "POST", "erasures", {}, {}),
         (422, "50 outcomes", "POST", "recalibrate", {"since": "2020-01-01"}, {}),
     ]:

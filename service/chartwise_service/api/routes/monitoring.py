@@ -15,7 +15,7 @@ from msgspec import Meta
 
 from chartwise.arrays import Outputs
 from chartwise.dataset import as_keys
-from chartwise.errors import InvalidInput
+from chartwise.errors import InvalidInput, quoted
 from chartwise_service import wire
 from chartwise_service.api import access
 from chartwise_service.api.contract import MODEL, Contract
@@ -172,9 +172,8 @@ async def recalibrate(
     request: AnyRequest, services: NamedDependency[Services], name: FromPath[str]
 ) -> Response[Any]:
     """Make a new, unpromoted version whose probabilities fit the recorded outcomes."""
-    body = await read_body(request.scope, request.receive, 2**20)
-    fields = wire.decode_json(body, dict[str, Any]) if body else None
-    query, monitoring = parse_span_query(request, SpanQuery, fields), services.monitoring
+    query = parse_span_query(request, SpanQuery, await _optional_fields(request))
+    monitoring = services.monitoring
     ref = parse_ref(query.version)
     number = await monitoring.read(monitoring.recalibrator.recalibrate, name, ref, query.span)
     return await created(services, name, number)
@@ -214,6 +213,8 @@ async def reset_alarm(
     request: AnyRequest, services: NamedDependency[Services], name: FromPath[str]
 ) -> None:
     """Turn a version's alarm off, and start it afresh with the next prediction."""
+    if fields := await _optional_fields(request):
+        raise InvalidInput(f"A reset takes no body, but has {quoted(fields)}; leave it out.")
     ref, monitoring = parse_ref(parse_query(request, VersionQuery).version), services.monitoring
     await monitoring.write(monitoring.watcher.reset_alarm, name, ref)
 
@@ -239,6 +240,15 @@ async def erase(
         return services.monitoring.eraser.erase(name, keyed, as_keys(keyed, keys))
 
     return await services.monitoring.read(decode_and_erase)
+
+
+async def _optional_fields(request: AnyRequest) -> dict[str, Any]:
+    """The fields of a body that may be left out."""
+    body = await read_body(request.scope, request.receive, 2**20)
+    fields = wire.decode_json(body, dict[str, Any]) if body else {}
+    if "version" in fields:
+        raise InvalidInput("version belongs in the query string here, as ?version=REF.")
+    return fields
 
 
 def _named(reply: Any) -> Response[Any]:
