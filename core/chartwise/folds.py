@@ -49,9 +49,10 @@ def held_out_rows(
         taken_whole = np.bincount(strata[rows], minlength=len(sizes)) == sizes
         if not fractional and taken_whole.any():
             row = int(np.argmax(taken_whole[strata]))
+            copies = "" if groups is None else " Without groups, copies of a row count as one."
             raise InvalidInput(
                 f"Fold {fold} holds out every row of the class of row {row}, which leaves none "
-                f"to train on; each class needs {_unit(groups)} in two folds or more.",
+                f"to train on; each class needs {_unit(groups)} in two folds or more.{copies}",
                 f"too_few_{_unit(groups)}",
             )
     return held_out
