@@ -76,13 +76,16 @@ class Columns(msgspec.Struct, frozen=True, dict=True):
     def _by_position(self, table: Table) -> FloatArray:
         for complaint in table.unusable.values():
             raise InvalidInput(complaint, "invalid_column")
-        if table.absent is not None or table.values.shape[1] != self.count:
-            names = "" if self.names is None else f": {quoted(self.names)}"
-            fewest = table.values.shape[1]
-            if table.absent is not None:
-                fewest = int((~table.absent).sum(axis=1).min())
+        if table.is_keyed:
             raise InvalidInput(
-                f"X has rows of {fewest} cells, but the model takes {self.count} columns{names}.",
+                "The model was fitted without column names, so it cannot place the keys of "
+                "objects; send each row as a list, or fit again with features.",
+                "unnamed_columns",
+            )
+        if (width := table.values.shape[1]) != self.count:
+            names = "" if self.names is None else f": {quoted(self.names)}"
+            raise InvalidInput(
+                f"X has rows of {width} cells, but the model takes {self.count} columns{names}.",
                 "wrong_column_count",
             )
         return table.values

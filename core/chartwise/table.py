@@ -32,6 +32,8 @@ class Table:
     """Columns left out of `values`, each with the complaint to make if a model needs it."""
     first_row: InitVar[int] = 0
     """Where these rows start in a table that is read in parts, for messages."""
+    is_keyed: bool = False
+    """Whether the rows were objects, so that the order of the columns means nothing."""
 
     def __post_init__(self, first_row: int) -> None:
         n_rows, n_columns = self.values.shape
@@ -209,7 +211,7 @@ def _from_objects(
         usable = [name not in unusable for name in names]
         values, names = values.compress(usable, axis=1), list(compress(names, usable))
         absent = None if absent is None else absent.compress(usable, axis=1)
-    return Table(values, tuple(names), absent, unusable, first_row)
+    return Table(values, tuple(names), absent, unusable, first_row, is_keyed=True)
 
 
 def _placed(

@@ -67,6 +67,11 @@ def test_a_model_without_names_matches_by_position():
     assert X.tolist() == [[1, 2]]
 
 
+def test_a_model_without_names_does_not_read_meaning_into_the_order_of_keys():
+    with pytest.raises(InvalidInput, match="send each row as a list"):
+        Columns(2).align(as_table([{"b": 1, "a": 2}]), "error", "error")
+
+
 @pytest.mark.parametrize("rules", [("raise", "error"), ("zero", "raise")])
 def test_a_misspelt_rule_is_not_taken_for_leave_to_go_on(rules):
     with pytest.raises(InvalidInput, match="absent takes 'error', 'zero'"):

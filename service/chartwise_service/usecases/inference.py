@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chartwise import Model
+from chartwise import InvalidInput, Model
 from chartwise.arrays import Outputs
 from chartwise.table import Table
 from chartwise_service.metrics import Metrics
@@ -54,6 +54,8 @@ class Inference:
 
     async def predict(self, served: Served, request: Decoded[forms.PredictForm]) -> Outputs:
         fields = request.fields
+        if request.ids is None and fields.record == "required":
+            raise InvalidInput("record=required needs ids, one for each row.", "missing_field")
         predict = partial(
             served.model.predict,
             request.table,

@@ -12,7 +12,7 @@ from chartwise.errors import quoted
 from chartwise_service.errors import Conflict
 from chartwise_service.logs import log
 from chartwise_service.names import Ref, check_alias, check_name
-from chartwise_service.storage import changes, registry
+from chartwise_service.storage import changes, queue, registry
 from chartwise_service.storage.database import Database
 from chartwise_service.storage.objects import Objects
 from chartwise_service.storage.records import (
@@ -98,6 +98,9 @@ class Versions:
             if index.aliases and not force:
                 raise _in_use(f"Model '{name}'", tuple(index.aliases))
             changes.remove_model(connection, index)
+            # Left to run, they would bring the model back.
+            for job in queue.unfinished(connection, name):
+                queue.cancel(connection, job)
         log.info("model deleted", model=name)
         empty_trash(self._database, self._objects)
 

@@ -106,7 +106,8 @@ def _many_numbers(piece: bytes) -> FloatArray | None:
 def _stacked(parts: list[Table], names: list[str], n_rows: int) -> Table:
     unusable = {name: why for part in reversed(parts) for name, why in part.unusable.items()}
     if not unusable and all(p.columns == parts[0].columns and p.absent is None for p in parts):
-        return Table(np.concatenate([part.values for part in parts]), parts[0].columns)
+        values = np.concatenate([part.values for part in parts])
+        return Table(values, parts[0].columns, is_keyed=parts[0].is_keyed)
     places = {name: at for at, name in enumerate(name for name in names if name not in unusable)}
     values = np.zeros((n_rows, len(places)))
     absent = np.ones(values.shape, np.bool_)
@@ -118,4 +119,4 @@ def _stacked(parts: list[Table], names: list[str], n_rows: int) -> Table:
         values[cells] = part.values[:, sources]
         absent[cells] = False if part.absent is None else part.absent[:, sources]
         start += len(part.values)
-    return Table(values, tuple(places), absent if absent.any() else None, unusable)
+    return Table(values, tuple(places), absent if absent.any() else None, unusable, is_keyed=True)

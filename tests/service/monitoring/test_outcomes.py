@@ -245,3 +245,10 @@ def test_a_batch_that_is_contradicted_while_it_is_written_says_what_it_stored(st
         Outcomes(Raced(database)).add("risk", ids, [0] * len(ids), overwrite=False)
 
     assert (raised.value.code, model.get()["n"]) == ("outcomes_interrupted", 2001)
+
+
+@pytest.mark.parametrize("since", ["2027", "1798761600", "last week"])
+def test_a_time_that_is_not_plainly_one_is_refused(server, name, since):
+    server.fit(name)
+    reply = server.http.get(f"/v1/models/{name}/calibration", params={"since": since})
+    assert since in expect_problem(422, "invalid_input", reply)

@@ -172,3 +172,9 @@ def test_an_erasure_that_a_reader_keeps_incomplete_says_so(start, store):
 
     model.erase(ids=["secret"])
     assert not any(b"secret" in file.read_bytes() for file in store.folder.glob("chartwise.db*"))
+
+
+def test_a_required_record_needs_ids(server, name):
+    server.fit(name)
+    url = f"/v1/models/{name}/predict?record=required"
+    assert "ids" in expect_problem(422, "missing_field", server.http.post(url, json={"X": rows(1)}))

@@ -30,6 +30,15 @@ def test_a_job_ends_in_a_version_or_in_the_error_that_waiting_gives(server, name
     expect_problem(404, "job_not_found", server.http.get("/v1/jobs/" + "0" * 32))
 
 
+def test_deleting_a_model_cancels_its_jobs(server, name):
+    server.fit(name)
+    job = server.submit(name, **ENDLESS)
+
+    expect(204, server.http.delete(f"/v1/models/{name}?force=true"))
+
+    assert expect(200, server.http.get(job))["state"] == "cancelled"
+
+
 def test_a_bad_spec_is_refused_before_it_is_queued(server, name):
     body, headers = fit_body(CHART | {"rigde": 1}), {"Prefer": "respond-async"}
     reply = server.http.post(f"/v1/models/{name}/versions", json=body, headers=headers)

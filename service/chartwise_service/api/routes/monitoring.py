@@ -96,15 +96,22 @@ def parse_span_query(request: AnyRequest, query_type: type[T], body: Any = None)
         raise InvalidInput(f"{name} is in both the query and the body; keep one.", "repeated_field")
     fields |= body or {}
     for name in fields.keys() & {"since", "until"}:
-        if isinstance(text := fields[name], str):
-            # The + of a zone arrives as a space unless it is escaped.
-            text = re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:?\d\d)$", r"\1+\2", text)
-            # A form sends an empty box too.
-            if not text:
-                del fields[name]
-            with suppress(ValueError):
-                fields[name] = datetime.fromisoformat(text).isoformat()
+        # A form sends an empty box too.
+        if (given := fields.pop(name)) not in ("", None):
+            fields[name] = _iso_time(name, given)
     return parse_fields(fields, query_type)
+
+
+def _iso_time(name: str, given: object) -> str:
+    # The + of a zone arrives as a space unless it is escaped.
+    text = re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:?\d\d)$", r"\1+\2", str(given))
+    with suppress(ValueError):
+        # Digits alone could be a year, a date or a count of seconds.
+        if not text.isdecimal():
+            return datetime.fromisoformat(text).isoformat()
+    raise InvalidInput(
+        f"{name} is {quoted([given])}; write a time such as 2027-01-31 or 2027-01-31T09:00:00Z."
+    )
 
 
 async def add_outcomes(services: Services, scope: Scope, payload: wire.Payload) -> Outputs:
