@@ -33,7 +33,7 @@ from tests.shared import shared_file
 
 SEED = 77
 STUDY_SPEC = {"kind": "chart", "geometry": ["simplex", "standardized"]}
-FOREST = RandomForestClassifier(300, random_state=SEED, n_jobs=-1)
+FOREST = RandomForestClassifier(300, random_state=SEED)
 LOGISTIC = GridSearchCV(
     LogisticRegression(max_iter=200), {"C": np.logspace(-3, 2, 6)}, scoring="neg_log_loss", cv=3
 )
