@@ -28,6 +28,12 @@ def chosen_scores(
     if named:
         wanted = Columns(len(used), tuple(f"score_{component}" for component in used))
         return wanted.align(scores, "error", "ignore")[0], used
+    if scores.is_keyed and not scores.unusable:
+        raise InvalidInput(
+            "The keys of an object have no order; name scores score_0, score_1 and so on, "
+            "or send each row as a list.",
+            "unnamed_columns",
+        )
     given = Columns(scores.values.shape[1]).align(scores, "error", "error")[0]
     if given.shape[1] == n_scores:
         return np.ascontiguousarray(given[:, used]), used

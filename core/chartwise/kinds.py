@@ -1,5 +1,6 @@
 """Every kind, as the tagged unions that decode specs and stored fits."""
 
+from contextlib import suppress
 from typing import Any, TypeAlias, cast
 
 import msgspec
@@ -19,6 +20,10 @@ AnyFit: TypeAlias = StepFit | PipelineFit
 
 def as_spec(spec: Any) -> Spec:
     """Check a spec, given as a dict or as a `Spec`, and fill in its defaults."""
+    # Copying a long list of cells would take a third of its fit's time.
+    if isinstance(spec, dict) and not any(map(_may_hold_structs, spec.values())):
+        with suppress(msgspec.ValidationError):
+            return cast("Spec", msgspec.convert(spec, AnySpec))
     # A constructor does not check types or ranges, so a `Spec` is taken apart too.
     spec = msgspec.to_builtins(spec, enc_hook=_from_numpy)
     if not isinstance(spec, dict) or spec.get("kind") not in KINDS:
@@ -34,6 +39,11 @@ def as_spec(spec: Any) -> Spec:
             choices_at(AnySpec, spec, str(error)),
         )
         raise InvalidInput(f"spec: {complaint}.{choices}", "invalid_spec") from None
+
+
+def _may_hold_structs(option: Any) -> bool:
+    values = option if isinstance(option, list | tuple) else [option]
+    return any(issubclass(each, msgspec.Struct | dict) for each in set(map(type, values)))
 
 
 def _from_numpy(value: Any) -> Any:

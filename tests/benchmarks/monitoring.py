@@ -58,7 +58,7 @@ def load(model, *, recorded, **options):
         json.dumps({"X": [row]} | ({"ids": [f"{os.urandom(2).hex()}@ID@"]} if recorded else {}))
         for row in rows
     ]
-    url = f"{model.server.url}/v1/models/chart/predict?record=required"
+    url = f"{model.server.url}/v1/models/chart/predict" + "?record=required" * recorded
     return run_wrk(url, [body.encode() for body in bodies], **options)
 
 

@@ -38,7 +38,7 @@ def pca_speed(shape, count):
         lambda: chartwise.fit(spec, X),
         lambda: peer.fit_transform(X),
         lambda: peer.fit(X),
-        repeats=3,
+        repeats=3 if shape[1] > shape[0] else 9,
     )
     variances = chartwise.fit(spec, X).summary()["explained_variance"]
     np.testing.assert_allclose(variances, peer.explained_variance_[: len(variances)], rtol=1e-6)

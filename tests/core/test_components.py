@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import chartwise
@@ -19,7 +20,11 @@ def test_named_scores_match_by_name(rebuilt):
     assert rebuilt({"score_2": 3}) == rebuilt([0, 0, 3])
 
 
-def test_other_names_match_by_position(rebuilt):
-    assert rebuilt({"PC1": 1, "PC2": 2}) == rebuilt([1, 2])
+def test_other_names_match_by_position_where_they_have_one(rebuilt):
+    model = chartwise.fit({"kind": "pca"}, np.random.default_rng(0).normal(size=(9, 3)))
+    frame = pd.DataFrame({"PC1": [1], "PC2": [2]})
+    assert model.reconstruct(scores=frame)["X"].tolist() == rebuilt([1, 2])
+    with pytest.raises(InvalidInput, match="score_0"):
+        rebuilt({"PC2": 2, "PC1": 1})
     with pytest.raises(InvalidInput, match="'PC2' is 'x'"):
         rebuilt({"PC1": 1, "PC2": "x", "PC3": 3})

@@ -3,6 +3,8 @@ import pytest
 
 import chartwise
 from chartwise import InvalidInput, LimitExceeded
+from chartwise.kinds import as_spec
+from chartwise.projections.pca import PcaSpec
 from tests.core.samples import clouds, reloaded
 
 PCA = {"kind": "pca", "n_components": 2}
@@ -108,3 +110,8 @@ def test_rows_without_weight_shape_no_step(first):
         chartwise.fit(spec, X[:40], y[:40]),
     )
     np.testing.assert_allclose(weighted.predict(X)["prediction"], alone.predict(X)["prediction"])
+
+
+def test_a_step_given_as_an_object_is_checked_too():
+    with pytest.raises(InvalidInput, match="n_components"):
+        as_spec({"kind": "pipeline", "steps": [PcaSpec(n_components=-3), {"kind": "logistic"}]})
