@@ -138,7 +138,7 @@ def growth(folder):
             found, stored = model.get(), size
             assert found["n"] == found["alarm"]["n"] == size + 80 * len(times)
             assert abs(found["brier"] - np.mean((p - y)[:size] ** 2)) < 1e-4
-            (reporting,) = best_seconds(model.get, repeats=2)
+            (reporting,) = best_seconds(model.get, repeats=5)
             # Before the scrapes, so that they find the same series at both sizes.
             upkeep = upkeep_seconds(model, size)
             (scraping,) = best_seconds(lambda: server.http.get("/metrics"), repeats=50)

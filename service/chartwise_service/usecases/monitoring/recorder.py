@@ -1,6 +1,7 @@
 """Group commit: the requests that arrive together share one transaction and one sync."""
 
 import asyncio
+import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,8 +18,9 @@ from chartwise_service.usecases.monitoring.writing import Batch, write
 _PART_ROWS = 1000
 _COMMIT_ROWS = 4000
 _INLINE_SHUFFLE_ROWS = 500
-_QUIET_TURNS = 2
-_MOST_TURNS = 32
+# Callers that a commit has just answered need about this many idle turns to come back.
+_QUIET_TURNS = 16
+_GATHER_SECONDS = 0.004
 _DETAILS = {
     "database_unavailable": "The database cannot be reached or written to",
     "timeout": "The database did not answer in time",
@@ -93,14 +95,12 @@ class Recorder:
             self._writer = None
 
     async def _gather(self) -> None:
-        """Wait until the requests that the loop already has are in the queue too."""
-        quiet = 0
-        for _ in range(_MOST_TURNS):
+        """Wait until no more requests are joining the queue, or a few milliseconds at most."""
+        quiet, deadline = 0, time.monotonic() + _GATHER_SECONDS
+        while quiet < _QUIET_TURNS and time.monotonic() < deadline:
             before = len(self._queue)
             await asyncio.sleep(0)
             quiet = quiet + 1 if len(self._queue) == before else 0
-            if quiet == _QUIET_TURNS:
-                return
 
     def _take(self, most_rows: float = _COMMIT_ROWS) -> list[Waiter]:
         count = rows = 0
