@@ -24,7 +24,7 @@ from tests.service.monitoring.watching import Watched
 from tests.service.running import Server
 
 SIZES = (100_000, 1_000_000)
-ROUNDS = 3
+ROUNDS = 6
 
 
 def fsync_seconds(folder):
