@@ -74,8 +74,7 @@ class Columns(msgspec.Struct, frozen=True, dict=True):
         return X, table.values[:, strangers] if strangers else None
 
     def _by_position(self, table: Table) -> FloatArray:
-        for complaint in table.unusable.values():
-            raise InvalidInput(complaint, "invalid_column")
+        table.refuse_unusable()
         if table.is_keyed:
             raise InvalidInput(
                 "The model was fitted without column names, so it cannot place the keys of "

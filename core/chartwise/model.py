@@ -240,8 +240,7 @@ def fit(
     context = context or FitContext()
     spec = as_spec(spec)
     table = as_table(X, features, context.limits)
-    for complaint in table.unusable.values():
-        raise InvalidInput(complaint, "invalid_column")
+    table.refuse_unusable()
     n_rows, n_columns = table.values.shape
     rows, _ = Columns(n_columns, table.columns).align(table, spec.absent, "error")
     data = Dataset.checked(rows, table.columns, y, groups, weights)

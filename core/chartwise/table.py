@@ -49,6 +49,11 @@ class Table:
                 "invalid_cell",
             )
 
+    def refuse_unusable(self) -> None:
+        """For a use that needs every column."""
+        for complaint in self.unusable.values():
+            raise InvalidInput(complaint, "invalid_column")
+
 
 def place(row: int, column: int, columns: Sequence[str] | None) -> str:
     """Name a cell for a message."""

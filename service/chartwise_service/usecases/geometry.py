@@ -26,8 +26,7 @@ async def unfold(batches: Batches, limits: Limits, request: Decoded[forms.Unfold
 
 def _complete_rows(table: Table | None, limits: Limits) -> FloatArray:
     table = as_table(table)
-    for complaint in table.unusable.values():
-        raise InvalidInput(complaint, "invalid_column")
+    table.refuse_unusable()
     if table.absent is not None:
         raise InvalidInput("Every row of X must name the same columns.", "missing_column")
     refuse_gaps(table.values, table.columns, "a composition needs a number in every cell")
