@@ -121,17 +121,20 @@ class Classes(msgspec.Struct, frozen=True, dict=True):
         outputs: Outputs = {"classes": self.labels, "probabilities": probabilities}
         if (positive := self.positive_index) is None:
             chosen = probabilities.argmax(axis=1)
+            chosen[np.isnan(probabilities[:, 0])] = -1
         else:
-            probability = np.ascontiguousarray(probabilities[:, positive])
-            chosen = np.where(probability >= threshold, positive, 1 - positive)
-            outputs |= {"positive": self.labels[positive], "probability": probability}
-        chosen[np.isnan(probabilities[:, 0])] = -1
-        outputs["predicted"] = self._labels_then_none[chosen]
+            outputs["positive"] = self.labels[positive]
+            outputs["probability"] = probability = probabilities[:, positive].copy()
+            # NaN sorts after infinity.
+            chosen = np.array((threshold, np.inf)).searchsorted(probability, "right")
+        outputs["predicted"] = self._answers[chosen]
         return outputs
 
     @cached_property
-    def _labels_then_none(self) -> AnyArray:
-        return np.array([*self.labels, None], dtype=object)
+    def _answers(self) -> AnyArray:
+        """The labels, with any positive one last, and then None."""
+        labels = self.labels[::-1] if self.positive_index == 0 else self.labels
+        return np.array([*labels, None], dtype=object)
 
 
 def _plain_number(label: float) -> int | float:
