@@ -92,8 +92,8 @@ class Atlas:
     ) -> AnyArray:
         """A `layout.RESULT` for each prepared query and each chart."""
         results = np.empty((len(queries), len(plan)), layout.RESULT)
-        search = self._placed(queries), _NO_GROUPS, _NO_GROUPS
-        fit_charts(*self._training, plan, *search, detailed, slopes, results)
+        queries = self._placed(queries)
+        fit_charts(self._training, plan, queries, _NO_GROUPS, detailed, slopes, results)
         return results
 
     def fit_with_slopes(
@@ -146,8 +146,8 @@ class Atlas:
         constants = np.zeros(len(supports), layout.CHART)
         constants["support"] = -supports
         results = np.empty((len(sample), len(constants)), layout.RESULT)
-        queries = self._placed(prepared[sample]), groups[self.index.rows], groups[sample]
-        fit_charts(*self._training, constants, *queries, False, _NO_SLOPES, results)
+        queries, groups = self._placed(prepared[sample]), groups[np.r_[sample, self.index.rows]]
+        fit_charts(self._training, constants, queries, groups, False, _NO_SLOPES, results)
         # The allowance keeps a radius that equals the limit, as on a grid, within it.
         limits: FloatArray = np.quantile(results["radius"], 0.99, axis=0)[of_chart] * (1 + 1e-9)
         return limits

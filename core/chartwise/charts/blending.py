@@ -1,32 +1,26 @@
 """One answer for each row from its members' results, and the interval around it."""
 
-from typing import NamedTuple
-
+import msgspec
 import numpy as np
 from scipy.special import expit
 
-from chartwise.arrays import AnyArray, BoolArray, FloatArray, IntArray
+from chartwise.arrays import AnyArray, FloatArray, IntArray, Outputs
 from chartwise.calibration import LogisticMap
 from chartwise.charts.kernels.blend import blend
+from chartwise.charts.kernels.layout import VERDICT_NAMES
 from chartwise.charts.stacking import MEMBER_LOG_ODDS
 
 _NORMAL_95 = 1.959963984540054
 
 
-class Blend(NamedTuple):
+class Blend(msgspec.Struct, frozen=True):
     probabilities: FloatArray
     log_odds: FloatArray
     """Of the second class."""
-    fallback_share: FloatArray
-    effective_support: FloatArray
     leader: IntArray
     """The member that the diagnostics describe."""
     status: IntArray
-    certificate: IntArray
-    dimension: IntArray
-    iterations: IntArray
-    fallback: BoolArray
-    out_of_support: BoolArray
+    diagnostics: Outputs
 
 
 class Blender:
@@ -39,7 +33,7 @@ class Blender:
         tuned: bool,
         abstain: bool = False,
     ) -> None:
-        self._members = np.stack([weights, radius_limits])
+        self._members, self._tuned = np.stack([weights, radius_limits]), tuned
         self._slope, self._bound = float(link.slope), MEMBER_LOG_ODDS if tuned else 1e150
         self._rule = float(link.intercept), self._slope, self._bound, abstain
 
@@ -47,13 +41,20 @@ class Blender:
         n_rows = len(results)
         probabilities, figures = np.empty((n_rows, 2)), np.empty((3, n_rows))
         counts, flags = np.empty((5, n_rows), np.int64), np.empty((2, n_rows), np.bool_)
-        blend(results, self._members, self._rule, probabilities, figures, counts, flags)
-        return Blend(
-            probabilities,
-            *(figures[0], figures[1], figures[2]),
-            *(counts[0], counts[1], counts[2], counts[3], counts[4]),
-            *(flags[0], flags[1]),
-        )
+        blend(results, self._members, *self._rule, probabilities, figures, counts, flags)
+        status = counts[1]
+        diagnostics = {
+            "status": VERDICT_NAMES[status],
+            "fallback": flags[0],
+            "certificate": VERDICT_NAMES[counts[2]],
+            "dimension": counts[3],
+            "iterations": counts[4],
+            "effective_support": figures[2],
+            "out_of_support": flags[1],
+        }
+        if self._tuned:
+            diagnostics["fallback_share"] = figures[1]
+        return Blend(probabilities, figures[0], counts[0], status, diagnostics)
 
     def interval(
         self, results: AnyArray, log_odds: FloatArray, link_error: float

@@ -9,8 +9,7 @@ from msgspec import Meta
 from chartwise.arrays import AnyArray, FloatArray, Outputs, check_array
 from chartwise.base import Extra, Fit, FitContext, Operation
 from chartwise.calibration import LogisticMap
-from chartwise.charts.blending import Blend, Blender
-from chartwise.charts.kernels.layout import VERDICT_NAMES
+from chartwise.charts.blending import Blender
 from chartwise.charts.spec import ChartSpec
 from chartwise.charts.stacking import PLACES
 from chartwise.charts.training import fitted_fields
@@ -122,7 +121,7 @@ class ChartFit(Fit, frozen=True, kw_only=True, eq=False, dict=True, tag="chart")
             results = self._results(X, bool(include))
         blend = self._blender(results)
         outputs = self.classes.outputs(blend.probabilities, self.spec.threshold)
-        outputs["diagnostics"] = self._diagnostics(blend)
+        outputs["diagnostics"] = blend.diagnostics
         if not include:
             return outputs
 
@@ -145,15 +144,22 @@ class ChartFit(Fit, frozen=True, kw_only=True, eq=False, dict=True, tag="chart")
 
     def _results(self, X: FloatArray, detailed: bool) -> AnyArray:
         """Each member's result for each row."""
+        if len(X) == 1:
+            return self._fit(X, 0, detailed)
         first, order = self._live[0], None
         if len(X) > _FEW_ROWS and len(self._live) == 1 and first.atlas.outgrows_cache:
             order = first.atlas.visiting_order(first.view.coordinates(X))
             X = X[order]
-        results = _joined(map_slices(partial(self._fit, X, detailed), len(X), self.row_cost), 0)
+        parts = map_slices(
+            lambda rows: self._fit(X[rows], rows.start, detailed), len(X), self.row_cost
+        )
+        results = _joined(parts, 0)
         return results if order is None else results.take(order.argsort(), axis=0)
 
-    def _fit(self, X: FloatArray, detailed: bool, rows: slice) -> AnyArray:
-        return _joined([live.fit(X[rows], rows.start, detailed) for live in self._live], 1)
+    def _fit(self, X: FloatArray, first_row: int, detailed: bool) -> AnyArray:
+        if len(self._live) == 1:
+            return self._live[0].fit(X, first_row, detailed)
+        return _joined([live.fit(X, first_row, detailed) for live in self._live], 1)
 
     def _explain(self, X: FloatArray, rows: slice) -> tuple[AnyArray, AnyArray, FloatArray]:
         """The results, the columns with the largest effects, and those effects."""
@@ -161,20 +167,6 @@ class ChartFit(Fit, frozen=True, kw_only=True, eq=False, dict=True, tag="chart")
         results = _joined([live.explain(X[rows], rows.start, effects) for live in self._live], 1)
         columns = np.argsort(-np.abs(effects), axis=1, kind="stable")[:, :_EXPLAINED_COLUMNS].copy()
         return results, columns, np.take_along_axis(effects, columns, axis=1)
-
-    def _diagnostics(self, blend: Blend) -> Outputs:
-        diagnostics = {
-            "status": VERDICT_NAMES[blend.status],
-            "fallback": blend.fallback,
-            "certificate": VERDICT_NAMES[blend.certificate],
-            "dimension": blend.dimension,
-            "iterations": blend.iterations,
-            "effective_support": blend.effective_support,
-            "out_of_support": blend.out_of_support,
-        }
-        if self.tuning is not None:
-            diagnostics["fallback_share"] = blend.fallback_share
-        return diagnostics
 
     @cached_property
     def _live(self) -> list[LiveView]:

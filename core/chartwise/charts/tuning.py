@@ -134,7 +134,7 @@ def _blended(answers: AnyArray, chosen: Stack) -> AnyArray:
     blender = Blender(chosen.weights[members], np.zeros(len(members)), chosen.link, tuned=True)
     blend, verdicts = blender(results), np.empty(len(answers), answers.dtype)
     verdicts["log_odds"], verdicts["status"] = blend.log_odds, blend.status
-    verdicts["out_of_support"] = blend.out_of_support
+    verdicts["out_of_support"] = blend.diagnostics["out_of_support"]
     return verdicts
 
 

@@ -15,7 +15,10 @@ _MAJORITY = 0.5 + 1e-9
 def blend(
     results: AnyArray,
     members: FloatArray,
-    rule: tuple[float, float, float, bool],
+    intercept: float,
+    slope: float,
+    bound: float,
+    abstain: bool,
     probabilities: FloatArray,
     figures: FloatArray,
     counts: IntArray,
@@ -24,10 +27,9 @@ def blend(
     """Average the members' log odds, and describe each row by the weightiest member that agrees.
 
     `members` has a row of weights and a row of radius limits. The last three arrays get a row for
-    each field of `Blend`, in its order.
+    each output of their type, because a few arrays are quicker to pass than many.
     """
     weights, radius_limits = members[0], members[1]
-    intercept, slope, bound, abstain = rule
     for row in range(len(results)):
         mean = fallback_share = 0.0
         for member, result in enumerate(results[row]):

@@ -39,24 +39,23 @@ _LARGEST_LOG_ODDS = 36.0
 
 @entry_point
 def fit_charts(
-    index_fields: Any,
-    option_fields: Any,
-    outcomes: FloatArray,
-    weights: FloatArray,
+    training: Any,
     charts: AnyArray,
     queries: FloatArray,
     groups: IntArray,
-    own_groups: IntArray,
     detailed: bool,
     slopes: FloatArray,
     results: AnyArray,
 ) -> None:
     """Fill `results`, of shape (n_queries, n_charts), with each chart's fit at each query.
 
-    The index and options come as plain tuples, which numba dispatches on sooner. `outcomes` go by
-    slot. These may be empty: `weights`, by row; each slot's group and each query's, to search only
-    other groups; and `slopes`, zeros of shape (n_queries, n_charts, n_columns).
+    `training` holds the index and the options as plain tuples, which numba dispatches on sooner,
+    then the outcomes by slot and the weights by row. These may be empty: the weights; `groups`,
+    each query's and then each slot's, to search only other groups; and `slopes`, zeros of shape
+    (n_queries, n_charts, n_columns).
     """
+    index_fields, option_fields, outcomes, weights = training
+    own_groups, groups = groups[: len(queries)], groups[len(queries) :]
     index, options = Index(*index_fields), Options(*option_fields)
     n_columns, widest = queries.shape[1], charts[0].support
     on_surface, has_tree = len(index.faces) > 0, len(index.children) > 0
