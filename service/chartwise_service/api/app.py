@@ -6,7 +6,7 @@ from litestar import Litestar
 from litestar.datastructures import State
 from litestar.di import Provide
 
-from chartwise_service.api import access
+from chartwise_service.api import access, strictness
 from chartwise_service.api.gate import Gate
 from chartwise_service.api.pages import calibration, models
 from chartwise_service.api.pages import versions as version_pages
@@ -43,7 +43,8 @@ _FAMILIES: dict[str, Any] = {
 
 def create_app(services: Services) -> Gate:
     keys = Keys(services.settings.api_keys)
-    app = create_routes(guards=[access.guard] if keys else [], lifespan=[services.serving()])
+    guards = [access.guard, strictness.guard] if keys else [strictness.guard]
+    app = create_routes(guards=guards, lifespan=[services.serving()])
     app.state.update(
         services=services,
         keys=keys,

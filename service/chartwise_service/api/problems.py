@@ -70,6 +70,8 @@ def report(request: Request[Any, Any, Any], error: Exception) -> tuple[Problem, 
     headers = dict(getattr(error, "headers", None) or {})
     if problem.code == "not_found":
         problem.detail = f"There is no route {quoted([request.scope['path']])}; /docs lists them."
+    elif problem.status == 405:
+        problem.detail = f"This route takes {headers['allow']}, not {request.method}."
     elif problem.status == 401:
         headers["WWW-Authenticate"] = "Bearer"
     elif problem.status in (429, 503):

@@ -27,9 +27,11 @@ Answer = Callable[[Services, Scope, wire.Payload], Awaitable[Outputs]]
 def table_route(
     path: str, name: str, summary: str, contract: Contract, answer: Answer
 ) -> HTTPRouteHandler:
+    offered = wire.REPLY_TYPES if contract.gives_files else (JSON,)
+
     async def handle(scope: Scope, receive: Receive, send: Send) -> None:
         services = services_of(scope)
-        media_type = wire.choose_format(header(scope, b"accept")) if contract.gives_files else JSON
+        media_type = wire.choose_format(header(scope, b"accept"), offered)
         payload = await read_payload(scope, receive, services.settings.max_body_bytes)
         outputs = await answer(services, scope, payload)
         body = await encode(services, outputs, media_type)

@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from tests.components import eventually
-from tests.service.running import COMMAND, environment, expect, expect_problem
+from tests.service.running import COMMAND, environment, expect, expect_problem, labelled_rows
 
 pytestmark = pytest.mark.setups("folder")
 
@@ -34,10 +34,42 @@ def test_without_keys_it_refuses_to_listen_beyond_loopback(tmp_path):
 
 def test_wrong_routes_and_methods_get_problem_documents(server):
     assert "/docs" in expect_problem(404, "not_found", server.http.get("/v1/nothing"))
-    expect_problem(405, "method_not_allowed", server.http.get("/v1/models/any/predict"))
+    wrong_method = server.http.get("/v1/models/any/predict")
+    assert "POST" in expect_problem(405, "method_not_allowed", wrong_method)
     expect_problem(405, "method_not_allowed", server.http.post("/v1/models"))
     expect_problem(422, "invalid_name", server.http.get("/v1/models/Capital"))
     assert "limit" in expect(422, server.http.get("/v1/models?limit=0"))["detail"]
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "body"),
+    [
+        ("DELETE", "aliases/production?dry_run=true", None),
+        ("POST", "erasures?version=2", {"ids": ["a"]}),
+        ("PUT", "monitoring?version=2", {"retention": 1}),
+        ("GET", "versions/1/artifact?version=2", None),
+    ],
+)
+def test_a_parameter_that_a_route_lacks_stops_the_request(server, name, method, path, body):
+    server.fit(name)
+
+    reply = server.http.request(method, f"/v1/models/{name}/{path}", json=body)
+
+    assert "no query parameters" in expect(422, reply)["detail"]
+    assert server.http.get(f"/v1/models/{name}").json()["aliases"] == {"production": 1}
+
+
+def test_json_is_never_passed_off_as_another_format(server, name):
+    server.fit(name)
+    server.use(name, "evaluate", **labelled_rows())
+    url, csv = f"/v1/models/{name}", {"Accept": "text/csv"}
+
+    for reply in (
+        server.http.post(f"{url}/evaluate", json=labelled_rows(), headers=csv),
+        server.http.get(f"{url}/calibration", headers=csv),
+    ):
+        assert "application/json" in expect_problem(406, "not_acceptable", reply)
+    expect(200, server.http.get(url, headers={"Accept": "text/html,*/*;q=0.8"}))
 
 
 def test_a_body_past_the_limit_is_refused_with_or_without_its_length(start):
