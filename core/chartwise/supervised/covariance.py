@@ -6,6 +6,7 @@ import numpy as np
 from chartwise.arrays import FloatArray, check_array
 from chartwise.errors import InvalidInput
 from chartwise.projections.decomposition import decompose
+from chartwise.projections.kernels import score_rows
 
 _SINGULAR_RATIO = 1e-12
 
@@ -28,14 +29,19 @@ class Covariance(msgspec.Struct, frozen=True, eq=False):
 
     def squared_distances(self, deviations: FloatArray) -> FloatArray:
         """Each row's squared Mahalanobis length."""
-        scores = deviations @ self.whitening.T
+        scores, ones = (
+            np.empty((len(deviations), len(self.whitening))),
+            np.ones(deviations.shape[1]),
+        )
+        rows, whitening = map(np.ascontiguousarray, (deviations, self.whitening))
+        score_rows.run(rows, 0 * ones, ones, whitening, scores)
         distances: FloatArray = np.vecdot(scores, scores)
         if self.variances is not None:
             whole = np.vecdot(deviations, deviations)
             outside = whole - np.vecdot(scores * self.variances, scores)
             # Where that difference has lost digits, a second pass over the axes finds them.
             if (near := np.flatnonzero(~(outside > 1e-3 * whole))).size:
-                rest = deviations[near] - (scores[near] * self.variances) @ self.whitening
+                rest = deviations[near] - np.vecmat(scores[near] * self.variances, self.whitening)
                 outside[near] = np.vecdot(rest, rest)
             distances += outside / self.floor
         return distances

@@ -187,7 +187,7 @@ class DiscriminantFit(Classifier, frozen=True, kw_only=True, tag="discriminant")
         return self._answer(self.plane.scores(self.rule, coordinates))
 
     def project(self, X: FloatArray) -> Outputs:
-        scores = (self.geometry.prepare(X) - self.center) @ self.directions.T
+        scores = np.matvec(self.directions, self.geometry.prepare(X) - self.center)
         return {"scores": scores, "diagnostics": {}}
 
     def _answer(self, scores: FloatArray) -> Outputs:

@@ -17,7 +17,9 @@ class LinearRule(msgspec.Struct, frozen=True, eq=False, tag="linear"):
     offsets: FloatArray
 
     def __call__(self, Z: FloatArray) -> FloatArray:
-        return (Z - self.center) @ self.slopes.T + self.offsets
+        # Unlike a matrix product, matvec rounds a row in the same way in any batch.
+        scores: FloatArray = np.matvec(self.slopes, Z - self.center) + self.offsets
+        return scores
 
     @property
     def intercepts(self) -> FloatArray:
