@@ -1,7 +1,8 @@
-"""Bounds on what a connection can hold. uvicorn sets none on headers, or on a client's pace."""
+"""A connection with bounds on its headers and on its client's pace, which uvicorn lacks."""
 
+import asyncio
 import time
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -11,6 +12,41 @@ from chartwise_service.wire.errors import Undecodable
 
 _MOST_HEADER_BYTES = 2**20
 _LEAST_BYTES_PER_SECOND = 1024
+_MOST_GATHERED_BYTES = 2**14
+
+
+class _Gathering:
+    """A transport that sends the small writes of one turn of the loop together.
+
+    uvicorn writes a reply's head and body apart, at a system call and a packet each.
+    """
+
+    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
+        self._transport, self._soon = transport, loop.call_soon
+        self._pieces: list[bytes] = []
+        self._size = 0
+        self.is_closing = transport.is_closing
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        if not self._pieces:
+            self._soon(self._flush)
+        self._pieces.append(data)
+        self._size += len(data)
+        # Only the real transport can tell a sender to pause.
+        if self._size > _MOST_GATHERED_BYTES:
+            self._flush()
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
+
+    def _flush(self) -> None:
+        pieces, self._pieces, self._size = self._pieces, [], 0
+        if pieces and not self.is_closing():
+            self._transport.writelines(pieces)
 
 
 class Connection(HttpToolsProtocol):
@@ -20,8 +56,13 @@ class Connection(HttpToolsProtocol):
         super().__init__(*arguments, **options)
         self._received = self._received_before_headers = 0
         self._in_headers = False
+        self._idle_since: float | None = None
         # When the client last kept up, and what it had moved by then.
         self._mark = time.monotonic(), 0, 0
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self.transport = cast("asyncio.Transport", _Gathering(transport, self.loop))
 
     @property
     def unsent_bytes(self) -> int:
@@ -29,6 +70,7 @@ class Connection(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         self._received += len(data)
+        self._idle_since = None
         super().data_received(data)
         if self._in_headers and self._received - self._received_before_headers > _MOST_HEADER_BYTES:
             self.transport.abort()
@@ -51,6 +93,13 @@ class Connection(HttpToolsProtocol):
             cycle.body = bytearray(cycle.body)
         super().on_body(body)
 
+    def on_response_complete(self) -> None:
+        if self.pipeline:
+            super().on_response_complete()
+        else:
+            self.flow.resume_reading()
+            self._idle_since = time.monotonic()
+
     def send_400_response(self, msg: str) -> None:
         """uvicorn's own reply is plain text."""
         error = Undecodable("The request is not valid HTTP, or its URL is over 65,535 bytes.")
@@ -61,6 +110,8 @@ class Connection(HttpToolsProtocol):
 
     def drop_if_stalled(self, seconds: float) -> None:
         now, unsent = time.monotonic(), self.unsent_bytes
+        if self._idle_since is not None and now - self._idle_since > self.timeout_keep_alive:
+            self.timeout_keep_alive_handler()
         since, received_then, unsent_then = self._mark
         moved = self._received - received_then + abs(unsent - unsent_then)
         if moved >= _LEAST_BYTES_PER_SECOND * seconds or not (unsent or self._awaits_request()):
@@ -70,7 +121,6 @@ class Connection(HttpToolsProtocol):
 
     def _awaits_request(self) -> bool:
         if self.cycle is None or self.cycle.response_complete:
-            # Between requests, uvicorn's own timer runs.
-            return self.timeout_keep_alive_task is None
+            return self._idle_since is None
         is_asked = not (self.flow.read_paused or self.cycle.waiting_for_100_continue)
         return self.cycle.more_body and is_asked

@@ -1,0 +1,56 @@
+import asyncio
+
+import uvicorn
+from uvicorn.server import ServerState
+
+from chartwise_service.api.connections import Connection
+
+
+async def echo_path(scope, receive, send):
+    body = scope["raw_path"]
+    headers = [(b"content-length", b"%d" % len(body))]
+    await send({"type": "http.response.start", "status": 200, "headers": headers})
+    await send({"type": "http.response.body", "body": body})
+
+
+def converse(conversation, keep_alive_seconds=75):
+    config = uvicorn.Config(echo_path, log_config=None, timeout_keep_alive=keep_alive_seconds)
+    state = ServerState()
+
+    async def run():
+        loop = asyncio.get_running_loop()
+        listener = await loop.create_server(lambda: Connection(config, state, {}), "127.0.0.1")
+        reader, writer = await asyncio.open_connection(*listener.sockets[0].getsockname())
+        try:
+            return await asyncio.wait_for(conversation(reader, writer, state.connections), 30)
+        finally:
+            writer.close()
+            listener.close()
+            await writer.wait_closed()
+
+    return asyncio.run(run())
+
+
+def test_pipelined_requests_are_answered_in_order_before_the_connection_closes():
+    paths = [b"/first", b"/" + b"long" * 10_000, b"/last"]
+
+    async def conversation(reader, writer, connections):
+        writer.writelines(b"GET %s HTTP/1.1\r\n\r\n" % path for path in paths[:-1])
+        writer.write(b"GET /last HTTP/1.1\r\nConnection: close\r\n\r\n")
+        return await reader.read()
+
+    replies = converse(conversation).split(b"HTTP/1.1 200 OK")[1:]
+
+    assert [reply.partition(b"\r\n\r\n")[2] for reply in replies] == paths
+
+
+def test_an_idle_connection_is_closed_only_after_its_keep_alive_time():
+    async def conversation(reader, writer, connections):
+        writer.write(b"GET /first HTTP/1.1\r\n\r\n")
+        await reader.readuntil(b"/first")
+        (connection,) = connections
+        connection.drop_if_stalled(0)
+        return connection.transport.is_closing()
+
+    assert converse(conversation, keep_alive_seconds=0)
+    assert not converse(conversation, keep_alive_seconds=75)
