@@ -55,11 +55,12 @@ def flatten(outputs: Outputs) -> dict[str, AnyArray]:
     if outputs.get("ids") is not None:
         arrays["ids"] = np.asarray(outputs["ids"], dtype=object)
     for name, value in outputs.items():
-        if isinstance(value, dict):
-            prefix = "" if name == "diagnostics" else f"{name}_"
-            arrays |= {prefix + inner: array for inner, array in flatten(value).items()}
-        elif isinstance(value, np.ndarray) and value.ndim:
+        if type(value) is np.ndarray:
             arrays.setdefault(name, value)
+        elif name == "diagnostics":
+            arrays |= value
+        elif type(value) is dict:
+            arrays |= {f"{name}_{inner}": array for inner, array in flatten(value).items()}
     return arrays
 
 

@@ -69,7 +69,7 @@ class InferenceRequest(Struct):
     outputs: Annotated[list[RequestedOutput] | None, Meta(description="By default, all.")] = None
 
 
-class TensorMetadata(Struct):
+class TensorMetadata(Struct, gc=False):
     """In `shape`, −1 stands for the number of rows."""
 
     name: str

@@ -2,9 +2,8 @@
 
 import re
 import zlib
-from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -33,7 +32,7 @@ _STAND_IN = b'"the long list"'
 _GZIP_OR_DEFLATE = 32 + zlib.MAX_WBITS
 
 
-class Envelope(NamedTuple):
+class Envelope(msgspec.Struct, frozen=True):
     """A request whose cells are yet to be read."""
 
     request: InferenceRequest
@@ -57,10 +56,12 @@ def open_envelope(
             )
         end = int(json_length)
     request = _around_long_data(body, end) or decode_json(body[:end], InferenceRequest)
-    parameters = {name: _parameter(name, raw) for name, raw in (request.parameters or {}).items()}
-    for name in query.keys() & parameters.keys():
-        raise given_twice(name)
-    return Envelope(request, parameters | query, memoryview(body)[end:])
+    parameters: dict[str, Any] = query.copy()
+    for name, raw in (request.parameters or {}).items():
+        if name in query:
+            raise given_twice(name)
+        parameters[name] = _parameter(name, raw)
+    return Envelope(request, parameters, memoryview(body)[end:])
 
 
 def decode(envelope: Envelope, form: type[F], limits: Limits) -> Decoded[F]:
@@ -110,15 +111,10 @@ def _parameter(name: str, raw: msgspec.Raw) -> Any:
     return raw if is_long else decode_piece(name, raw, _ANYTHING)
 
 
-def _with_binary(envelope: Envelope) -> Iterator[tuple[InputTensor, memoryview | None]]:
-    tensors, binary = envelope.request.inputs, envelope.binary
-    sizes = [each.parameters.binary_data_size if each.parameters else None for each in tensors]
-    if (declared := sum(filter(None, sizes))) != len(binary):
-        raise Undecodable(
-            f"The inputs' binary_data_size adds up to {declared:,}, but {len(binary):,} bytes "
-            "follow the JSON, whose length Inference-Header-Content-Length gives."
-        )
-    for tensor, size in zip(tensors, sizes, strict=True):
+def _with_binary(envelope: Envelope) -> list[tuple[InputTensor, memoryview | None]]:
+    pairs, binary, end = [], envelope.binary, 0
+    for tensor in envelope.request.inputs:
+        size = tensor.parameters.binary_data_size if tensor.parameters else None
         if tensor.datatype not in DTYPES:
             raise InvalidInput(
                 f"The datatype {quoted([tensor.datatype])} is not one of {quoted(DTYPES, 16)}.",
@@ -130,8 +126,14 @@ def _with_binary(envelope: Envelope) -> Iterator[tuple[InputTensor, memoryview |
                 "parameter binary_data_size.",
                 "invalid_field",
             )
-        yield tensor, None if size is None else binary[:size]
-        binary = binary[size or 0 :]
+        pairs.append((tensor, None if size is None else binary[end : end + size]))
+        end += size or 0
+    if end != len(binary):
+        raise Undecodable(
+            f"The inputs' binary_data_size adds up to {end:,}, but {len(binary):,} bytes "
+            "follow the JSON, whose length Inference-Header-Content-Length gives."
+        )
+    return pairs
 
 
 def _unpacked(body: bytes, encoding: str, limits: Limits) -> bytes:

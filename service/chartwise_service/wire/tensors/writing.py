@@ -64,7 +64,7 @@ def encode(outputs: Outputs, envelope: Envelope, may_abstain: bool) -> tuple[byt
     tensors = as_tensors(outputs, may_abstain)
     described: list[OutputTensor] = []
     binary: list[bytes] = []
-    for name, as_binary in _wanted(envelope, tensors):
+    for name, as_binary in _wanted(envelope, tensors).items():
         array = tensors[name]
         datatype = _DATATYPES.get(array.dtype, BYTES)
         data: Any = UNSET
@@ -89,11 +89,11 @@ def encode(outputs: Outputs, envelope: Envelope, may_abstain: bool) -> tuple[byt
     return (b"".join((text, *binary)), len(text)) if binary else (text, None)
 
 
-def _wanted(envelope: Envelope, tensors: dict[str, AnyArray]) -> list[tuple[str, bool]]:
+def _wanted(envelope: Envelope, tensors: dict[str, AnyArray]) -> dict[str, bool]:
     """The name of each tensor to send, and whether to send it as binary."""
     by_default = envelope.parameters.get("binary_data_output") in (True, "true")
     if not envelope.request.outputs:
-        return [(name, by_default) for name in tensors]
+        return dict.fromkeys(tensors, by_default)
     wanted = {}
     for output in envelope.request.outputs:
         if output.name not in tensors:
@@ -110,7 +110,7 @@ def _wanted(envelope: Envelope, tensors: dict[str, AnyArray]) -> list[tuple[str,
             )
         chosen = options and options.binary_data
         wanted[output.name] = by_default if chosen is None else bool(chosen)
-    return list(wanted.items())
+    return wanted
 
 
 def _as_numbers(array: AnyArray) -> list[bytes]:
