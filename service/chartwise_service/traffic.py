@@ -4,7 +4,6 @@ They are plain numbers, turned into series at a scrape, because a request pays f
 """
 
 import time
-from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import accumulate
@@ -62,35 +61,30 @@ class Traffic:
         self.statuses: Counter[str] = Counter()
         self.flagged: Counter[str] = Counter()
         self.projected = self.iterations = 0
-        self.bins, self.probability_sum = [0] * len(_BOUNDS), 0.0
+        self.bins, self.probability_sum = np.zeros(len(_BOUNDS), np.int64), 0.0
 
     def count_predictions(self, outputs: Outputs) -> None:
         diagnostics = outputs["diagnostics"]
-        statuses = diagnostics["status"]
-        if len(statuses) == 1:
-            self.statuses[statuses[0]] += 1
-        else:
-            self.statuses.update(statuses.tolist())
+        self.statuses.update(diagnostics["status"].tolist())
         if "out_of_support" in diagnostics:
-            self.flagged["fallback"] += _total(diagnostics["fallback"])
-            self.flagged["out_of_support"] += _total(diagnostics["out_of_support"])
-            self.iterations += _total(diagnostics["iterations"])
+            self._flag(diagnostics, "fallback", "out_of_support")
+            self.iterations += int(diagnostics["iterations"].sum())
         if "probabilities" in outputs:
             self._bin(outputs["probability"] if "positive" in outputs else monitored(outputs)[0])
 
     def count_projections(self, outputs: Outputs) -> None:
         self.projected += len(outputs["scores"])
-        if (outlier := outputs["diagnostics"].get("outlier")) is not None:
-            self.flagged["outlier"] += _total(outlier)
+        if "outlier" in outputs["diagnostics"]:
+            self._flag(outputs["diagnostics"], "outlier")
+
+    def _flag(self, diagnostics: Outputs, *signals: str) -> None:
+        for signal in signals:
+            self.flagged[signal] += int(np.count_nonzero(diagnostics[signal]))
 
     def _bin(self, p: AnyArray) -> None:
-        if len(p) > 1:
-            p = p[~np.isnan(p)]
-            self.bins = np.add(self.bins, Histogram.of(p).counts).tolist()
-            self.probability_sum += float(p.sum())
-        elif (value := p.item()) == value:
-            self.bins[min(bisect_right(_BOUNDS, value), len(_BOUNDS) - 1)] += 1
-            self.probability_sum += value
+        given = p[~np.isnan(p)]
+        self.bins = self.bins + Histogram.count(given)
+        self.probability_sum += float(given.sum())
 
 
 class TrafficCollector(Collector):
@@ -146,13 +140,9 @@ class TrafficCollector(Collector):
                 iterations.add_metric(labels, traffic.iterations)
             if any(traffic.bins):
                 bounds = [*map(str, _BOUNDS[:-1]), "+Inf"]
-                buckets = list(zip(bounds, accumulate(traffic.bins), strict=True))
+                buckets = list(zip(bounds, accumulate(traffic.bins.tolist()), strict=True))
                 probability.add_metric(labels, buckets, traffic.probability_sum)
                 shares = baseline.histogram.shares if baseline.histogram else ()
                 for bound, share in zip(bounds, accumulate(shares), strict=False):
                     bins.add_metric([*labels, bound], share)
         yield from (predicted, projected, iterations, flagged, expected, probability, bins)
-
-
-def _total(values: AnyArray) -> int:
-    return int(values.item() if len(values) == 1 else values.sum())

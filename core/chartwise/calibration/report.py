@@ -30,9 +30,13 @@ class Histogram(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, p: FloatArray, weights: FloatArray | None = None) -> "Histogram":
-        counts, mass = (np.bincount(_bins(p), w, len(_EDGES) - 1) for w in (None, weights))
+        counts, mass = cls.count(p), cls.count(p, weights)
         shares = mass / (mass.sum() or 1)
         return cls(tuple(_EDGES.tolist()), tuple(counts.tolist()), tuple(shares.tolist()))
+
+    @staticmethod
+    def count(p: FloatArray, weights: FloatArray | None = None) -> AnyArray:
+        return np.bincount(_bins(p), weights, len(_EDGES) - 1)
 
 
 class Report(msgspec.Struct, frozen=True, kw_only=True):
@@ -100,7 +104,7 @@ def compute_report(
 
 
 def _bins(p: FloatArray) -> IntArray:
-    return np.searchsorted(_EDGES[1:-1], p, "right")
+    return _EDGES[1:-1].searchsorted(p, "right")
 
 
 def _by_status(statuses: AnyArray, losses: FloatArray, w: FloatArray) -> dict[str, StatusFigures]:

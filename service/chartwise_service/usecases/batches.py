@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 LONG = float("inf")
 """The cost of work that must never run on the loop."""
-_INLINE_MICROSECONDS = 2_000
+INLINE_MICROSECONDS = 2_000
 _THREADS = 4
 
 
@@ -33,7 +33,7 @@ class Batches:
         A request that goes straight on to its next step keeps its turn. Otherwise every waiting
         body would be unpacked before the first was answered.
         """
-        if microseconds <= _INLINE_MICROSECONDS:
+        if microseconds <= INLINE_MICROSECONDS:
             return work()
         loop, task = asyncio.get_running_loop(), asyncio.current_task()
         if task in self._between_steps:

@@ -1,9 +1,9 @@
 """Using a version: from a decoded request to named arrays."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from chartwise_service.usecases.batches import LONG, Batches
 from chartwise_service.usecases.cache import ModelCache
 from chartwise_service.usecases.catalog import Catalog
 from chartwise_service.usecases.monitoring.recording import Recording
+from chartwise_service.usecases.pooling import Pooling, can_share
 from chartwise_service.wire import Decoded, forms
 
 # Least squares for each pattern of gaps costs far more than a projection.
@@ -40,7 +41,7 @@ class Inference:
         recording: Recording,
     ) -> None:
         self._catalog, self._cache, self._batches, self._metrics = catalog, cache, batches, metrics
-        self._recording = recording
+        self._recording, self._pooling = recording, Pooling()
 
     async def open(self, name: str, ref: Ref) -> Served:
         entry = await self._catalog.resolve(name, ref)
@@ -56,26 +57,15 @@ class Inference:
         fields = request.fields
         if request.ids is None and fields.record == "required":
             raise InvalidInput("record=required needs ids, one for each row.", "missing_field")
-        predict = partial(
-            served.model.predict,
-            request.table,
-            include=fields.include,
-            absent=fields.absent,
-            unknown=fields.unknown,
+        outputs = await self._score(
+            served, request, Model.predict, Traffic.count_predictions, include=fields.include
         )
-        outputs = await self._run(served, _n_rows(request.table), predict)
-        self._traffic(served).count_predictions(outputs)
         if request.ids is not None:
             outputs["recorded"] = await self._recording.record(*served, request, outputs)
         return _with_ids(outputs, request.ids)
 
     async def project(self, served: Served, request: Decoded[forms.RowsForm]) -> Outputs:
-        fields = request.fields
-        project = partial(
-            served.model.project, request.table, absent=fields.absent, unknown=fields.unknown
-        )
-        outputs = await self._run(served, _n_rows(request.table), project)
-        self._traffic(served).count_projections(outputs)
+        outputs = await self._score(served, request, Model.project, Traffic.count_projections)
         return _with_ids(outputs, request.ids)
 
     async def reconstruct(self, served: Served, request: Decoded[forms.ReconstructForm]) -> Outputs:
@@ -119,14 +109,40 @@ class Inference:
         )
         return await self._run(served, LONG, evaluate)
 
-    def _traffic(self, served: Served) -> Traffic:
-        return self._metrics.traffic.of(served.entry.model, served.entry.version, served.model)
+    async def _score(
+        self,
+        served: Served,
+        request: Decoded[Any],
+        method: Callable[..., Outputs],
+        count: Callable[[Traffic, Outputs], None],
+        **options: Hashable,
+    ) -> Outputs:
+        """Answer each row, and count the answers."""
+        (entry, model), table = served, request.table
+        assert table is not None
+        options["absent"], options["unknown"] = request.fields.absent, request.fields.unknown
+        cost = len(table.values) * model.fit.row_cost
+
+        def counted(outputs: Outputs) -> Outputs:
+            count(self._metrics.traffic.of(entry.model, entry.version, model), outputs)
+            return _named(entry, outputs)
+
+        if not can_share(table, cost):
+            return counted(await self._batches.run(cost, partial(method, model, table, **options)))
+        purpose = entry.model, entry.version, method, *options.values()
+        return await self._pooling.run(
+            purpose, lambda rows: counted(method(model, rows, **options)), table, cost
+        )
 
     async def _run(
         self, served: Served, rows_of_work: float, operation: Callable[[], Outputs]
     ) -> Outputs:
-        outputs = await self._batches.run(rows_of_work * served.model.fit.row_cost, operation)
-        return {"model": served.entry.model, "version": served.entry.version, **outputs}
+        cost = rows_of_work * served.model.fit.row_cost
+        return _named(served.entry, await self._batches.run(cost, operation))
+
+
+def _named(entry: Entry, outputs: Outputs) -> Outputs:
+    return {"model": entry.model, "version": entry.version, **outputs}
 
 
 def _n_rows(table: Table | None) -> int:
