@@ -28,6 +28,8 @@ class Decomposition:
     """(Σλ)² / Σλ² over the eigenvalues that were left out."""
     left: FloatArray | None
     """For a wide table, all its left singular vectors as columns, which came at no cost."""
+    right: FloatArray | None
+    """For a tall table, all its right ones, in any signs. A truncated solver gives neither."""
 
 
 def decompose(
@@ -77,11 +79,13 @@ def decompose(
         count -= 1
     components = components[:count]
     signs = orient(components)
-    left = None
+    left = right = None
     if wide and not found:
         left = vectors[:, :most]
         left[:, :count] *= signs
-    return Decomposition(components, squares, total, residual_rank, left)
+    elif not found:
+        right = vectors[:, :most]
+    return Decomposition(components, squares, total, residual_rank, left, right)
 
 
 def orient(components: FloatArray) -> FloatArray:

@@ -14,9 +14,10 @@ from chartwise.base import Count, FitContext
 from chartwise.dataset import Dataset
 from chartwise.errors import InvalidInput
 from chartwise.geometry import Geometry, LinearGeometryName
+from chartwise.projections import outliers
 from chartwise.projections.checks import check_stored_size, shortfall
 from chartwise.projections.compiled import product_cost
-from chartwise.projections.decomposition import Decomposition, decompose
+from chartwise.projections.decomposition import decompose
 from chartwise.projections.kernels import score_and_diagnose_rows
 from chartwise.projections.projection import (
     CenteringSpec,
@@ -34,7 +35,6 @@ from chartwise.projections.training import (
     sample_rows,
 )
 
-_CONFIDENCE = 0.995
 _FEWEST_KEPT_ROWS = 50_000
 
 
@@ -102,7 +102,8 @@ class PcaFit(Projection, frozen=True, kw_only=True, tag="pca"):
         count = len(found.components)
         spectrum = found.squares / (n_rows - 1)
         sdev = np.sqrt(spectrum[:count])
-        t2_limit, q_limit = _limits(found, n_rows, scaling)
+        t2_limit = outliers.t2_limit(n_rows, count)
+        q_limit = outliers.q_limit(Y, scaling, found, spec.seed)
         is_plain = spec.center and spec.geometry == "euclidean"
         keeps_rows = is_plain and count == n_features and n_rows >= _FEWEST_KEPT_ROWS
         if found.left is None:
@@ -127,7 +128,7 @@ class PcaFit(Projection, frozen=True, kw_only=True, tag="pca"):
         return cls(
             spec=spec,
             n_features=n_features,
-            warnings=_warnings(spec, selection, count, Y.shape),
+            warnings=_warnings(spec, selection, count),
             scaling=scaling,
             components=found.components,
             sdev=sdev,
@@ -217,32 +218,11 @@ def _rank_rule(
     return reach_threshold
 
 
-def _warnings(
-    spec: PcaSpec, selection: Selection | None, count: int, shape: tuple[int, ...]
-) -> tuple[str, ...]:
+def _warnings(spec: PcaSpec, selection: Selection | None, count: int) -> tuple[str, ...]:
     warnings = shortfall(spec.n_components, count)
     if selection is not None and selection.n_components == 0:
         warnings += ("North's rule separates no leading component; the model keeps one.",)
-    if shape[0] - spec.center <= count < shape[1]:
-        warnings += (
-            f"The {count} components fit the training rows exactly, so nearly every new row "
-            "will be an outlier by q. Keep fewer components to use that test.",
-        )
     return warnings
-
-
-def _limits(found: Decomposition, n_rows: int, scaling: Scaling) -> tuple[float, float]:
-    """The F limit of a new row's T², and Box's scaled χ² limit of its Q."""
-    from scipy.special import chdtri, fdtri
-
-    count = len(found.components)
-    freedom = max(n_rows - count, 1)
-    t2_limit = count * (n_rows**2 - 1) / (n_rows * freedom) * fdtri(count, freedom, _CONFIDENCE)
-    mean_q = max(found.total - found.squares[:count].sum(), 0) / (n_rows - 1)
-    q_limit = mean_q / found.residual_rank * chdtri(found.residual_rank, 1 - _CONFIDENCE)
-    # Where the components hold everything, rounding alone must not make an outlier.
-    rounding = 1e-14 * found.total / (n_rows - 1) + 10 * np.square(scaling.resolution).sum()
-    return float(t2_limit), float(max(q_limit, rounding))
 
 
 def _project(

@@ -83,10 +83,10 @@ class Training(msgspec.Struct, frozen=True, eq=False):
             check_array("gap_map", self.gap_map, (None, None))
 
 
-def sample_rows(n_rows: int, seed: int) -> IntArray:
-    if n_rows <= MOST_SAMPLED_ROWS:
+def sample_rows(n_rows: int, seed: int, most: int = MOST_SAMPLED_ROWS) -> IntArray:
+    if n_rows <= most:
         return np.arange(n_rows)
-    return np.sort(np.random.default_rng(seed).choice(n_rows, MOST_SAMPLED_ROWS, False))
+    return np.sort(np.random.default_rng(seed).choice(n_rows, most, False))
 
 
 def correlate(scores: FloatArray, Y: FloatArray, moments: Moments) -> FloatArray:

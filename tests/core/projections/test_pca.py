@@ -52,9 +52,6 @@ def test_every_solver_agrees_with_the_svd(shape):
     V, summary = model.fitted()["components"], model.summary()
     assert_allclose(summary["explained_variance_ratio"], values[:3] / values.sum(), rtol=1e-8)
     assert_allclose(V @ Z.T @ Z / (len(X) - 1) / values[:3, None], V, atol=1e-8)
-    first, second = values[3:].sum(), (values[3:] ** 2).sum()
-    limit = second / first * stats.chi2.ppf(0.995, first**2 / second)
-    assert_allclose(summary["q_limit"], limit, rtol=0.2 if min(shape) > 30 else 1e-6)
     assert summary["outlier_share"] == model.project(X + 1e6)["diagnostics"]["outlier"].mean()
 
 
