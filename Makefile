@@ -8,6 +8,7 @@ run: kernels
 
 kernels: install
 	@echo "Compiling the kernels. The first time, this takes a minute or so."
+	$(BIN)/python -m compileall -q core service
 	$(BIN)/chartwise compile
 
 install: .venv/installed

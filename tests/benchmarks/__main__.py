@@ -1,6 +1,7 @@
 """Run every benchmark, or those that are named: python -m tests.benchmarks [NAME ...]."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -26,6 +27,8 @@ def passes(name):
 
 
 def main(names):
+    if not shutil.which("wrk"):
+        return "The benchmarks need wrk; on Debian or Ubuntu, run `apt-get install wrk`."
     known = benchmarks()
     if unknown := [name for name in names if name not in known]:
         return f"There is no benchmark {', '.join(unknown)}; choose from {', '.join(known)}."

@@ -14,8 +14,8 @@ import pyarrow.csv
 import pyarrow.parquet
 
 import chartwise
-from tests.benchmarks.serving import study_rows
 from tests.benchmarks.timing import Figure, report
+from tests.core.charts.tables import study_rows
 from tests.service.running import COMMAND, Server
 
 SPEC, FEATURES = {"kind": "logistic", "ridge": 1}, [*"abcdef"]
@@ -37,7 +37,7 @@ def predict(server, file, output):
 
 
 def figures():
-    X, y = study_rows(np.random.default_rng(40), 4_000_000)
+    X, y, _ = study_rows(4_000_000, seed=40)
     model = chartwise.fit(SPEC, X[:1000], y[:1000])
     with tempfile.TemporaryDirectory() as name:
         folder, output = Path(name), Path(name, "answers.csv")

@@ -8,8 +8,9 @@ import numpy as np
 
 import chartwise
 from chartwise.estimators import ChartClassifier, PcaTransformer
-from tests.benchmarks.serving import SPECS, study_rows
+from tests.benchmarks.serving import SPECS
 from tests.benchmarks.timing import Figure, best_seconds, report
+from tests.core.charts.tables import study_rows
 
 
 def repeatedly(call, times):
@@ -25,7 +26,10 @@ def compared(work, through_estimator, through_model, times=1):
 
 def figures():
     random = np.random.default_rng(30)
-    tables = {"chart": study_rows(random, 10_000), "pca": (random.normal(size=(10_000, 64)), None)}
+    tables = {
+        "chart": study_rows(10_000, seed=30)[:2],
+        "pca": (random.normal(size=(10_000, 64)), None),
+    }
     for wrapper, method, operation, array in [
         (ChartClassifier, "predict_proba", "predict", "probabilities"),
         (PcaTransformer, "transform", "project", "scores"),

@@ -18,8 +18,9 @@ from chartwise_service.storage.database import Database
 from chartwise_service.storage.predictions import as_key
 from chartwise_service.storage.streams import Ledger
 from tests.benchmarks.load import CORES, SERVER_CORE, on_cores, run_wrk
-from tests.benchmarks.serving import SPECS, study_rows
+from tests.benchmarks.serving import SPECS
 from tests.benchmarks.timing import Figure, best_seconds, report
+from tests.core.charts.tables import study_rows
 from tests.service.monitoring.watching import Watched
 from tests.service.running import Server
 
@@ -44,7 +45,7 @@ def cpu_seconds(server):
 
 
 def new_model(folder, cores):
-    X, y = study_rows(np.random.default_rng(20), 10_000)
+    X, y, _ = study_rows(10_000, seed=20)
     folder.mkdir()
     with on_cores(*cores):
         server = Server(folder / "log", data_dir=folder / "data")
@@ -52,7 +53,7 @@ def new_model(folder, cores):
 
 
 def load(model, *, recorded, **options):
-    rows = study_rows(np.random.default_rng(21), 500)[0].tolist()
+    rows = study_rows(500, seed=21)[0].tolist()
     # As with UUIDs, neighbours in time are not neighbours in the index.
     bodies = [
         json.dumps({"X": [row]} | ({"ids": [f"{os.urandom(2).hex()}@ID@"]} if recorded else {}))
@@ -120,7 +121,7 @@ def upkeep_seconds(model, seed):
     """The server's CPU time over two of its rounds, each of which has new pairs to count."""
     cpu = cpu_seconds(model.server)
     for step in range(8):
-        X, y = study_rows(np.random.default_rng(seed + step), 10)
+        X, y, _ = study_rows(10, seed + step)
         model.predict(ids := [f"{seed}-{step}-{row}" for row in range(10)], X.tolist())
         model.label(ids, y)
         time.sleep(0.5)

@@ -20,29 +20,13 @@ from tests.benchmarks import peers
 from tests.benchmarks.load import JSON, SERVER_CORE, on_cores, run_wrk
 from tests.benchmarks.timing import Figure, report
 from tests.components import eventually
+from tests.core.charts.tables import FIXED, study_rows
 from tests.service.running import Server
 
 NPY, ARROW = "application/x-npy", "application/vnd.apache.arrow.stream"
-SPECS = {
-    "chart": {
-        "kind": "chart",
-        "geometry": "simplex",
-        "directions": "pls",
-        "support_size": 60,
-        "dimension": 2,
-        "ridge": 1,
-    },
-    "pca": {"kind": "pca", "n_components": 10},
-}
+SPECS = {"chart": FIXED, "pca": {"kind": "pca", "n_components": 10}}
 OPERATIONS = {"chart": ("predict", "probabilities"), "pca": ("project", "scores")}
 ROUNDS = 2
-
-
-def study_rows(random, n_rows):
-    t = random.uniform(-0.2, 0.2, n_rows)
-    rest = random.uniform((0.1, 0.1, 0.02, 0.02), (0.5, 0.14, 0.06, 0.06), (n_rows, 4))
-    y = random.random(n_rows) < 1 / (1 + np.exp(1 - 10 * t))
-    return np.column_stack([1 - np.maximum(t, 0), 1 + np.minimum(t, 0), rest]), y.astype(int)
 
 
 def as_body(rows, media_type="application/json"):
@@ -70,10 +54,10 @@ def main_array(response, name):
 class Contest:
     def __init__(self, folder):
         random = np.random.default_rng(20)
-        study, y = study_rows(random, 10_000)
+        study, y, _ = study_rows(10_000, seed=20)
         wide = random.normal(size=(7_000, 64)) @ random.normal(size=(64, 64))
         self.training = {"chart": (study, y), "pca": (wide[:5_000], None)}
-        self.queries = {"chart": study_rows(random, 2_000)[0], "pca": wide[5_000:]}
+        self.queries = {"chart": study_rows(2_000, seed=22)[0], "pca": wide[5_000:]}
         np.savez(folder / "tables.npz", study=study, y=y, wide=wide[:5_000])
         self.peer_answers = {
             "chart": KNeighborsClassifier(60).fit(study, y).predict_proba,
@@ -87,7 +71,7 @@ class Contest:
     def batches(self, name, n_rows):
         return np.split(self.queries[name][: max(500, 2 * n_rows)], max(2, 500 // n_rows))
 
-    def ours(self, server, name, n_rows, media_type):
+    def ours(self, server, name, n_rows, media_type, connections):
         """Rows a second."""
         (operation, array), batches = OPERATIONS[name], self.batches(name, n_rows)
         url = f"{server.url}/v1/models/{name}/{operation}"
@@ -96,20 +80,16 @@ class Contest:
         expected = getattr(chartwise.fit(SPECS[name], *self.training[name]), operation)(batches[0])
         served = httpx.post(url, content=bodies[0], headers=headers).raise_for_status()
         np.testing.assert_allclose(main_array(served, array), expected[array], atol=1e-9)
-        return n_rows * run_wrk(url, bodies, headers, connections=_connections(n_rows)).per_second
+        return n_rows * run_wrk(url, bodies, headers, connections=connections).per_second
 
-    def peer(self, base_url, name, n_rows, suffix=""):
+    def peer(self, base_url, name, n_rows, connections, suffix=""):
         """Rows a second."""
         url, batches = f"{base_url}/v2/models/{name}{suffix}/infer", self.batches(name, n_rows)
         bodies = [peers.request_body(rows) for rows in batches]
         served = httpx.post(url, content=bodies[0], headers=JSON).raise_for_status()
         expected = self.peer_answers[name](batches[0]).ravel()
         np.testing.assert_allclose(served.json()["outputs"][0]["data"], expected, atol=1e-6)
-        return n_rows * run_wrk(url, bodies, connections=_connections(n_rows)).per_second
-
-
-def _connections(n_rows):
-    return 16 if n_rows == 1 else 2
+        return n_rows * run_wrk(url, bodies, connections=connections).per_second
 
 
 def throughput(contest, folder):
@@ -117,20 +97,22 @@ def throughput(contest, folder):
         server = Server(folder / "pinned.log", data_dir=folder / "data")
     with closing(server), peers.mlserver(folder) as mlserver, peers.kserve(folder) as kserve:
         contest.fit_ours(server)
-        for work, name, n_rows, media_type, required, goal in [
-            ("Chart, one row", "chart", 1, "application/json", 3, 5),
-            ("PCA, one row", "pca", 1, "application/json", 3, 5),
-            ("Chart, 1,000 rows, JSON", "chart", 1000, "application/json", 2, 4),
-            ("PCA, 1,000 rows, JSON", "pca", 1000, "application/json", 1.2, 2),
-            ("PCA, 1,000 rows, `.npy`", "pca", 1000, NPY, 6, 10),
-            ("PCA, 1,000 rows, Arrow", "pca", 1000, ARROW, 6, 10),
+        for work, name, n_rows, media_type, connections, required, goal in [
+            ("Chart, one row", "chart", 1, "application/json", 16, 3, 5),
+            ("PCA, one row", "pca", 1, "application/json", 16, 3, 5),
+            ("Chart, one row, one connection", "chart", 1, "application/json", 1, 2, None),
+            ("PCA, one row, one connection", "pca", 1, "application/json", 1, 2, None),
+            ("Chart, 1,000 rows, JSON", "chart", 1000, "application/json", 2, 2, 4),
+            ("PCA, 1,000 rows, JSON", "pca", 1000, "application/json", 2, 1.2, 2),
+            ("PCA, 1,000 rows, `.npy`", "pca", 1000, NPY, 2, 6, 10),
+            ("PCA, 1,000 rows, Arrow", "pca", 1000, ARROW, 2, 6, 10),
         ]:
-            suffix = "-batched" if n_rows == 1 else ""
+            suffix = "-batched" if connections == 16 else ""
             rounds = [
                 (
-                    contest.ours(server, name, n_rows, media_type),
-                    contest.peer(mlserver, name, n_rows, suffix),
-                    contest.peer(kserve, name, n_rows),
+                    contest.ours(server, name, n_rows, media_type, connections),
+                    contest.peer(mlserver, name, n_rows, connections, suffix),
+                    contest.peer(kserve, name, n_rows, connections),
                 )
                 for _ in range(ROUNDS)
             ]
@@ -148,7 +130,7 @@ def restart_and_interference(contest, folder):
         idle = server.samples("process_resident_memory_bytes")[0].value / 1e6
         yield Figure("Memory when idle, MB", idle, 300, 200, True)
 
-        X, y = study_rows(np.random.default_rng(21), 100_000)
+        X, y, _ = study_rows(100_000, seed=21)
         fit = json.dumps({"spec": {"kind": "chart"}, "X": X.tolist(), "y": y.tolist()})
         batch, stop, done = as_body(X), threading.Event(), {"versions": 0, "predict": 0}
 
