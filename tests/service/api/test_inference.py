@@ -80,6 +80,7 @@ def test_the_training_file_can_be_predicted_as_it_is(server, name):
         ('{"X": [[1, null, 3]]}', 422, "column 'b'"),
         ('{"X": [[1, "nan", 3]]}', 422, "column 1"),
         ('{"X": [[1, 1e308, 3]]}', 422, "column 1"),
+        ('{"X": [[1, 1e999, 3]]}', 422, "[0][1]"),
         ('{"X": [[1, NaN, 3]]}', 400, "byte"),
         ('{"X": [[1, 2, 3], [1, 2]]}', 422, "row 1"),
         ('{"X": [[1, 2]]}', 422, "3 columns"),

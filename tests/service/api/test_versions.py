@@ -3,9 +3,11 @@ import io
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import chartwise
+from chartwise_service.wire.media import NPY
 from tests.service.running import CHART, expect, expect_problem, labelled_rows, new_name
 
 ROW = [[0.9, 0.5, 0.5]]
@@ -129,3 +131,24 @@ def test_an_exported_version_gives_the_same_answers_in_python_and_after_import(s
     reply = server.http.post(f"/v1/models/{copy}/artifacts", content=artifact[:-40], headers=zipped)
     expect_problem(422, "invalid_artifact", reply)
     assert server.http.get(f"/v1/models/{copy}").json()["n_versions"] == 1
+
+
+@pytest.mark.setups("folder")
+def test_a_fitted_array_comes_in_any_format_under_its_columns_names(server, name):
+    server.fit(name, {"kind": "pca", "n_components": 2}, features=["a", "b", "c"])
+
+    def get(media_type, **query):
+        url = f"/v1/models/{name}/versions/1/fitted"
+        return server.http.get(url, params=query, headers={"Accept": media_type})
+
+    def table(array):
+        return pd.read_csv(io.StringIO(get("text/csv", array=array).text))
+
+    fitted = expect(200, get("*/*"))
+    assert get("*/*", array="center").json() == {"center": fitted["center"]}
+    assert np.load(io.BytesIO(get(NPY, array="scores").content)).tolist() == fitted["scores"]
+    assert table("components").columns.tolist() == ["a", "b", "c"]
+    np.testing.assert_allclose(table("components"), fitted["components"])
+    assert table("center")["column"].tolist() == ["a", "b", "c"]
+    assert "'scores'" in expect_problem(406, "not_acceptable", get("text/csv"))
+    assert "'scores'" in expect_problem(422, "unknown_array", get("text/csv", array="score"))

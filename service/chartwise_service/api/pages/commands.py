@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 
 from litestar.types import Scope
 
-from chartwise_service.api.requests import header
+from chartwise_service.api.proxies import address_of
 from chartwise_service.names import PRODUCTION
 from chartwise_service.storage.records import ListedVersion
 from chartwise_service.usecases.monitoring.reading import Span
@@ -24,10 +24,7 @@ class Commands:
 
     @classmethod
     def of(cls, scope: Scope) -> Self:
-        scheme = "https" if header(scope, b"x-forwarded-proto") == "https" else "http"
-        return cls(
-            f"{scheme}://{header(scope, b'host')}", bool(scope["litestar_app"].state["keys"])
-        )
+        return cls(address_of(scope), bool(scope["litestar_app"].state["keys"]))
 
     def first_fit(self) -> str:
         body = {

@@ -1,6 +1,7 @@
 """Where the pages are. Names of models and plots need no escaping."""
 
 import zlib
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from urllib.parse import urlencode
@@ -13,21 +14,30 @@ ASSETS = PAGES + "/assets"
 ASSET_FOLDER = Path(__file__).parent / "assets"
 
 
-def model_url(name: str) -> str:
-    return f"{PAGES}/models/{name}"
+@dataclass(frozen=True)
+class Links:
+    root: str
+    """The way from the page at hand to the service's root."""
 
+    def models(self) -> str:
+        return self.root + PAGES
 
-def version_url(name: str, version: int) -> str:
-    return f"{model_url(name)}/versions/{version}"
+    def model(self, name: str) -> str:
+        return f"{self.models()}/models/{name}"
 
+    def version(self, name: str, version: int) -> str:
+        return f"{self.model(name)}/versions/{version}"
 
-def calibration_url(name: str, version: int, figure: str = "", **query: object) -> str:
-    given = {key: value for key, value in query.items() if value}
-    path = f"{model_url(name)}/calibration/{figure}".removesuffix("/")
-    return f"{path}?{urlencode({'version': version} | given)}"
+    def calibration(self, name: str, version: int, figure: str = "", **query: object) -> str:
+        given = {key: value for key, value in query.items() if value}
+        path = f"{self.model(name)}/calibration/{figure}".removesuffix("/")
+        return f"{path}?{urlencode({'version': version} | given)}"
+
+    def asset(self, name: str) -> str:
+        """The address changes with the content, so browsers may keep it."""
+        return f"{self.root}{ASSETS}/{name}?{_checksum(name):08x}"
 
 
 @cache
-def asset(name: str) -> str:
-    """The address changes with the content, so browsers may keep it."""
-    return f"{ASSETS}/{name}?{zlib.crc32((ASSET_FOLDER / name).read_bytes()):08x}"
+def _checksum(name: str) -> int:
+    return zlib.crc32((ASSET_FOLDER / name).read_bytes())

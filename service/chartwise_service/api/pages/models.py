@@ -13,6 +13,7 @@ from chartwise_service.api.access import PAGES
 from chartwise_service.api.contract import Contract
 from chartwise_service.api.pages import links
 from chartwise_service.api.pages.rendering import page
+from chartwise_service.api.proxies import root_of
 from chartwise_service.api.requests import AnyRequest, PageQuery, parse_query
 from chartwise_service.usecases.services import Services
 
@@ -22,8 +23,8 @@ class ListQuery(PageQuery, frozen=True, forbid_unknown_fields=False):
 
 
 @get("/", contract=Contract(None))
-async def home() -> Redirect:
-    return Redirect(PAGES)
+async def home(request: AnyRequest) -> Redirect:
+    return Redirect(root_of(request.scope) + PAGES)
 
 
 @get(PAGES, contract=Contract("read"))

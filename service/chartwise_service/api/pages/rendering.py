@@ -9,9 +9,11 @@ from litestar import MediaType, Response
 
 from chartwise.calibration.alarm import FIRES_AT
 from chartwise_service.api import access
-from chartwise_service.api.pages import formats, links, wording
+from chartwise_service.api.pages import formats, wording
 from chartwise_service.api.pages.commands import Commands
+from chartwise_service.api.pages.links import Links
 from chartwise_service.api.problems import problem_response, report
+from chartwise_service.api.proxies import root_of
 from chartwise_service.api.requests import AnyRequest
 from chartwise_service.api.routes.plots import IMAGE_HEADERS
 from chartwise_service.usecases.browsing import MOST_MOVES
@@ -45,7 +47,7 @@ async def page(
     request: AnyRequest, template: str, status: int = 200, **values: Any
 ) -> Response[str]:
     values |= {"commands": Commands.of(request.scope), "may": partial(access.allows, request.scope)}
-    return _reply(await asyncio.to_thread(_render, template, values), status, {})
+    return _reply(await asyncio.to_thread(_render, request, template, values), status, {})
 
 
 def image(svg: bytes) -> Response[bytes]:
@@ -64,15 +66,15 @@ def error_response(request: AnyRequest, error: Exception) -> Response[Any]:
     elif problem.code == "not_found":
         problem.detail = "There is no page at this address."
     values = {"problem": problem, "title": _TITLES.get(problem.status, problem.title)}
-    return _reply(_render("error.html", values), problem.status, headers)
+    return _reply(_render(request, "error.html", values), problem.status, headers)
 
 
 def _reply(html: str, status: int, headers: dict[str, str]) -> Response[str]:
     return Response(html, status_code=status, media_type=MediaType.HTML, headers=_HEADERS | headers)
 
 
-def _render(template: str, values: dict[str, Any]) -> str:
-    return _environment().get_template(template).render(values)
+def _render(request: AnyRequest, template: str, values: dict[str, Any]) -> str:
+    return _environment().get_template(template).render(values, links=Links(root_of(request.scope)))
 
 
 @cache
@@ -86,7 +88,5 @@ def _environment() -> jinja2.Environment:
         auto_reload=False,
     )
     environment.filters |= formats.FILTERS
-    functions = links.asset, links.model_url, links.version_url, links.calibration_url
-    environment.globals |= {each.__name__: each for each in functions}
     environment.globals |= _BOUNDS | {"wording": wording, "FIRES_AT": FIRES_AT}
     return environment

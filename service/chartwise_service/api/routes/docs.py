@@ -8,28 +8,35 @@ from litestar.openapi.plugins import SwaggerRenderPlugin
 from litestar.static_files import create_static_files_router
 
 from chartwise_service.api.contract import Contract
-from chartwise_service.api.openapi import document
+from chartwise_service.api.openapi import Json, document
+from chartwise_service.api.proxies import prefix_of, root_of
 from chartwise_service.api.requests import AnyRequest
 
 _OPEN = Contract(None)
 _ASSETS = "/docs/assets"
-_SWAGGER = SwaggerRenderPlugin(
-    js_url=f"{_ASSETS}/swagger-ui-bundle.js",
-    css_url=f"{_ASSETS}/swagger-ui.css",
-    standalone_preset_js_url=f"{_ASSETS}/swagger-ui-standalone-preset.js",
-    favicon='<link rel="icon" href="data:,">',
-)
 
 
 @get("/openapi.json", contract=_OPEN)
-async def openapi_document(request: AnyRequest) -> dict[str, object]:
-    return await asyncio.to_thread(document, request.app)
+async def openapi_document(request: AnyRequest) -> Json:
+    return await _document(request, prefix_of(request.scope))
 
 
 @get("/docs", contract=_OPEN)
 async def docs_page(request: AnyRequest) -> Response[bytes]:
-    page = _SWAGGER.render(request, await asyncio.to_thread(document, request.app))
+    root = root_of(request.scope)
+    swagger = SwaggerRenderPlugin(
+        js_url=f"{root}{_ASSETS}/swagger-ui-bundle.js",
+        css_url=f"{root}{_ASSETS}/swagger-ui.css",
+        standalone_preset_js_url=f"{root}{_ASSETS}/swagger-ui-standalone-preset.js",
+        favicon='<link rel="icon" href="data:,">',
+    )
+    page = swagger.render(request, await _document(request, f"{root}/"))
     return Response(page, media_type=MediaType.HTML)
+
+
+async def _document(request: AnyRequest, server: str) -> Json:
+    described = await asyncio.to_thread(document, request.app)
+    return described | {"servers": [{"url": server}]} if server else described
 
 
 ROUTES = [

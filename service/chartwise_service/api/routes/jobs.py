@@ -13,6 +13,7 @@ from msgspec import Meta
 
 from chartwise_service.api.contract import MODEL, Contract, Media
 from chartwise_service.api.problems import Problem, as_problem
+from chartwise_service.api.proxies import prefix_of
 from chartwise_service.api.requests import (
     AnyRequest,
     Query,
@@ -137,18 +138,21 @@ async def _make_version(
     awaited = not re.search(r"\brespond-async\b", header(scope, b"prefer"), re.IGNORECASE)
     job = await asyncio.to_thread(services.jobs.submit, name, action, payload, key, awaited=awaited)
     if not awaited:
-        headers = {"Location": f"/v1/jobs/{job.id}", "Preference-Applied": "respond-async"}
+        location = f"{prefix_of(scope)}/v1/jobs/{job.id}"
+        headers = {"Location": location, "Preference-Applied": "respond-async"}
         return Response(Job.of(job), status_code=202, headers=headers)
     # The store has the body now, and the wait may be long.
     del payload
     release_body(scope)
     number = await services.jobs.wait(job)
-    return await created(services, name, number)
+    return await created(request, services, name, number)
 
 
-async def created(services: Services, name: str, number: int) -> Response[Version | Job]:
+async def created(
+    request: AnyRequest, services: Services, name: str, number: int
+) -> Response[Version | Job]:
     version = await asyncio.to_thread(services.versions.version, name, number)
-    location = {"Location": f"/v1/models/{name}/versions/{number}"}
+    location = {"Location": f"{prefix_of(request.scope)}/v1/models/{name}/versions/{number}"}
     return Response(version, status_code=201, headers=naming(name, number) | location)
 
 

@@ -183,7 +183,7 @@ async def recalibrate(
     monitoring = services.monitoring
     ref = parse_ref(query.version)
     number = await monitoring.read(monitoring.recalibrator.recalibrate, name, ref, query.span)
-    return await created(services, name, number)
+    return await created(request, services, name, number)
 
 
 @get(MODEL + "/monitoring", contract=Contract("read", {200: MonitoringSettings}))

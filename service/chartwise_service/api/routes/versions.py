@@ -7,14 +7,15 @@ from typing import Annotated, Any
 from litestar import Response, delete, get
 from litestar.di import NamedDependency
 from litestar.params import FromPath
-from msgspec import Meta
+from msgspec import UNSET, Meta, UnsetType
 
 from chartwise_service import wire
 from chartwise_service.api.contract import MODEL, VERSION, Contract, Media
-from chartwise_service.api.requests import AnyRequest, PageQuery, Query, parse_query
+from chartwise_service.api.requests import AnyRequest, PageQuery, Query, header, parse_query
 from chartwise_service.names import parse_ref
 from chartwise_service.storage.records import ListedVersion, ModelInfo, Version
 from chartwise_service.usecases.batches import LONG
+from chartwise_service.usecases.fitted import encode_fitted
 from chartwise_service.usecases.services import Services
 from chartwise_service.usecases.versions import Page
 
@@ -23,6 +24,12 @@ ZIP = "application/zip"
 
 class ForceQuery(Query, frozen=True):
     force: Annotated[bool, Meta(description="Delete even what an alias points to.")] = False
+
+
+class FittedQuery(Query, frozen=True):
+    array: Annotated[
+        str | UnsetType, Meta(description="Only this array. Every format but JSON needs one.")
+    ] = UNSET
 
 
 def naming(model: str, version: int) -> dict[str, str]:
@@ -83,15 +90,22 @@ async def delete_version(
     await asyncio.to_thread(services.versions.delete_version, name, parse_ref(ref), force=force)
 
 
-@get(VERSION + "/fitted", contract=Contract("manage", {200: dict[str, Any]}))
+@get(
+    VERSION + "/fitted",
+    contract=Contract("manage", {200: dict[str, Any]}, query=FittedQuery, gives_files=True),
+)
 async def get_fitted(
-    services: NamedDependency[Services], name: FromPath[str], ref: FromPath[str]
+    request: AnyRequest,
+    services: NamedDependency[Services],
+    name: FromPath[str],
+    ref: FromPath[str],
 ) -> Response[bytes]:
     """Show the fitted arrays that grow with the table. They can reveal training rows."""
+    array = parse_query(request, FittedQuery).array or None
+    media_type = wire.choose_format(header(request.scope, b"accept"))
     entry, model = await services.inference.open(name, parse_ref(ref))
-    arrays = await services.batches.run(LONG, model.fitted)
-    body = await services.batches.run(LONG, partial(wire.encode_json, arrays), admitted=True)
-    return Response(body, media_type="application/json", headers=naming(name, entry.version))
+    body = await services.batches.run(LONG, partial(encode_fitted, model, array, media_type))
+    return Response(body, media_type=media_type, headers=naming(name, entry.version))
 
 
 @get(VERSION + "/artifact", contract=Contract("manage", {200: Media((ZIP,))}))
