@@ -13,10 +13,10 @@ import httpx
 import numpy as np
 
 from chartwise_service.settings import Settings
-from chartwise_service.storage import predictions, streams
+from chartwise_service.storage import clock, predictions, streams
 from chartwise_service.storage.database import Database
+from chartwise_service.storage.ledger import Ledger
 from chartwise_service.storage.predictions import as_key
-from chartwise_service.storage.streams import Ledger
 from tests.benchmarks.load import CORES, SERVER_CORE, on_cores, run_wrk
 from tests.benchmarks.serving import SPECS
 from tests.benchmarks.timing import Figure, best_seconds, report
@@ -88,7 +88,7 @@ def recording(folder):
 
 def store_pairs(folder, p, y, first):
     """Behind the server's back, as the API would take minutes."""
-    ledger, at = Ledger(Database(Settings(data_dir=str(folder / "data")))), streams.now()
+    ledger, at = Ledger(Database(Settings(data_dir=str(folder / "data")))), clock.now()
     for start in range(0, len(p), 50_000):
         part = slice(start, start + 50_000)
         rows = [
@@ -99,7 +99,7 @@ def store_pairs(folder, p, y, first):
         ]
         with ledger.locked("chart") as connection:
             predictions.insert(connection, rows)
-            streams.extend(connection, 1, "chart", rows[-1][1], streams.now())
+            streams.extend(connection, 1, "chart", rows[-1][1], clock.now())
     ledger.database.close()
 
 

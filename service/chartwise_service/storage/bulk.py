@@ -43,11 +43,19 @@ def is_sqlite(connection: sa.Connection) -> bool:
     return connection.dialect.name == "sqlite"
 
 
-def execute(connection: sa.Connection, sql: str, *values: Any) -> sa.CursorResult[Any]:
-    """Run SQL whose parameters are written `?`, without the cost of building an expression."""
-    return connection.exec_driver_sql(
-        sql if is_sqlite(connection) else sql.replace("?", "%s"), values
-    )
+def execute(connection: sa.Connection, sql: str, *values: Any) -> Any:
+    """Run SQL whose parameters are written `?`, and return the driver's cursor.
+
+    SQLAlchemy's own work on a statement would cost more than a small commit does.
+    """
+    driver: Any = connection.connection.driver_connection
+    return driver.execute(sql if is_sqlite(connection) else sql.replace("?", "%s"), values)
+
+
+def scalar(connection: sa.Connection, sql: str, *values: Any) -> Any:
+    """The first value of the first row, or None."""
+    rows = execute(connection, sql, *values).fetchall()
+    return rows[0][0] if rows else None
 
 
 def given(
@@ -69,7 +77,8 @@ def given(
 def fetch(connection: sa.Connection, kinds: Mapping[str, Kind], query: str, *values: Any) -> Rows:
     """These columns of a query's result, in no set order. Bytes come as hexadecimal text."""
     aggregates = _aggregates(is_sqlite(connection), tuple(kinds.items()))
-    texts = execute(connection, f"SELECT {aggregates} FROM ({query}) AS found", *values).one()
+    sql = f"SELECT {aggregates} FROM ({query}) AS found"
+    (texts,) = execute(connection, sql, *values).fetchall()
     return {
         name: np.array(msgspec.json.decode(f"[{text}]") if text else (), _DTYPES.get(kind, object))
         for (name, kind), text in zip(kinds.items(), texts, strict=True)

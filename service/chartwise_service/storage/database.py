@@ -1,9 +1,8 @@
 """Connections and transactions, on SQLite or PostgreSQL."""
 
-import sqlite3
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from chartwise.extras import require_extra
 from chartwise_service.errors import Unavailable
 from chartwise_service.logs import log
 from chartwise_service.settings import Settings
+from chartwise_service.storage import sqlite
 from chartwise_service.storage.breaker import Breaker
 
 FILE_NAME = "chartwise.db"
@@ -30,8 +30,7 @@ _POSTGRES_SNAPSHOT = (
 class Database:
     def __init__(self, settings: Settings) -> None:
         if settings.database_url is None:
-            settings.data_path.mkdir(parents=True, exist_ok=True, mode=0o700)
-            self.engine = _sqlite_engine(settings.data_path / FILE_NAME)
+            self.engine = sqlite.create_engine(settings.data_path / FILE_NAME, _WAIT_SECONDS)
         else:
             require_extra("postgres", "psycopg", "PostgreSQL")
             from chartwise_service.storage import postgres
@@ -39,27 +38,30 @@ class Database:
             self.engine = postgres.create_engine(settings.database_url, _WAIT_SECONDS)
         self.is_sqlite = self.engine.dialect.name == "sqlite"
         self._breaker = Breaker()
+        self._writer = sqlite.Writer(self.engine, _WAIT_SECONDS)
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
         """A transaction whose queries all see one state."""
-        with _reporting_outages(), self._connect() as connection:
+        with self._reporting_outages(), self._connect() as connection:
             connection.exec_driver_sql("BEGIN" if self.is_sqlite else _POSTGRES_SNAPSHOT)
             yield connection
 
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
         """A transaction that is durable once the block ends."""
-        with _reporting_outages(), self._connect() as connection, connection.begin():
+        with self._reporting_outages():
             if self.is_sqlite:
-                # A deferred transaction fails, rather than waits, if another wrote since it read.
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-            yield connection
+                with self._writer.turn() as connection, sqlite.begin(connection):
+                    yield connection
+            else:
+                with self._connect() as connection, connection.begin():
+                    yield connection
 
     @contextmanager
     def outside_transaction(self) -> Iterator[sa.Connection]:
         """For SQLite's statements of maintenance."""
-        with _reporting_outages(), self.engine.connect() as connection:
+        with self._reporting_outages(), self._writer.turn() as connection:
             yield connection
 
     def revision(self) -> str:
@@ -98,11 +100,28 @@ class Database:
         return [f"The database is damaged: {line}" for line in found if line != "ok"]
 
     def close(self) -> None:
+        self._writer.close()
         self.engine.dispose()
 
     def _connect(self) -> sa.Connection:
         with self._breaker.attempt():
             return self.engine.connect()
+
+    @contextmanager
+    def _reporting_outages(self) -> Iterator[None]:
+        driver: Any = self.engine.dialect.loaded_dbapi
+        try:
+            yield
+        except (driver.Error, exc.DBAPIError, exc.TimeoutError, TimeoutError) as error:
+            cause = getattr(error, "orig", error)
+            faults = driver.IntegrityError, driver.DataError, driver.ProgrammingError
+            if isinstance(cause, faults):
+                raise
+            # The rest includes a damaged file, and a server that a failover has made read-only.
+            raise Unavailable(
+                "The database cannot be reached or written to; try again shortly.",
+                "database_unavailable",
+            ) from cause
 
 
 def latest_revision() -> str:
@@ -111,65 +130,5 @@ def latest_revision() -> str:
 
 def upsert(connection: sa.Connection, table: sa.Table) -> Any:
     """An INSERT that offers `on_conflict_do_nothing` and `on_conflict_do_update`."""
-    if connection.dialect.name == "sqlite":
-        from sqlalchemy.dialects import sqlite
-
-        return sqlite.insert(table)
-    from sqlalchemy.dialects import postgresql
-
-    return postgresql.insert(table)
-
-
-@contextmanager
-def _reporting_outages() -> Iterator[None]:
-    try:
-        yield
-    except (exc.IntegrityError, exc.DataError, exc.ProgrammingError):
-        raise
-    # The rest includes a damaged file, and a server that a failover has made read-only.
-    except (exc.DBAPIError, exc.TimeoutError, TimeoutError) as error:
-        raise Unavailable(
-            "The database cannot be reached or written to; try again shortly.",
-            "database_unavailable",
-        ) from getattr(error, "orig", error)
-
-
-def _sqlite_engine(path: Path) -> sa.Engine:
-    engine = sa.create_engine(
-        sa.URL.create("sqlite", database=str(path)),
-        # Left to itself, the driver would begin transactions late, and none for DDL.
-        connect_args={"isolation_level": None, "timeout": _WAIT_SECONDS},
-        max_overflow=-1,
-        hide_parameters=True,
-    )
-
-    @sa.event.listens_for(engine, "first_connect")
-    def keep_scratch_files_here(connection: sqlite3.Connection, _record: object) -> None:
-        """An erasure's VACUUM copies the whole database, and /tmp may be small or read-only.
-
-        This is for the whole process. SQLITE_TMPDIR would be too late, once sqlite3 is imported.
-        """
-        folder = str(path.absolute().parent).replace("'", "''")
-        with suppress(sqlite3.OperationalError):
-            connection.execute(f"PRAGMA temp_store_directory = '{folder}'")
-
-    @sa.event.listens_for(engine, "connect")
-    def configure(connection: sqlite3.Connection, _record: object) -> None:
-        _use_write_ahead_log(connection)
-        for pragma in ("synchronous=FULL", "foreign_keys=ON", "secure_delete=ON"):
-            connection.execute(f"PRAGMA {pragma}")
-
-    return engine
-
-
-def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
-    """Of processes that make a new database together, all but one are refused without a wait."""
-    for tries_left in reversed(range(20)):
-        try:
-            connection.execute("PRAGMA journal_mode=WAL")
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or not tries_left:
-                raise
-            time.sleep(0.05)
-        else:
-            return
+    dialect = import_module(f"sqlalchemy.dialects.{connection.dialect.name}")
+    return dialect.insert(table)

@@ -14,6 +14,7 @@ from chartwise import InvalidInput
 from chartwise_service.errors import Unavailable
 from chartwise_service.settings import Settings
 from chartwise_service.storage.breaker import Breaker
+from chartwise_service.storage.private import make_private_folder
 
 _BULK_BYTES = 4 * 2**20
 
@@ -25,9 +26,9 @@ class Objects:
         self._store: LocalStore | S3Store
         self._bulk_store: LocalStore | S3Store
         if url is None:
-            settings.data_path.mkdir(parents=True, exist_ok=True, mode=0o700)
             self._folder = settings.data_path / "objects"
-            self._store = self._bulk_store = LocalStore(self._folder, mkdir=True)
+            make_private_folder(self._folder)
+            self._store = self._bulk_store = LocalStore(self._folder)
         elif url.startswith("s3://") and "@" not in url:
             with _reporting_outages():
                 self._store = _s3(url, seconds=10)
@@ -83,6 +84,8 @@ class Objects:
         if self._folder is None:
             return
         file = self._folder / key
+        # The private folder has guarded it so far. This goes with it when it is copied.
+        file.chmod(0o600)
         for path in (file, *file.parents[: key.count("/") + 2]):
             descriptor = os.open(path, os.O_RDONLY)
             try:

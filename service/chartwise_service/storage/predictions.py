@@ -1,4 +1,4 @@
-"""Recorded predictions. Every change is made under `streams.locked`.
+"""Recorded predictions. Every change is made under `Ledger.locked`.
 
 A `+` before a column keeps the planner from using it to choose an index.
 """
@@ -18,6 +18,7 @@ from chartwise_service.storage.bulk import (
     given,
     is_sqlite,
     joined,
+    scalar,
     take,
 )
 from chartwise_service.storage.remnants import KEY_END, KEY_START
@@ -141,7 +142,7 @@ def between(
 
 def first_after(connection: sa.Connection, version_id: int, after: int) -> int | None:
     sql = "SELECT min(made_at) FROM predictions WHERE version_id = ? AND made_at > ?"
-    first: int | None = execute(connection, sql, version_id, after).scalar()
+    first: int | None = scalar(connection, sql, version_id, after)
     return first
 
 

@@ -9,7 +9,7 @@ from scipy.special import logit
 from chartwise_service.errors import Conflict
 from chartwise_service.settings import Settings
 from chartwise_service.storage.database import Database
-from chartwise_service.storage.streams import Ledger
+from chartwise_service.storage.ledger import Ledger
 from chartwise_service.usecases.monitoring.outcomes import Outcomes
 from tests.components import eventually
 from tests.service.monitoring.watching import LOGISTIC, Watched, new_ids, outcomes, rows

@@ -5,7 +5,7 @@ import sqlalchemy as sa
 
 import chartwise
 from chartwise_service.settings import Settings
-from chartwise_service.storage import streams
+from chartwise_service.storage import clock
 from chartwise_service.storage.records import as_time
 from chartwise_service.usecases.monitoring.judging import answers_of, with_monitored
 from chartwise_service.usecases.monitoring.reading import Span
@@ -19,14 +19,15 @@ def test_no_operation_on_new_rows_grows_with_the_old_ones(tmp_path):
     services, steps = Services(Settings(data_dir=str(tmp_path))), []
     monitoring, counting = services.monitoring, []
 
+    # An erasure that finds a stale copy of a key rewrites the file, by design.
+    def leave_out_vacuum(statement):
+        if not statement.startswith("--"):
+            counting[:] = [1] * (statement != "VACUUM")
+
     @sa.event.listens_for(services.database.engine, "connect")
     def count_steps(connection, _):
         connection.set_progress_handler(lambda: steps.extend(counting), 100)
-
-    # An erasure that finds a stale copy of a key rewrites the file, by design.
-    @sa.event.listens_for(services.database.engine, "before_cursor_execute")
-    def leave_out_vacuum(_connection, _cursor, statement, *_):
-        counting[:] = [1] * (statement != "VACUUM")
+        connection.set_trace_callback(leave_out_vacuum)
 
     services.prepare_database()
     model = chartwise.fit(LOGISTIC, **labelled_rows())
@@ -34,7 +35,7 @@ def test_no_operation_on_new_rows_grows_with_the_old_ones(tmp_path):
         services.versions.add("risk", model, "")
 
     def live(n):
-        ids, outputs, now = new_ids(n), with_monitored(model.predict(rows(n))), streams.now()
+        ids, outputs, now = new_ids(n), with_monitored(model.predict(rows(n))), clock.now()
         answers = answers_of(outputs, ids, new_ids(n // 2) * 2, range(n))
         entries = services.catalog.refresh_model("risk").entries.values()
         write(monitoring.ledger, [Batch(entry, now, answers) for entry in entries])
@@ -44,7 +45,7 @@ def test_no_operation_on_new_rows_grows_with_the_old_ones(tmp_path):
         return ids
 
     def costs():
-        since = as_time(streams.now() / 1e6)
+        since = as_time(clock.now() / 1e6)
         counts = [len(steps)]
         ids = live(100)
         counts.append(len(steps))

@@ -11,8 +11,9 @@ from chartwise import InvalidInput
 from chartwise.extras import MissingExtra
 from chartwise_service.settings import Settings
 from chartwise_service.storage.database import Database
+from chartwise_service.storage.inventory import keys_in_trash
 from chartwise_service.storage.objects import Objects
-from chartwise_service.storage.schema import metadata
+from chartwise_service.storage.schema import metadata, trash
 from tests.components import free_port
 from tests.service.running import run
 from tests.service.stores import PASSWORD
@@ -101,3 +102,30 @@ def test_sqlites_scratch_files_are_in_the_data_folder(tmp_path):
         opened = [file.resolve() for file in Path("/proc/self/fd").iterdir()]
 
     assert folder in [file.parent for file in opened if file.name.startswith("etilqs")]
+
+
+@pytest.mark.setups("folder")
+def test_what_is_made_in_a_folder_that_others_can_open_is_private(start, store, tmp_path):
+    backup = tmp_path / "backup"
+    for folder in (store.folder, backup):
+        folder.mkdir(exist_ok=True)
+        folder.chmod(0o755)
+    start().fit("model")
+    assert run("backup", backup, **store.settings).returncode == 0
+
+    for folder in (store.folder, backup):
+        made = [*folder.glob("chartwise.db*"), folder / "objects", *folder.rglob("*.zip")]
+        assert len(made) >= 3
+        assert [path for path in made if path.stat().st_mode & 0o077] == []
+
+
+def test_a_write_that_fails_leaves_nothing_and_frees_the_writer(tmp_path):
+    with closing(Database(Settings(data_dir=str(tmp_path)))) as database:
+        database.migrate()
+        with pytest.raises(ZeroDivisionError), database.write() as connection:
+            connection.execute(trash.insert().values(key="lost", due_at=0))
+            raise ZeroDivisionError
+        with database.write() as connection:
+            connection.execute(trash.insert().values(key="kept", due_at=0))
+        with database.read() as connection:
+            assert keys_in_trash(connection) == {"kept"}

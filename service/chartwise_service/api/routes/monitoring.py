@@ -32,8 +32,8 @@ from chartwise_service.api.routes.jobs import created
 from chartwise_service.api.routes.versions import naming
 from chartwise_service.api.tables import decode, table_route
 from chartwise_service.names import parse_ref
+from chartwise_service.storage.policies import MonitoringSettings
 from chartwise_service.storage.records import Version
-from chartwise_service.storage.streams import MonitoringSettings
 from chartwise_service.usecases.monitoring import replies
 from chartwise_service.usecases.monitoring.erasure import Keyed
 from chartwise_service.usecases.monitoring.reading import Span

@@ -16,10 +16,11 @@ from chartwise_service.logs import log
 from chartwise_service.names import check_name
 from chartwise_service.storage import predictions, streams
 from chartwise_service.storage.bulk import take
+from chartwise_service.storage.ledger import Ledger
 from chartwise_service.storage.objects import Objects
 from chartwise_service.storage.predictions import JUDGED, as_key
 from chartwise_service.storage.records import Entry
-from chartwise_service.storage.streams import Ledger
+from chartwise_service.storage.scrubbing import scrub
 from chartwise_service.usecases.artifacts import read_artifact
 from chartwise_service.usecases.catalog import Catalog
 from chartwise_service.usecases.monitoring.judging import open_watch
@@ -48,7 +49,7 @@ class Eraser:
                         erased.update(ids)
                 if keyed == "ids" or not ids:
                     break
-        if not self._ledger.scrub(erased):
+        if not scrub(self._ledger.database, erased):
             raise Unavailable(
                 "The records are deleted, but a long reader, such as a backup, keeps copies of "
                 "them in the database's log; send the request again when it has finished.",

@@ -13,7 +13,7 @@ from chartwise.arrays import AnyArray, FloatArray, IntArray, Outputs
 from chartwise.errors import quoted
 from chartwise.evaluation import came_true, monitored
 from chartwise.labels import Classes
-from chartwise_service.storage import registry, streams
+from chartwise_service.storage import clock, registry
 from chartwise_service.storage.predictions import Answer, as_key
 from chartwise_service.storage.streams import Stream
 from chartwise_service.usecases.monitoring.watch import Watch
@@ -93,4 +93,4 @@ def label_text(label: Any) -> str:
 
 def open_watch(connection: sa.Connection, stream: Stream, now: int | None = None) -> Watch:
     judges = Judge.of(connection, stream.version_id).classes is not None
-    return Watch(connection, stream, now or streams.now(), judges=judges)
+    return Watch(connection, stream, now or clock.now(), judges=judges)

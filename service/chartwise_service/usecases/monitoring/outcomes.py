@@ -13,8 +13,9 @@ from chartwise_service.errors import Conflict
 from chartwise_service.names import PRODUCTION, check_name
 from chartwise_service.storage import predictions, registry, streams
 from chartwise_service.storage.bulk import Rows, take
+from chartwise_service.storage.ledger import Ledger
 from chartwise_service.storage.predictions import IN_TURN, JUDGED, LEFT_OUT, OVERDUE, as_key
-from chartwise_service.storage.streams import Ledger, Stream
+from chartwise_service.storage.streams import Stream
 from chartwise_service.usecases.monitoring.judging import Judge, label_text, open_watch
 from chartwise_service.usecases.monitoring.replies import Receipt
 

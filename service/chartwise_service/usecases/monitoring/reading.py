@@ -10,10 +10,11 @@ import msgspec
 import numpy as np
 
 from chartwise import InvalidInput
-from chartwise_service.storage import predictions, streams
+from chartwise_service.storage import clock, predictions, streams
 from chartwise_service.storage.bulk import Rows, joined
+from chartwise_service.storage.clock import microseconds
+from chartwise_service.storage.ledger import Ledger
 from chartwise_service.storage.records import Entry
-from chartwise_service.storage.streams import Ledger, microseconds
 
 # Turning this many rows into arrays holds the GIL for a millisecond or two.
 _PART_ROWS = 4000
@@ -28,11 +29,11 @@ class Span(msgspec.Struct, frozen=True):
 
     def bounds(self) -> tuple[int, int]:
         after = 0 if self.since is None else _stored(self.since) - 1
-        up_to = streams.NEVER if self.until is None else _stored(self.until) - 1
+        up_to = clock.NEVER if self.until is None else _stored(self.until) - 1
         if self.since is not None and after > up_to:
             raise InvalidInput("since is later than until; swap them.")
         if self.min_age:
-            up_to = min(up_to, streams.now() - microseconds(self.min_age))
+            up_to = min(up_to, clock.now() - microseconds(self.min_age))
         return after, up_to
 
 

@@ -6,11 +6,11 @@ from chartwise import InvalidInput, Limits
 from chartwise.recalibration import FEWEST_PAIRS, fit_recalibration
 from chartwise_service.logs import log
 from chartwise_service.names import Ref
-from chartwise_service.storage import streams
+from chartwise_service.storage import clock, policies
 from chartwise_service.storage.bulk import Rows, take
+from chartwise_service.storage.ledger import Ledger
 from chartwise_service.storage.objects import Objects
 from chartwise_service.storage.predictions import JUDGED
-from chartwise_service.storage.streams import Ledger
 from chartwise_service.usecases.artifacts import load_model
 from chartwise_service.usecases.monitoring.reading import Span, read
 from chartwise_service.usecases.monitoring.reports import Reports
@@ -37,8 +37,8 @@ class Recalibrator:
         rows, statuses = read(self._ledger, entry, span, (*JUDGED, "status", "group_key"))
         if span.min_age is None:
             with self._ledger.read() as connection:
-                wait = Spans.of(streams.settings_of(connection, name)).wait
-            rows = _settled(rows, streams.now() - wait)
+                wait = Spans.of(policies.settings_of(connection, name)).wait
+            rows = _settled(rows, clock.now() - wait)
         pairs = take(rows, np.flatnonzero(~np.isnan(rows["outcome"]))[-_MOST_PAIRS:])
         model = load_model(self._objects, entry, self._limits)
         # Numbered by their first rows, so that the folds do not depend on this process's hashes.

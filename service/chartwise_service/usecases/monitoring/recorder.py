@@ -9,9 +9,9 @@ from chartwise.arrays import Outputs
 from chartwise.calibration import hashed_order
 from chartwise_service.errors import Unavailable
 from chartwise_service.logs import log
-from chartwise_service.storage import streams
+from chartwise_service.storage import clock
+from chartwise_service.storage.ledger import Ledger
 from chartwise_service.storage.records import Entry
-from chartwise_service.storage.streams import Ledger
 from chartwise_service.usecases.monitoring.judging import answers_of, with_monitored
 from chartwise_service.usecases.monitoring.writing import Batch, write
 
@@ -64,7 +64,7 @@ class Recorder:
         is_shadow: bool = False,
     ) -> None:
         """Return once the rows are durable, or raise `NotRecorded`. See `Batch` for `too_late`."""
-        made_at, outputs, order = streams.now(), with_monitored(outputs), await _shuffled(ids)
+        made_at, outputs, order = clock.now(), with_monitored(outputs), await _shuffled(ids)
         # In parts, between which other requests have their turn.
         for start in range(0, len(order), _PART_ROWS):
             answers = answers_of(outputs, ids, groups, order[start : start + _PART_ROWS])

@@ -12,11 +12,11 @@ from chartwise.errors import InvalidInput, UnsupportedOperation, quoted
 from chartwise.evaluation import TOP_LABEL_NOTE
 from chartwise_service.metrics import Metrics
 from chartwise_service.names import Ref, check_name
-from chartwise_service.storage import registry, streams
+from chartwise_service.storage import policies, registry
 from chartwise_service.storage.bulk import take
+from chartwise_service.storage.ledger import Ledger
 from chartwise_service.storage.predictions import JUDGED, LEFT_OUT
 from chartwise_service.storage.records import Entry, Version, as_time
-from chartwise_service.storage.streams import Ledger
 from chartwise_service.traffic import Baseline
 from chartwise_service.usecases.monitoring.drift import drift_of
 from chartwise_service.usecases.monitoring.history import periods_of
@@ -123,7 +123,7 @@ class Reports:
         self, version: Version, span: Span, state: State, records: Records
     ) -> Calibration:
         with self._ledger.read() as connection:
-            wait = Spans.of(streams.settings_of(connection, version.model)).wait
+            wait = Spans.of(policies.settings_of(connection, version.model)).wait
         rows, statuses = records
         pairs, left_out = take(rows, ~np.isnan(rows["outcome"])), rows["standing"] == LEFT_OUT
         at = state.waiting_at

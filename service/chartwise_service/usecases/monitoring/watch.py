@@ -6,10 +6,12 @@ import sqlalchemy as sa
 
 from chartwise.arrays import BoolArray
 from chartwise.calibration import Alarm, AlarmStatus, first_of_each_group, settled_count
-from chartwise_service.storage import predictions, streams
+from chartwise_service.storage import policies, predictions, streams
 from chartwise_service.storage.bulk import Rows, take
+from chartwise_service.storage.clock import NEVER, microseconds
+from chartwise_service.storage.policies import MonitoringSettings
 from chartwise_service.storage.predictions import IN_TURN, JUDGED, OVERDUE, REPEAT
-from chartwise_service.storage.streams import NEVER, MonitoringSettings, Stream, microseconds
+from chartwise_service.storage.streams import Stream
 from chartwise_service.usecases.monitoring.tally import Tally
 
 STEP_ROWS = 4000
@@ -90,7 +92,7 @@ class Watch:
     ) -> None:
         self._connection, self._stream, self._now, self._judges = connection, stream, now, judges
         self._id = stream.version_id
-        self._spans = Spans.of(streams.settings_of(connection, stream.model))
+        self._spans = Spans.of(policies.settings_of(connection, stream.model))
         self.state = State.decode(streams.states(connection, [self._id]).get(self._id))
 
     def is_overdue(self, rows: Rows) -> BoolArray:

@@ -15,8 +15,11 @@ from chartwise_service.gauges import Reading
 from chartwise_service.logs import log
 from chartwise_service.metrics import Metrics
 from chartwise_service.names import Ref, check_name
-from chartwise_service.storage import predictions, registry, streams
-from chartwise_service.storage.streams import NEVER, Ledger, MonitoringSettings, Stream
+from chartwise_service.storage import clock, policies, predictions, registry, streams
+from chartwise_service.storage.clock import NEVER
+from chartwise_service.storage.ledger import Ledger
+from chartwise_service.storage.policies import MonitoringSettings
+from chartwise_service.storage.streams import Stream
 from chartwise_service.usecases.catalog import Catalog
 from chartwise_service.usecases.monitoring.judging import Judge, open_watch
 from chartwise_service.usecases.monitoring.tally import Tally
@@ -36,13 +39,14 @@ class Watcher:
     def settings(self, name: str) -> MonitoringSettings:
         with self._ledger.read() as connection:
             registry.model_index(connection, check_name(name)).require_model()
-            return streams.settings_of(connection, name)
+            return policies.settings_of(connection, name)
 
     def configure(self, name: str, changes: dict[str, float | None]) -> MonitoringSettings:
         with self._ledger.locked(check_name(name)) as connection:
             registry.model_index(connection, name).require_model()
-            settings = msgspec.structs.replace(streams.settings_of(connection, name), **changes)
-            streams.store_settings(connection, name, settings)
+            settings = msgspec.structs.replace(policies.settings_of(connection, name), **changes)
+            policies.store_settings(connection, name, settings)
+            streams.make_due(connection, name, clock.now())
         log.info("monitoring configured", model=name, **msgspec.structs.asdict(settings))
         return settings
 
@@ -63,14 +67,14 @@ class Watcher:
     def catch_up(self, version_id: int) -> State:
         """A stream's state, with all that was due at the call taken into account."""
         for stream in self._streams(version_id=version_id):
-            while stream.due_at <= streams.now() and not self._step(stream):
+            while stream.due_at <= clock.now() and not self._step(stream):
                 pass
         with self._ledger.read() as connection:
             return State.decode(streams.states(connection, [version_id]).get(version_id))
 
     def round(self) -> None:
         """Work on what is due, longest overdue first and for a limited time, and publish."""
-        deadline, now = time.monotonic() + _ROUND_SECONDS, streams.now()
+        deadline, now = time.monotonic() + _ROUND_SECONDS, clock.now()
         due = [s for s in self._streams() if s.due_at <= now or s.version is None]
         due.sort(key=lambda stream: stream.due_at)
         try:
@@ -101,7 +105,7 @@ class Watcher:
         with self._ledger.locked(stream.model, in_turns=True) as connection:
             for current in streams.list_streams(connection, version_id=stream.version_id):
                 if current.version is not None:
-                    return current.due_at > streams.now() or open_watch(connection, current).step()
+                    return current.due_at > clock.now() or open_watch(connection, current).step()
                 rows = predictions.between(
                     connection, current.version_id, 0, NEVER, STEP_ROWS, ("made_at",)
                 )
@@ -112,7 +116,7 @@ class Watcher:
         return True
 
     def _publish(self) -> None:
-        now = streams.now()
+        now = clock.now()
         with self._ledger.read() as connection:
             shown = self._to_show(streams.list_streams(connection))
             states = streams.states(connection, [stream.version_id for stream in shown])

@@ -10,8 +10,8 @@ from chartwise_service.limits import limits_of
 from chartwise_service.metrics import Metrics
 from chartwise_service.settings import Settings
 from chartwise_service.storage.database import Database
+from chartwise_service.storage.ledger import Ledger
 from chartwise_service.storage.objects import Objects
-from chartwise_service.storage.streams import Ledger
 from chartwise_service.usecases.batches import LONG, Batches
 from chartwise_service.usecases.cache import ModelCache
 from chartwise_service.usecases.catalog import Catalog

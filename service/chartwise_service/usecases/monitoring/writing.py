@@ -9,10 +9,10 @@ import numpy as np
 import sqlalchemy as sa
 
 from chartwise.labels import as_outcomes
-from chartwise_service.storage import predictions, streams
+from chartwise_service.storage import clock, predictions, streams
+from chartwise_service.storage.ledger import Ledger
 from chartwise_service.storage.predictions import IN_TURN, LEFT_OUT, Answer
 from chartwise_service.storage.records import Entry
-from chartwise_service.storage.streams import Ledger
 from chartwise_service.usecases.monitoring.judging import Judge, label_text
 
 _NO_OUTCOME = (IN_TURN, None, None)
@@ -70,7 +70,7 @@ def _write_version(connection: sa.Connection, batches: list[Batch]) -> bool:
             rows.append((entry.id, last_at, *answer, *rest))
     if rows:
         predictions.insert(connection, rows)
-        streams.extend(connection, entry.id, entry.model, last_at, streams.now())
+        streams.extend(connection, entry.id, entry.model, last_at, clock.now())
     return True
 
 
