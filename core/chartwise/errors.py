@@ -42,6 +42,15 @@ def quoted(values: Iterable[object], most: int = 8) -> str:
     "'a', 'b' and 1 more"
     """
     remaining = iter(values)
-    shown = ", ".join(f"{value!r:.80}" for value in islice(remaining, most))
+    shown = ", ".join(_shortened(repr(value)) for value in islice(remaining, most))
     hidden = sum(1 for _ in remaining)
     return f"{shown} and {hidden} more" if hidden else shown
+
+
+def _shortened(text: str) -> str:
+    """The end stays, as long names such as lineages differ only there.
+
+    >>> _shortened("k__Bacteria;" + "rank;" * 20 + "g__Blautia").endswith("g__Blautia")
+    True
+    """
+    return text if len(text) <= 80 else f"{text[:29]}…{text[-50:]}"
