@@ -2,15 +2,17 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
-from numba import njit, types
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from chartwise.arrays import AnyArray
+from chartwise.compiled import entry_point
 from chartwise.threads import map_slices
 
-# Reassociation lets sums vectorise. The rest of fastmath would undermine the tests for gaps.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
 # Microseconds. A small request skips even the arithmetic of splitting.
 _LEAST_SPLIT_COST = 1_000
 
@@ -36,11 +38,13 @@ class Kernel:
 
     @cached_property
     def run(self) -> Callable[..., None]:
-        compile_now = njit(types.void(*self._arguments), cache=True, **_OPTIONS)
-        return compile_now(self._function)  # type: ignore[no-any-return]
+        compiled: Any = entry_point(self._function)
+        compiled.compile(types.void(*self._arguments))
+        compiled.disable_compile()
+        return cast("Callable[..., None]", compiled)
 
     def run_by_rows(
-        self, row_cost: float, rows: AnyArray, *shared: Any, out: list[AnyArray]
+        self, row_cost: float, rows: AnyArray, shared: tuple[Any, ...], out: tuple[AnyArray, ...]
     ) -> None:
         """Call `run(rows, *shared, *out)`, splitting a large batch over threads."""
         if len(rows) * row_cost < _LEAST_SPLIT_COST:
@@ -69,9 +73,22 @@ def kernel(*arguments: Any) -> Callable[[Callable[..., None]], Kernel]:
     return declare
 
 
-def helper(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Declare a function for the kernels of its own file, whose cache does not watch others."""
-    return njit(**_OPTIONS)(function)  # type: ignore[no-any-return]
+@intrinsic  # type: ignore[untyped-decorator]
+def prefetch(typing: Any, array: Any, start: Any, count: Any) -> Any:
+    """Start reading `count` cells from a flat position, which may lie beyond the array's end."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        cells = context.make_array(array)(context, builder, values[0]).data
+        flag, address = ir.IntType(32), cgutils.voidptr_t
+        shape = ir.FunctionType(ir.VoidType(), [address, flag, flag, flag])
+        hint = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+        end, cache_line = builder.add(values[1], values[2]), values[1].type(8)
+        with cgutils.for_range_slice(builder, values[1], end, cache_line) as (position, _):
+            line = builder.bitcast(builder.gep(cells, [position]), address)
+            # For reading, into the second cache, as data.
+            builder.call(hint, [line, flag(0), flag(2), flag(1)])
+
+    return types.void(array, types.intp, types.intp), generate
 
 
 def compile_kernels() -> None:

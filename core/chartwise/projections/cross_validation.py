@@ -9,9 +9,10 @@ import numpy as np
 
 from chartwise.arrays import FloatArray, IntArray
 from chartwise.base import FitContext
+from chartwise.compiled import inlined
 from chartwise.geometry import Geometry
 from chartwise.projections.checks import check_work
-from chartwise.projections.compiled import FLAG, MATRIX, OUT_MATRIX, VECTOR, helper, kernel
+from chartwise.projections.compiled import FLAG, MATRIX, OUT_MATRIX, VECTOR, kernel
 from chartwise.projections.decomposition import decompose
 from chartwise.projections.scaling import Moments, Scaling
 
@@ -67,7 +68,7 @@ def leave_one_out_curves(
     return curves
 
 
-@helper
+@inlined
 def _add_row(
     x: FloatArray, components: FloatArray, squared: bool, work: FloatArray, curves: FloatArray
 ) -> None:
@@ -98,7 +99,7 @@ def _add_fold(X: FloatArray, components: FloatArray, squared: bool, curves: Floa
         _add_row(X[row], components, squared, work, curves)
 
 
-@helper
+@inlined
 def _downdated_vector(d: FloatArray, w: FloatArray, k: int, vector: FloatArray) -> None:
     """Eigenvector k of diag(d) − wwᵀ, for d descending.
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from chartwise.arrays import FloatArray
 from chartwise.projections.eigen import krylov_eigenpairs, suits_krylov
-from chartwise.projections.gram import prepared_gram, suits_kernel
+from chartwise.projections.gram import products_about, suits_kernel
 from chartwise.projections.scaling import Scaling
 
 _BLOCK_CELLS = 2**16
@@ -36,10 +36,12 @@ def decompose(
     Y: FloatArray,
     keep: int | Callable[[FloatArray], int],
     scaling: Scaling | None = None,
+    scatter: FloatArray | None = None,
 ) -> Decomposition:
     """Decompose `scaling.standardize(Y)`, or Y as it stands.
 
     `keep` is the number of components, or finds it from the squared singular values.
+    `scatter` holds the products of the columns about the scaling's centre, if they are known.
     """
     scaling = scaling or Scaling.identity(Y.shape[1])
     n_rows, n_features = Y.shape
@@ -54,7 +56,7 @@ def decompose(
         squares, vectors, total, residual_rank = found
         count = len(squares)
     else:
-        squares, vectors = _by_gram(Y, scaling)
+        squares, vectors = _by_gram(Y, scaling, scatter)
         count = count_kept(squares[:most])
         if squares[count - 1] <= _GRAM_RANGE * squares[0]:
             squares, vectors = _by_qr(Y, scaling)
@@ -111,9 +113,13 @@ def _blocks(Y: FloatArray, scaling: Scaling, depth: int = 1) -> Iterator[FloatAr
             yield scaling.standardize(Y[start : start + step])
 
 
-def _by_gram(Y: FloatArray, scaling: Scaling) -> tuple[FloatArray, FloatArray]:
-    if len(Y) >= Y.shape[1] and suits_kernel(Y.shape):
-        gram = prepared_gram(Y, scaling.offset, scaling.inverse_scale)
+def _by_gram(
+    Y: FloatArray, scaling: Scaling, scatter: FloatArray | None
+) -> tuple[FloatArray, FloatArray]:
+    if scatter is None and suits_kernel(Y.shape):
+        scatter = products_about(Y, scaling.offset)[0]
+    if scatter is not None:
+        gram = scatter * scaling.inverse_scale * scaling.inverse_scale[:, None]
     else:
         gram = np.zeros((min(Y.shape),) * 2)
         for block in _blocks(Y, scaling):

@@ -1,78 +1,107 @@
-"""ZᵀZ for a tall table, prepared on the way. With few columns this outruns BLAS's own routine."""
+"""The products of a table's columns. With few columns, one pass that also centres outruns BLAS."""
 
 import numpy as np
 
 from chartwise.arrays import FloatArray
-from chartwise.projections.compiled import MATRIX, OUT_MATRIX, VECTOR, helper, kernel
+from chartwise.charts.kernels.lanes import WIDTH, load, store
+from chartwise.compiled import inlined
+from chartwise.projections.compiled import MATRIX, OUT_MATRIX, VECTOR, kernel, prefetch
+from chartwise.threads import map_slices
 
-_MOST_COLUMNS = 400
-_BLOCK_ROWS = 256
-_TILE = 4
+_BLOCK_ROWS = 128
+# Microseconds, whatever the width, so that a slice is long beside the matrix that it returns.
+_ROW_COST = 0.2
 
 
 def suits_kernel(shape: tuple[int, ...]) -> bool:
-    return shape[1] <= _MOST_COLUMNS and shape[0] >= _BLOCK_ROWS
-
-
-def prepared_gram(Y: FloatArray, offset: FloatArray, inverse_scale: FloatArray) -> FloatArray:
-    """The products of the columns of (Y − offset) × inverse_scale."""
-    size = Y.shape[1]
-    padded = np.zeros((-(-size // _TILE) * _TILE,) * 2)
-    _add_products.run(np.ascontiguousarray(Y), offset, inverse_scale, padded)
-    return np.ascontiguousarray(padded[:size, :size])
+    return shape[1] < 400 and shape[0] >= max(shape[1], 256)
 
 
 def gram(Z: FloatArray) -> FloatArray:
-    if suits_kernel(Z.shape):
-        return prepared_gram(Z, np.zeros(Z.shape[1]), np.ones(Z.shape[1]))
-    return Z.T @ Z
+    return products_about(Z, np.zeros(Z.shape[1]))[0] if suits_kernel(Z.shape) else Z.T @ Z
 
 
-@helper
-def _add_tile(T: FloatArray, a: int, b: int, G: FloatArray) -> None:
-    """Sixteen sums stay in registers, fed by eight loads."""
-    s00 = s01 = s02 = s03 = s10 = s11 = s12 = s13 = 0.0
-    s20 = s21 = s22 = s23 = s30 = s31 = s32 = s33 = 0.0
-    for i in range(_BLOCK_ROWS):
-        u0, u1, u2, u3 = T[a, i], T[a + 1, i], T[a + 2, i], T[a + 3, i]
-        v0, v1, v2, v3 = T[b, i], T[b + 1, i], T[b + 2, i], T[b + 3, i]
-        s00, s01, s02, s03 = s00 + u0 * v0, s01 + u0 * v1, s02 + u0 * v2, s03 + u0 * v3
-        s10, s11, s12, s13 = s10 + u1 * v0, s11 + u1 * v1, s12 + u1 * v2, s13 + u1 * v3
-        s20, s21, s22, s23 = s20 + u2 * v0, s21 + u2 * v1, s22 + u2 * v2, s23 + u2 * v3
-        s30, s31, s32, s33 = s30 + u3 * v0, s31 + u3 * v1, s32 + u3 * v2, s33 + u3 * v3
-    _add_four(G, a, b, s00, s01, s02, s03)
-    _add_four(G, a + 1, b, s10, s11, s12, s13)
-    _add_four(G, a + 2, b, s20, s21, s22, s23)
-    _add_four(G, a + 3, b, s30, s31, s32, s33)
+def products_about(
+    Y: FloatArray, origin: FloatArray, copy: FloatArray | None = None
+) -> tuple[FloatArray, FloatArray]:
+    """DᵀD and the column sums of D = Y − origin. `copy` receives Y, while that is in the cache."""
+    size = Y.shape[1]
+    padded = -(-size // WIDTH) * WIDTH
+
+    def of_rows(rows: slice) -> FloatArray:
+        sums = np.zeros((padded + 1, padded))
+        copied = np.empty((0, size)) if copy is None else copy[rows]
+        _add_products.run(np.ascontiguousarray(Y[rows]), origin, copied, sums)
+        return sums
+
+    sums, *others = map_slices(of_rows, len(Y), _ROW_COST)
+    for other in others:
+        sums += other
+    return sums[:size, :size].copy(), sums[-1, :size]
 
 
-@helper
-def _add_four(G: FloatArray, a: int, b: int, s0: float, s1: float, s2: float, s3: float) -> None:
-    G[a, b] += s0
-    G[a, b + 1] += s1
-    G[a, b + 2] += s2
-    G[a, b + 3] += s3
-
-
-@kernel(MATRIX, VECTOR, VECTOR, OUT_MATRIX)
-def _add_products(
-    Y: FloatArray, offset: FloatArray, inverse_scale: FloatArray, G: FloatArray
+@inlined
+def _pack_row(
+    Y: FloatArray, row: int, origin: FloatArray, copy: FloatArray, panels: FloatArray, G: FloatArray
 ) -> None:
-    # Rows start on cache lines, and their padding keeps them from competing for the same ones.
-    stride = _BLOCK_ROWS + 8
-    space = np.zeros(len(G) * stride + 8)
-    skip = (8 - np.int64(space.ctypes.data) // 8 % 8) % 8
-    T = space[skip : skip + len(G) * stride].reshape(len(G), stride)
+    """Deal a row out to the panels, each of which holds one vector of columns for a block."""
+    slot, whole, last = row % _BLOCK_ROWS, Y.shape[1] // WIDTH, len(G) - 1
+    for panel in range(whole):
+        j = panel * WIDTH
+        cells = load(Y, (row, j))
+        if len(copy):
+            store(copy, (row, j), cells)
+        cells -= load(origin, j)
+        store(panels, (panel, slot, 0), cells)
+        store(G, (last, j), load(G, (last, j)) + cells)
+    for j in range(whole * WIDTH, Y.shape[1]):
+        if len(copy):
+            copy[row, j] = Y[row, j]
+        panels[whole, slot, j - whole * WIDTH] = cell = Y[row, j] - origin[j]
+        G[last, j] += cell
+
+
+@inlined
+def _add_tile(A: FloatArray, B: FloatArray, n_rows: int, a: int, b: int, G: FloatArray) -> None:
+    """Add AᵀB at G[a, b]. Its 8 × 8 sums stay in registers."""
+    s0, s1, s2, s3 = load(G, (a, b)), load(G, (a + 1, b)), load(G, (a + 2, b)), load(G, (a + 3, b))
+    s4, s5 = load(G, (a + 4, b)), load(G, (a + 5, b))
+    s6, s7 = load(G, (a + 6, b)), load(G, (a + 7, b))
+    for i in range(n_rows):
+        v = load(B, (i, 0))
+        s0, s1, s2, s3 = s0 + v * A[i, 0], s1 + v * A[i, 1], s2 + v * A[i, 2], s3 + v * A[i, 3]
+        s4, s5, s6, s7 = s4 + v * A[i, 4], s5 + v * A[i, 5], s6 + v * A[i, 6], s7 + v * A[i, 7]
+    store(G, (a, b), s0)
+    store(G, (a + 1, b), s1)
+    store(G, (a + 2, b), s2)
+    store(G, (a + 3, b), s3)
+    store(G, (a + 4, b), s4)
+    store(G, (a + 5, b), s5)
+    store(G, (a + 6, b), s6)
+    store(G, (a + 7, b), s7)
+
+
+@kernel(MATRIX, VECTOR, OUT_MATRIX, OUT_MATRIX)
+def _add_products(Y: FloatArray, origin: FloatArray, copy: FloatArray, G: FloatArray) -> None:
+    """The last row of G takes the column sums."""
+    n_panels = G.shape[1] // WIDTH
+    # Panels start on cache lines, and a spare row keeps them from competing for the same ones.
+    size = n_panels * (_BLOCK_ROWS + 1) * WIDTH
+    space = np.zeros(size + WIDTH)
+    skip = -(np.int64(space.ctypes.data) // 8) % WIDTH
+    panels = space[skip : skip + size].reshape(n_panels, _BLOCK_ROWS + 1, WIDTH)
+    share = 2 * _BLOCK_ROWS * Y.shape[1] // (n_panels * (n_panels + 1))
     for first in range(0, len(Y), _BLOCK_ROWS):
-        block = Y[first : first + _BLOCK_ROWS]
-        if len(block) < _BLOCK_ROWS:
-            T[:] = 0.0
-        for i in range(len(block)):
-            for j in range(Y.shape[1]):
-                T[j, i] = (block[i, j] - offset[j]) * inverse_scale[j]
-        for a in range(0, len(G), _TILE):
-            for b in range(0, a + 1, _TILE):
-                _add_tile(T, a, b, G)
-    for a in range(len(G)):
+        end = min(first + _BLOCK_ROWS, len(Y))
+        for row in range(first, end):
+            _pack_row(Y, row, origin, copy, panels, G)
+        ahead = end * Y.shape[1]
+        for a in range(n_panels):
+            for b in range(a + 1):
+                # Spread over the arithmetic, the wait for the next block costs nothing.
+                prefetch(Y, ahead, share)
+                ahead += share
+                _add_tile(panels[a], panels[b], end - first, a * WIDTH, b * WIDTH, G)
+    for a in range(G.shape[1]):
         for b in range(a):
             G[b, a] = G[a, b]

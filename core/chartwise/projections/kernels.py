@@ -3,6 +3,7 @@
 import numpy as np
 
 from chartwise.arrays import BoolArray, FloatArray
+from chartwise.compiled import inlined
 from chartwise.projections.compiled import (
     FLAG,
     MATRIX,
@@ -11,15 +12,15 @@ from chartwise.projections.compiled import (
     OUT_MATRIX,
     OUT_VECTOR,
     VECTOR,
-    helper,
     kernel,
+    prefetch,
 )
 
 _LARGEST = float(np.finfo(np.float64).max)
 _BLOCK = 4
 
 
-@helper
+@inlined
 def _score_block(
     X: FloatArray,
     first: int,
@@ -41,7 +42,10 @@ def _score_block(
             Z[slot, j] = z
             total += z * z
         squares[slot] = total
+    # Spread over the arithmetic, the wait for later rows costs nothing.
+    share = _BLOCK * n_features // ((n_scores + 1) // 2) if first + 3 * _BLOCK <= len(X) else 0
     for a in range(0, n_scores, 2):
+        prefetch(X, (first + 2 * _BLOCK) * n_features + a // 2 * share, share)
         b = min(a + 1, n_scores - 1)
         a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = 0.0
         for j in range(n_features):

@@ -3,11 +3,11 @@
 import numpy as np
 
 from chartwise.arrays import BoolArray, FloatArray
+from chartwise.compiled import inlined
 from chartwise.projections.compiled import (
     MATRIX,
     OUT_FLAGS,
     OUT_MATRIX,
-    helper,
     kernel,
     product_cost,
 )
@@ -27,7 +27,7 @@ def fit_observed(Z: FloatArray, basis: FloatArray) -> FloatArray:
     basis = basis / size
     coefficients, solved = np.zeros((len(Z), len(basis))), np.zeros(len(Z), np.bool_)
     cost = product_cost(basis) * (len(basis) + 10)
-    solve_normal_equations.run_by_rows(cost, Z, basis, out=[coefficients, solved])
+    solve_normal_equations.run_by_rows(cost, Z, (basis,), (coefficients, solved))
     for row in np.flatnonzero(~solved):
         seen = ~np.isnan(Z[row])
         left, singular, right = np.linalg.svd(basis[:, seen], full_matrices=False)
@@ -37,7 +37,7 @@ def fit_observed(Z: FloatArray, basis: FloatArray) -> FloatArray:
     return coefficients
 
 
-@helper
+@inlined
 def _factor_gram(A: FloatArray, size: int, length: int, L: FloatArray) -> bool:
     """The Cholesky factor of AAᵀ for A[:size, :length], unless that is ill-conditioned."""
     for a in range(size):
@@ -56,7 +56,7 @@ def _factor_gram(A: FloatArray, size: int, length: int, L: FloatArray) -> bool:
     return True
 
 
-@helper
+@inlined
 def _solve_factored(L: FloatArray, size: int, x: FloatArray) -> None:
     for a in range(size):
         for b in range(a):

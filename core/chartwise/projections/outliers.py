@@ -8,7 +8,7 @@ from chartwise.projections.scaling import Scaling
 from chartwise.projections.training import sample_rows
 
 _TAIL = 0.005
-_MOST_LEFT_OUT_ROWS = 2_000
+_MOST_LEFT_OUT_ROWS = 1_000
 
 
 def t2_limit(n_rows: int, count: int) -> float:

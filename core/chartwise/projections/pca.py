@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from msgspec import Meta
 
-from chartwise.arrays import FloatArray, Outputs, check_array
+from chartwise.arrays import BoolArray, FloatArray, Outputs, check_array
 from chartwise.base import Count, FitContext
 from chartwise.dataset import Dataset
 from chartwise.errors import InvalidInput
@@ -17,7 +17,7 @@ from chartwise.geometry import Geometry, LinearGeometryName
 from chartwise.projections import outliers
 from chartwise.projections.checks import check_stored_size, shortfall
 from chartwise.projections.compiled import product_cost
-from chartwise.projections.decomposition import decompose
+from chartwise.projections.decomposition import Decomposition, decompose
 from chartwise.projections.kernels import score_and_diagnose_rows
 from chartwise.projections.projection import (
     CenteringSpec,
@@ -71,23 +71,14 @@ class PcaFit(Projection, frozen=True, kw_only=True, tag="pca"):
 
     @classmethod
     def train(cls, spec: PcaSpec, data: Dataset, context: FitContext) -> Self:
-        data.refuse_weights(spec.kind)
-        if spec.dual or spec.geometry != "euclidean":
-            data.refuse_gaps(spec.kind)
-        if spec.dual:
-            context.limits.check_shape("X, transposed,", *data.X.shape[::-1])
-            data = Dataset(np.ascontiguousarray(data.X.T))
+        data = _oriented(spec, data, context)
         n_rows, n_features = data.X.shape
         geometry = Geometry.learn(spec.geometry, data.X)
         Y = geometry.prepare(data.X)
-        moments = Moments.of(Y)
+        kept_rows = np.empty_like(Y) if _keeps_rows(spec, Y.shape) else None
+        moments = Moments.with_scatter(Y, kept_rows) if spec.center else Moments.of(Y)
         if moments.count.min() < n_rows:
             data.refuse_gaps(spec.kind)
-        if n_rows < 2:
-            raise InvalidInput(
-                f"A pca model needs two {'columns' if spec.dual else 'rows'} or more, but X has 1.",
-                "too_few_rows",
-            )
         scaling = Scaling.learn(
             geometry, moments, data.features, center=spec.center, scale=spec.scale
         )
@@ -98,33 +89,25 @@ class PcaFit(Projection, frozen=True, kw_only=True, tag="pca"):
             selection = spec.select.select(prepared, spec.seed, context)
             asked = max(selection.n_components, 1)
             del prepared
-        found = decompose(Y, _rank_rule(spec, asked, Y.shape, context), scaling)
+        found = decompose(Y, _rank_rule(spec, asked, Y.shape, context), scaling, moments.scatter)
         count = len(found.components)
         spectrum = found.squares / (n_rows - 1)
         sdev = np.sqrt(spectrum[:count])
-        t2_limit = outliers.t2_limit(n_rows, count)
-        q_limit = outliers.q_limit(Y, scaling, found, spec.seed)
-        is_plain = spec.center and spec.geometry == "euclidean"
-        keeps_rows = is_plain and count == n_features and n_rows >= _FEWEST_KEPT_ROWS
-        if found.left is None:
-            rows = Y[sample_rows(n_rows, spec.seed)] if keeps_rows else Y
-            projected = _project(rows, scaling, found.components, 1 / sdev, spec, t2_limit, q_limit)
-            scores, outlier = projected["scores"], projected["diagnostics"]["outlier"]
-        else:
-            white = found.left[:, :count] * np.sqrt(n_rows - 1)
-            q = np.square(found.left[:, count:]) @ found.squares[count:]
-            outlier = (np.square(white).sum(axis=1) > t2_limit) | (q > q_limit)
-            scores = np.ascontiguousarray(white if spec.whiten else white * sdev)
+        limits = outliers.t2_limit(n_rows, count), outliers.q_limit(Y, scaling, found, spec.seed)
 
+        scored = Y if kept_rows is None else Y[sample_rows(n_rows, spec.seed)]
+        scores, outlier = _score_training_rows(scored, scaling, found, sdev, spec.whiten, limits)
         if spec.center:
             leading = slice(MOST_CORRELATED_SCORES)
             covariances = found.components[leading] * sdev[leading, None]
             correlations = as_correlations(covariances, moments.deviation * scaling.inverse_scale)
         else:
             correlations = correlate(scores, Y, moments)
-        training = Training.record(Y if keeps_rows else scores, correlations, data.y, spec.seed)
-        if keeps_rows:
-            training = msgspec.structs.replace(training, scores=None, rows=Y.copy())
+        training = Training.record(
+            scores if kept_rows is None else kept_rows, correlations, data.y, spec.seed
+        )
+        if kept_rows is not None:
+            training = msgspec.structs.replace(training, scores=None, rows=kept_rows)
         return cls(
             spec=spec,
             n_features=n_features,
@@ -135,8 +118,8 @@ class PcaFit(Projection, frozen=True, kw_only=True, tag="pca"):
             training=training,
             spectrum=spectrum,
             total_variance=found.total / (n_rows - 1),
-            t2_limit=t2_limit,
-            q_limit=q_limit,
+            t2_limit=limits[0],
+            q_limit=limits[1],
             outlier_share=float(outlier.mean()),
             selection=selection,
         )
@@ -179,16 +162,9 @@ class PcaFit(Projection, frozen=True, kw_only=True, tag="pca"):
         self.project(np.ones((1, self.n_features)))
 
     def project(self, X: FloatArray) -> Outputs:
-        scaling = self.scaling
-        return _project(
-            scaling.geometry.prepare(X),
-            scaling,
-            self.components,
-            self._inverse_sdev,
-            self.spec,
-            self.t2_limit,
-            self.q_limit,
-        )
+        Y, limits = self.scaling.geometry.prepare(X), (self.t2_limit, self.q_limit)
+        whiten = self.spec.whiten
+        return _project(Y, self.scaling, self.components, self._inverse_sdev, whiten, limits)
 
     @cached_property
     def _basis(self) -> FloatArray:
@@ -197,6 +173,34 @@ class PcaFit(Projection, frozen=True, kw_only=True, tag="pca"):
     @cached_property
     def _inverse_sdev(self) -> FloatArray:
         return 1 / self.sdev
+
+
+def _oriented(spec: PcaSpec, data: Dataset, context: FitContext) -> Dataset:
+    """The table to decompose. The search for gaps is left to `Moments` where it can be."""
+    data.refuse_weights(spec.kind)
+    if spec.dual or spec.geometry != "euclidean":
+        data.refuse_gaps(spec.kind)
+    if spec.dual:
+        context.limits.check_shape("X, transposed,", *data.X.shape[::-1])
+        data = Dataset(np.ascontiguousarray(data.X.T))
+    if len(data.X) < 2:
+        raise InvalidInput(
+            f"A pca model needs two {'columns' if spec.dual else 'rows'} or more, but X has 1.",
+            "too_few_rows",
+        )
+    return data
+
+
+def _keeps_rows(spec: PcaSpec, shape: tuple[int, ...]) -> bool:
+    """Whether the model stores the table in place of its scores: see `Training.rows`."""
+    n_rows, n_features = shape
+    if spec.select or spec.variance_threshold or (spec.n_components or n_features) < n_features:
+        return False
+    return (
+        spec.center
+        and spec.geometry == "euclidean"
+        and n_rows >= max(_FEWEST_KEPT_ROWS, n_features)
+    )
 
 
 def _rank_rule(
@@ -225,22 +229,40 @@ def _warnings(spec: PcaSpec, selection: Selection | None, count: int) -> tuple[s
     return warnings
 
 
+def _score_training_rows(
+    Y: FloatArray,
+    scaling: Scaling,
+    found: Decomposition,
+    sdev: FloatArray,
+    whiten: bool,
+    limits: tuple[float, float],
+) -> tuple[FloatArray, BoolArray]:
+    """Their scores, and which are outliers. A wide table's decomposition already holds both."""
+    if found.left is None:
+        projected = _project(Y, scaling, found.components, 1 / sdev, whiten, limits)
+        return projected["scores"], projected["diagnostics"]["outlier"]
+    count = len(sdev)
+    white = found.left[:, :count] * np.sqrt(len(Y) - 1)
+    t2, q = np.vecdot(white, white), np.square(found.left[:, count:]) @ found.squares[count:]
+    scores = np.ascontiguousarray(white if whiten else white * sdev)
+    return scores, (t2 > limits[0]) | (q > limits[1])
+
+
 def _project(
     Y: FloatArray,
     scaling: Scaling,
     components: FloatArray,
     inverse_sdev: FloatArray,
-    spec: PcaSpec,
-    t2_limit: float,
-    q_limit: float,
+    whiten: bool,
+    limits: tuple[float, float],
 ) -> Outputs:
     n_rows = len(Y)
     scores = np.empty((n_rows, len(components)))
     t2, q, outlier = np.empty(n_rows), np.empty(n_rows), np.empty(n_rows, np.bool_)
     score_and_diagnose_rows.run_by_rows(
         product_cost(components),
-        *(Y, scaling.offset, scaling.inverse_scale, components, inverse_sdev),
-        *(spec.whiten, t2_limit, q_limit),
-        out=[scores, t2, q, outlier],
+        Y,
+        (scaling.offset, scaling.inverse_scale, components, inverse_sdev, whiten, *limits),
+        (scores, t2, q, outlier),
     )
     return {"scores": scores, "diagnostics": {"t2": t2, "q": q, "outlier": outlier}}

@@ -114,7 +114,7 @@ class Projection(Fit, frozen=True, kw_only=True):
     def _rebuild(self, scores: FloatArray, patterns: FloatArray) -> FloatArray:
         Z = np.empty((len(scores), self.n_features))
         scores = np.ascontiguousarray(scores)
-        combine_patterns.run_by_rows(product_cost(patterns), scores, patterns, out=[Z])
+        combine_patterns.run_by_rows(product_cost(patterns), scores, (patterns,), (Z,))
         return self.scaling.restore(Z)
 
     def _estimate(self, X: FloatArray) -> FloatArray:

@@ -1,7 +1,7 @@
 """From original units to prepared cells and back: a geometry, then centring, then scaling."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import msgspec
@@ -12,6 +12,7 @@ from chartwise.errors import InvalidInput, quoted
 from chartwise.geometry import Geometry
 from chartwise.projections.checks import check_indices, column_names
 from chartwise.projections.compiled import MATRIX, OUT_MATRIX, VECTOR, kernel
+from chartwise.projections.gram import products_about, suits_kernel
 
 # The squares of smaller numbers lose digits to underflow.
 SMALLEST_SPREAD = 1e-140
@@ -24,6 +25,8 @@ class Moments:
     count: FloatArray
     mean: FloatArray
     deviation: FloatArray
+    scatter: FloatArray | None = None
+    """The products of the centred columns, if they were found too."""
 
     @classmethod
     def of(cls, X: FloatArray) -> "Moments":
@@ -38,6 +41,24 @@ class Moments:
         # Where the squares underflow, the mean distance still tells that the column varies.
         rough = reach / np.maximum(count, 1)
         return cls(count, origin + shift, np.where(variance > 0, np.sqrt(variance), rough))
+
+    @classmethod
+    def with_scatter(cls, X: FloatArray, copy: FloatArray | None) -> "Moments":
+        """With the scatter too if the table is tall, all in the one pass that fills `copy`."""
+        if not suits_kernel(X.shape):
+            if copy is not None:
+                np.copyto(copy, X)
+            return cls.of(X)
+        n_rows = len(X)
+        # The nearer this is to the mean, the fewer digits the correction takes.
+        origin = np.median(X[:: max(n_rows // 32, 1)], axis=0)
+        scatter, total = products_about(X, origin, copy)
+        scatter -= np.outer(total, total) / n_rows
+        if not (squares := scatter.diagonal()).min() > 0:
+            # There is a gap, or a column that is constant or too faint to square.
+            return replace(cls.of(X), scatter=scatter)
+        count = np.full(X.shape[1], float(n_rows))
+        return cls(count, origin + total / n_rows, np.sqrt(squares / (n_rows - 1)), scatter)
 
 
 @kernel(MATRIX, VECTOR, OUT_MATRIX)

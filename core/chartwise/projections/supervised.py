@@ -7,9 +7,7 @@ import numpy as np
 from chartwise.arrays import FloatArray, IntArray, Outputs, check_array
 from chartwise.base import Count, Index, Spec
 from chartwise.geometry import LinearGeometryName
-from chartwise.projections.checks import (
-    check_indices,
-)
+from chartwise.projections.checks import check_indices
 from chartwise.projections.compiled import product_cost
 from chartwise.projections.kernels import score_rows
 from chartwise.projections.projection import Projection
@@ -110,7 +108,6 @@ class SupervisedProjection(Projection, frozen=True, kw_only=True):
 
 def weighted_scores(Y: FloatArray, scaling: Scaling, components: FloatArray) -> FloatArray:
     scores = np.empty((len(Y), len(components)))
-    score_rows.run_by_rows(
-        product_cost(components), Y, scaling.offset, scaling.inverse_scale, components, out=[scores]
-    )
+    shared = scaling.offset, scaling.inverse_scale, components
+    score_rows.run_by_rows(product_cost(components), Y, shared, (scores,))
     return scores
