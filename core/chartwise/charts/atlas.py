@@ -64,6 +64,8 @@ class Atlas:
         self.index = build_index(prepared, on_surface)
         options = layout.Options(
             spec.unfold,
+            # Counts often tie, and one such row would spoil every support that holds it.
+            not spec.is_tuned,
             layout.KERNELS.index(spec.kernel),
             float(spec.bandwidth),
             float(spec.intercept_mass),

@@ -13,6 +13,7 @@ from chartwise.limits import DEFAULT_LIMITS, Limits
 from chartwise.table import LARGEST_CELL, as_table, refuse_gaps
 
 _SIMPLEX = Geometry("simplex")
+_PUBLISHED = ChartSpec(geometry="simplex", directions="pls", support_size=1, dimension=0, ridge=0)
 
 
 def surface_distances(X: FloatArray, limits: Limits = DEFAULT_LIMITS) -> Outputs:
@@ -31,7 +32,7 @@ def unfold(X: FloatArray, query: FloatArray, limits: Limits = DEFAULT_LIMITS) ->
     """
     rows = _on_surface(X, limits)
     point = _SIMPLEX.prepare(_checked_query(query, rows.shape[1])[None])
-    atlas = Atlas(rows, np.zeros(len(rows)), None, ChartSpec(), on_surface=True)
+    atlas = Atlas(rows, np.zeros(len(rows)), None, _PUBLISHED, on_surface=True)
     result = atlas.fit(atlas.plan([Chart("pls", len(rows), 0, 0.0)]), point)
     certificate = int(result["certificate"][0, 0])
     certified = certificate < layout.FIRST_FALLBACK

@@ -249,3 +249,14 @@ def test_oversampled_noise_shows_no_skill():
     rows = np.r_[0:120, np.tile(np.arange(15), 6)]
     model = tuned(noise[rows], rows < 15, **PLAIN)
     assert "no clear skill" in model.warnings[0]
+
+
+def test_a_neighbour_with_tied_counts_unfolds_as_if_it_were_just_off_the_seam():
+    counts, queries = np.round(X * 50), QUERIES[:50]
+    assert answers(tuned(counts, Y, **FIXED), queries)["fallback"].mean() > 0.5
+    model = tuned(counts, Y, **FIXED | {"ridge": [1]})
+    nudged = answers(tuned(counts + 1e-7 * np.arange(6), Y, **FIXED), queries)["probability"]
+    summary = model.summary()
+    expected = expit(summary["intercept"] + summary["slope"] * logit(nudged))
+    assert answers(model, queries)["probability"] == pytest.approx(expected, abs=1e-6)
+    assert answers(model, [[9, 9, 3, 1, 0, 0]])["status"] == ["tied_maxima"]

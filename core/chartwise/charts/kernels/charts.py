@@ -30,7 +30,7 @@ from chartwise.charts.kernels.search import (
 from chartwise.charts.kernels.selection import Pool, keep_nearest, new_pool
 from chartwise.charts.kernels.surface import certify, new_origin, set_origin
 from chartwise.charts.kernels.vectors import decay, dot, padded
-from chartwise.compiled import entry_point, inlined, kernel
+from chartwise.compiled import entry_point, inlined
 
 _RADIUS_FLOOR = 1.4901161193847656e-8
 # Without any intercept mass, a local constant can be 0 or 1.
@@ -105,7 +105,14 @@ def fit_charts(
                 mean = dot(frame.shares, frame.outcomes, k)
                 if on_surface and options.unfold:
                     certificate, other, clearance, error = certify(
-                        index, query, origin, pool.slots[:k], radius, spare_origin, spare_row
+                        index,
+                        options,
+                        query,
+                        origin,
+                        pool.slots[:k],
+                        radius,
+                        spare_origin,
+                        spare_row,
                     )
             result = results[row, number]
             result.radius, result.effective_support = radius, effective_support
@@ -139,7 +146,7 @@ def fit_charts(
                     slopes[row, number, patch.columns[line]] += slope
 
 
-@kernel
+@inlined
 def _weigh(
     rows: AnyArray,
     outcomes: FloatArray,

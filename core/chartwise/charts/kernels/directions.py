@@ -7,9 +7,27 @@ import numpy as np
 
 from chartwise.arrays import FloatArray, IntArray
 from chartwise.charts.kernels.eigen import Eigen, next_eigenvector
-from chartwise.charts.kernels.lanes import WIDTH, filled, if_less, load, pick, store
-from chartwise.charts.kernels.layout import Index, cell, position
-from chartwise.charts.kernels.vectors import add, assign, dot, fill, padded, weighted_dot
+from chartwise.charts.kernels.lanes import (
+    WIDTH,
+    filled,
+    if_less,
+    load,
+    lowest_bit,
+    pick,
+    store,
+    total,
+)
+from chartwise.charts.kernels.layout import BLOCK, Index, cell, position
+from chartwise.charts.kernels.vectors import (
+    add,
+    add_rows,
+    assign,
+    dot,
+    fill,
+    new_rows,
+    padded,
+    weighted_dot,
+)
 from chartwise.compiled import allocator, inlined, kernel
 
 _LEAST_COVARIANCE = 1e-12
@@ -42,27 +60,19 @@ class Frame(NamedTuple):
 
 @allocator
 def new_patch(support: int, n_columns: int) -> Patch:
-    cells = np.empty((n_columns, padded(support)))
+    cells = new_rows(n_columns, support)
     return Patch(np.empty(n_columns, np.int64), cells, np.empty(padded(n_columns)))
 
 
 @allocator
 def new_frame(support: int, n_columns: int, dimension: int) -> Frame:
-    width = padded(support)
-    frame = Frame(
-        np.zeros(width),
-        np.zeros(width),
-        np.zeros((3, width)),
-        np.zeros((dimension + 1, width)),
-        np.zeros(dimension + 1),
-        np.zeros((dimension + 1, padded(n_columns))),
-    )
-    fill(frame.scores[0], 1.0, width)
-    frame.query[0] = 1.0
-    return frame
+    rows, axes = new_rows(dimension + 6, support), new_rows(dimension + 1, n_columns)
+    rows[:], axes[:] = 0.0, 0.0
+    rows[5] = 1.0
+    return Frame(rows[0], rows[1], rows[2:5], rows[5:], np.ones(dimension + 1), axes)
 
 
-@kernel
+@inlined
 def gather(
     index: Index, query: FloatArray, slots: IntArray, home: int, other: int, patch: Patch
 ) -> int:
@@ -119,7 +129,7 @@ def _positions(cells: FloatArray, slots: IntArray, start: int) -> tuple[int, ...
     )
 
 
-@kernel
+@inlined
 def pls_directions(patch: Patch, n_columns: int, frame: Frame, k: int, wanted: int) -> int:
     """PLS1. Deflating the outcomes alone gives the same scores as NIPALS."""
     shares, residuals = frame.shares, frame.work[0]
@@ -127,7 +137,7 @@ def pls_directions(patch: Patch, n_columns: int, frame: Frame, k: int, wanted: i
     for found in range(wanted):
         last, axis = frame.scores[found], frame.axes[found + 1]
         add(residuals, -weighted_dot(shares, residuals, last, k), last, k)
-        _weighted_sums(patch, n_columns, shares, residuals, k, axis)
+        _weighted_sums(patch, n_columns, frame, shares, residuals, k, axis)
         length = math.sqrt(dot(axis, axis, n_columns))
         if not length >= _LEAST_COVARIANCE:
             return found
@@ -169,7 +179,7 @@ def pca_directions(
         if n_columns <= k:
             assign(axis, 1.0, eigen.basis[found], size)
         else:
-            _weighted_sums(patch, n_columns, roots, eigen.basis[found], k, axis)
+            _weighted_sums(patch, n_columns, frame, roots, eigen.basis[found], k, axis)
             assign(axis, 1 / math.sqrt(variance), axis, n_columns)
         if not _add_score(patch, n_columns, frame, k, found + 1):
             return found
@@ -198,11 +208,26 @@ def _centre(values: FloatArray, frame: Frame, k: int) -> None:
 
 @inlined
 def _weighted_sums(
-    patch: Patch, n_columns: int, weights: FloatArray, values: FloatArray, k: int, out: FloatArray
+    patch: Patch,
+    n_columns: int,
+    frame: Frame,
+    weights: FloatArray,
+    values: FloatArray,
+    k: int,
+    out: FloatArray,
 ) -> None:
+    products = frame.work[1]
+    for at in range(0, k, WIDTH):
+        store(products, at, load(weights, at) * load(values, at))
     fill(out, 0.0, n_columns)
-    for line in range(n_columns):
-        out[line] = weighted_dot(weights, values, patch.cells[line], k)
+    # Two at a time share their loads. The last of an odd number is done twice.
+    for line in range(0, n_columns, 2):
+        following = min(line + 1, n_columns - 1)
+        first = second = filled(0.0)
+        for at in range(0, k, WIDTH):
+            first += load(products, at) * load(patch.cells, (line, at))
+            second += load(products, at) * load(patch.cells, (following, at))
+        out[line], out[following] = total(first), total(second)
 
 
 @kernel
@@ -210,15 +235,7 @@ def _add_score(patch: Patch, n_columns: int, frame: Frame, k: int, new: int) -> 
     """Project on a unit axis, take out the earlier scores, and scale to unit deviation."""
     axis, score = frame.axes[new], frame.scores[new]
     fill(score, 0.0, k)
-    in_fours = n_columns & -4
-    for line in range(0, in_fours, 4):
-        for at in range(0, k, WIDTH):
-            sums = filled(0.0)
-            for part in range(line, line + 4):
-                sums += axis[part] * load(patch.cells, (part, at))
-            store(score, at, load(score, at) + sums)
-    for line in range(in_fours, n_columns):
-        add(score, axis[line], patch.cells[line], k)
+    add_rows(score, axis, patch.cells, n_columns, k)
     at_query = dot(axis, patch.query, n_columns)
     for earlier in range(new):
         overlap = weighted_dot(frame.shares, score, frame.scores[earlier], k)
@@ -251,8 +268,13 @@ def _gram(
     # Centring comes last, so that the zeros of a sparse table can be passed over.
     for line in range(n_columns):
         values = patch.cells[line]
-        for row in range(k):
-            if values[row] != 0:
+        for start in range(0, k, BLOCK):
+            used = 0
+            for row in range(start, min(start + BLOCK, k)):
+                used |= int(values[np.uint64(row)] != 0) << (row - start)
+            while used:
+                row = start + lowest_bit(used)
+                used &= used - 1
                 add(matrix[row], values[row], values, k)
     means = frame.work[1]
     fill(means, 0.0, k)

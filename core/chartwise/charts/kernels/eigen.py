@@ -3,10 +3,8 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from chartwise.arrays import FloatArray
-from chartwise.charts.kernels.vectors import add, assign, dot, fill, padded
+from chartwise.charts.kernels.vectors import add, add_rows, assign, dot, fill, new_rows
 from chartwise.compiled import allocator, inlined, kernel
 
 _RESIDUAL = 1e-11
@@ -19,13 +17,16 @@ class Eigen(NamedTuple):
     basis: FloatArray
     """The eigenvectors found so far, and then the Lanczos vectors of the next."""
     bands: FloatArray
-    """The tridiagonal matrix's diagonal and off-diagonal, its pivots and its top eigenvector."""
+    """The tridiagonal matrix's diagonal and off-diagonal, its pivots and its top eigenvector.
+
+    A fifth row is scratch space.
+    """
 
 
 @allocator
 def new_eigen(size: int) -> Eigen:
-    width = padded(size)
-    return Eigen(np.empty((size, width)), np.empty((size + 1, width)), np.empty((4, size)))
+    rows = new_rows(2 * size + 6, size + 1)
+    return Eigen(rows[:size], rows[size : 2 * size + 1], rows[2 * size + 1 :])
 
 
 @kernel
@@ -40,15 +41,14 @@ def next_eigenvector(eigen: Eigen, size: int, found: int) -> float:
     for at in range(size):
         # Any start will do that has no pattern in common with the data.
         basis[found, at] = (0.7548776662466927 * (at + 1 + found * size) ** 2) % 1 - 0.5
-    _orthonormalise(basis, found, size)
+    _orthonormalise(basis, found, size, bands[4])
     steps, value = 0, 0.0
     while True:
         current, following = basis[found + steps], basis[found + steps + 1]
         fill(following, 0.0, size)
-        for at in range(size):
-            add(following, current[at], matrix[at], size)
+        add_rows(following, current, matrix, size, size)
         bands[0, steps] = dot(current, following, size)
-        bands[1, steps] = length = _orthonormalise(basis, found + steps + 1, size)
+        bands[1, steps] = length = _orthonormalise(basis, found + steps + 1, size, bands[4])
         steps += 1
         exhausted = found + steps == size or not length > _ROUNDING
         if exhausted or (steps >= 8 and steps % 4 == 0):
@@ -62,13 +62,14 @@ def next_eigenvector(eigen: Eigen, size: int, found: int) -> float:
 
 
 @kernel
-def _orthonormalise(basis: FloatArray, row: int, size: int) -> float:
+def _orthonormalise(basis: FloatArray, row: int, size: int, overlaps: FloatArray) -> float:
     """Make a row a unit vector at right angles to those before it, and return what was left."""
     vector = basis[row]
     # The second pass removes the rounding errors of the first.
     for _ in range(2):
         for earlier in range(row):
-            add(vector, -dot(vector, basis[earlier], size), basis[earlier], size)
+            overlaps[earlier] = -dot(vector, basis[earlier], size)
+        add_rows(vector, overlaps, basis, row, size)
     length = math.sqrt(dot(vector, vector, size))
     if length > 0:
         assign(vector, 1 / length, vector, size)

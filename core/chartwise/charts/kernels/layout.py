@@ -55,6 +55,8 @@ class Options(NamedTuple):
     """The options that all of a model's charts share."""
 
     unfold: bool
+    refuses_tied_rows: bool
+    """Whether a neighbour with tied maxima stops unfolding, as in the published method."""
     kernel: int
     bandwidth: float
     intercept_mass: float

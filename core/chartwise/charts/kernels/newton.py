@@ -7,7 +7,7 @@ import numpy as np
 
 from chartwise.arrays import FloatArray
 from chartwise.charts.kernels.directions import Frame
-from chartwise.charts.kernels.lanes import WIDTH, Lanes, at_most, filled, if_less, load, store
+from chartwise.charts.kernels.lanes import WIDTH, Lanes, filled, if_less, load, store, total
 from chartwise.charts.kernels.layout import (
     CONVERGED,
     ITERATION_LIMIT,
@@ -21,8 +21,6 @@ from chartwise.compiled import allocator, inlined, kernel
 _LOSS_ROUNDING = 1e-12
 _SMALLEST_STEP = 2.0**-40
 _LEAST_PIVOT_RATIO = 1e-14
-# While no log odds move by more than this, the curvature changes too little for the loss to rise.
-_SAFE_MOVE = 1.5
 
 
 class Solver(NamedTuple):
@@ -51,10 +49,10 @@ def minimise(
     """
     coefficients, previous, gradient, step, _ = solver
     mass = options.intercept_mass
-    steps, length = 0, 1.0
+    steps, length, fall = 0, 1.0, 0.0
     while True:
         _differentiate(frame, k, size, ridge, mass, solver)
-        if steps and not _has_descended(frame, k, size, ridge, mass, solver, length):
+        if steps and not _has_descended(frame, k, size, ridge, mass, solver, fall):
             length /= 2
             if length < _SMALLEST_STEP:
                 return LINE_SEARCH_FAILED, steps, math.nan
@@ -69,9 +67,10 @@ def minimise(
             if not _factorise(frame, k, size, ridge, mass, solver):
                 return SINGULAR_HESSIAN, steps, largest
             _solve(solver.factor, size, gradient, step)
+            steps, length, fall = steps + 1, 1.0, 0.0
             for at in range(size):
                 previous[at] = coefficients[at]
-            steps, length = steps + 1, 1.0
+                fall += gradient[at] * step[at]
         for at in range(size):
             coefficients[at] = previous[at] - length * step[at]
 
@@ -119,20 +118,25 @@ def _differentiate(
 
 @inlined
 def _has_descended(
-    frame: Frame, k: int, size: int, ridge: float, mass: float, solver: Solver, length: float
+    frame: Frame, k: int, size: int, ridge: float, mass: float, solver: Solver, fall: float
 ) -> bool:
-    """Whether the loss is no higher than before the step. It seldom needs to be computed."""
+    """Whether the loss is no higher than before the step. It seldom needs to be computed.
+
+    `fall` is the rate at which the loss was falling where the step began.
+    """
     slope = 0.0
     for at in range(size):
         slope += solver.gradient[at] * solver.step[at]
     # The loss is convex, so if it is still falling, it has fallen all the way.
     if slope >= 0:
         return True
-    safe = length * abs(solver.step[0]) <= _SAFE_MOVE
+    # No row's curvature grows by more than a factor of exp(its move). So the loss fell for at
+    # least 2 / (2 + move) of the step, at half its first rate on average, before it could rise.
+    squares = filled(solver.step[0] ** 2)
     for at in range(0, k, WIDTH):
-        move = length * _log_odds(frame.scores, solver.step, size, at)
-        safe &= at_most(move * move, _SAFE_MOVE**2) == (1 << WIDTH) - 1
-    if safe:
+        move = _log_odds(frame.scores, solver.step, size, at)
+        squares = if_less(squares, move * move, move * move, squares)
+    if -slope * (2 + math.sqrt(total(squares))) <= fall:
         return True
     before = _loss(frame, k, size, ridge, mass, solver.previous)
     after = _loss(frame, k, size, ridge, mass, solver.coefficients)

@@ -66,7 +66,7 @@ def new_scratch(index: Index, n_queries: int) -> Scratch:
     )
 
 
-@kernel
+@inlined
 def search_tree(
     index: Index,
     query: FloatArray,
@@ -275,8 +275,12 @@ def _bracket_tile(
         return
     faces, gaps = index.faces[start:], index.gaps[start:]
     on_home, own_gap = index.screen[start // BLOCK, origin.faces[0]], origin.gaps[1]
+    # In a loop of their own, the scattered reads leave the next one free to be vectorised.
+    on_face = scratch.detours[start:]
     for lane in range(BLOCK):
-        a, b = 1 - query[np.uint32(faces[lane])], 1 - np.float64(on_home[lane])
+        on_face[lane] = query[np.uint32(faces[lane])]
+    for lane in range(BLOCK):
+        a, b = 1 - on_face[lane], 1 - np.float64(on_home[lane])
         by_a_third_face = own_gap * (b + gaps[lane]) + a * gaps[lane]
         floors[lane] += 2 * (min(a * b, by_a_third_face) - _EPSILON_32)
         ceilings[lane] += 2 * (a * b + _EPSILON_32)

@@ -8,6 +8,7 @@ import numpy as np
 from chartwise.arrays import AnyArray, FloatArray, IntArray
 from chartwise.charts.kernels.lanes import WIDTH, at_most, count_bits, load, lowest_bit
 from chartwise.charts.kernels.layout import BLOCK
+from chartwise.charts.kernels.vectors import new_rows
 from chartwise.compiled import allocator, inlined, kernel
 
 TIE = 2e-12
@@ -27,8 +28,9 @@ class Pool(NamedTuple):
 
 @allocator
 def new_pool(support: int) -> Pool:
-    capacity = 2 * support + 4 * BLOCK
-    return Pool(np.zeros(capacity), np.zeros(capacity, np.int64), np.zeros(capacity))
+    rows = new_rows(3, 2 * support + 4 * BLOCK)
+    rows[0] = 0.0
+    return Pool(rows[0], rows[1].view(np.int64), rows[2])
 
 
 @inlined

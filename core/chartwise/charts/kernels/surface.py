@@ -14,6 +14,7 @@ from chartwise.charts.kernels.layout import (
     TIED_MAXIMA,
     TWO_FACES,
     Index,
+    Options,
     cell,
 )
 from chartwise.compiled import allocator, entry_point, inlined, kernel
@@ -45,18 +46,36 @@ def set_origin(origin: Origin, row: FloatArray) -> None:
     for column in range(len(row)):
         faces[count] = column
         count += row[column] > 0
-    stride = count
-    while stride > 1:  # Shell sort, which needs no memory.
-        stride = max(stride // 3, 1) | 1
-        for start in range(stride, count):
-            at, face = start, faces[start]
-            while at >= stride and row[faces[at - stride]] < row[face]:
-                faces[at] = faces[at - stride]
-                at -= stride
-            faces[at] = face
     for at in range(count):
         gaps[at] = 1 - row[faces[at]]
     gaps[count] = 1.0
+    # Batcher's merge exchange, which needs no memory and has no branch that depends on the data.
+    top = 1
+    while 2 * top < count:
+        top *= 2
+    bit = top
+    while bit:
+        _exchange(origin, count, bit, 0, bit)
+        reach = top
+        while reach > bit:
+            _exchange(origin, count, bit, bit, reach - bit)
+            reach //= 2
+        bit //= 2
+
+
+@inlined
+def _exchange(origin: Origin, count: int, bit: int, wanted: int, distance: int) -> None:
+    """Order each entry whose position has `bit` as `wanted` with the one `distance` after it."""
+    faces, gaps = origin.faces, origin.gaps
+    at = wanted
+    while at + distance < count:
+        left, right = np.uint64(at), np.uint64(at + distance)
+        first, second = gaps[left], gaps[right]
+        swap = (faces[left] ^ faces[right]) * (second < first)
+        gaps[left], gaps[right] = min(first, second), max(first, second)
+        faces[left], faces[right] = faces[left] ^ swap, faces[right] ^ swap
+        at += 1
+        at += (at & bit) ^ wanted
 
 
 @inlined
@@ -109,9 +128,10 @@ def pairwise_distances(rows: FloatArray, faces: IntArray, distances: FloatArray)
             distances[first, second] = distances[second, first] = math.sqrt(squared)
 
 
-@kernel
+@inlined
 def certify(
     index: Index,
+    options: Options,
     query: FloatArray,
     origin: Origin,
     slots: IntArray,
@@ -126,7 +146,7 @@ def certify(
     home, other = origin.faces[0], -1
     tied, crowded = origin.gaps[1] <= _TIED_ENTRIES, False
     for slot in slots:
-        tied |= index.gaps[slot] <= _TIED_ENTRIES
+        tied |= options.refuses_tied_rows & (index.gaps[slot] <= _TIED_ENTRIES)
         other = max(other, -1 if index.faces[slot] == home else index.faces[slot])
     for slot in slots:
         crowded |= (index.faces[slot] != home) & (index.faces[slot] != other)

@@ -14,7 +14,7 @@ from chartwise_service.usecases.trial import Trial
 STATUSES = {
     "converged": "The fit ended as it should.",
     "constant": "The average of the nearest rows, as the model chose.",
-    "tied_maxima": "Two columns tie for the largest in a nearby row.",
+    "tied_maxima": "Two columns tie for the largest, in this row or a nearby one.",
     "multiple_faces": "Nearby rows are led by more than two different columns.",
     "corner_clearance": "The neighbourhood comes too close to a third leading column.",
     "distance_mismatch": "Laying the neighbourhood flat would distort it.",
