@@ -10,13 +10,14 @@ from chartwise.arrays import AnyArray, FloatArray, Outputs, check_array
 from chartwise.base import Extra, Fit, FitContext, Operation
 from chartwise.calibration import LogisticMap
 from chartwise.charts.blending import Blender
+from chartwise.charts.explanation import Explainer
 from chartwise.charts.spec import ChartSpec
 from chartwise.charts.stacking import PLACES
 from chartwise.charts.training import fitted_fields
 from chartwise.charts.tuning import Tuning, describe
-from chartwise.charts.view import LiveView, View, members_of, spaced_rows
+from chartwise.charts.view import LiveView, View, members_of
 from chartwise.dataset import Dataset
-from chartwise.geometry import check_compositions, proportions
+from chartwise.geometry import check_compositions
 from chartwise.labels import Classes
 from chartwise.table import LARGEST_CELL
 from chartwise.threads import map_slices
@@ -24,7 +25,6 @@ from chartwise.threads import map_slices
 _OPERATIONS: frozenset[Operation] = frozenset({"predict"})
 _EXTRAS: frozenset[Extra] = frozenset({"details", "interval", "explanation"})
 _DETAILS = ("radius", "clearance", "distance_error", "variance_fraction", "gradient")
-_EXPLAINED_COLUMNS = 5
 _FEW_ROWS = 100
 
 
@@ -116,7 +116,7 @@ class ChartFit(Fit, frozen=True, kw_only=True, eq=False, dict=True, tag="chart")
     def predict(self, X: FloatArray, include: frozenset[Extra]) -> Outputs:
         if "explanation" in include:
             parts = map_slices(partial(self._explain, X), len(X), self.row_cost)
-            results, columns, effects = map(np.concatenate, zip(*parts, strict=True))
+            results, columns, effects, slopes = map(np.concatenate, zip(*parts, strict=True))
         else:
             results = self._results(X, bool(include))
         blend = self._blender(results)
@@ -134,11 +134,12 @@ class ChartFit(Fit, frozen=True, kw_only=True, eq=False, dict=True, tag="chart")
             bounds = self._blender.interval(results, sign * blend.log_odds, self.link_error)
             outputs["lower"], outputs["upper"] = bounds
         if "explanation" in include:
-            effects = sign * self.link.slope * effects + 0.0
+            factor = sign * self.link.slope
+            effects = factor * effects + 0.0
             outputs["explanation"] = {
                 "columns": self._column_names[np.where(effects == 0, -1, columns)],
                 "effects": effects,
-                "slopes": effects / self._deviations[columns],
+                "slopes": factor * slopes + 0.0,
             }
         return outputs
 
@@ -161,12 +162,9 @@ class ChartFit(Fit, frozen=True, kw_only=True, eq=False, dict=True, tag="chart")
             return self._live[0].fit(X, first_row, detailed)
         return _joined([live.fit(X, first_row, detailed) for live in self._live], 1)
 
-    def _explain(self, X: FloatArray, rows: slice) -> tuple[AnyArray, AnyArray, FloatArray]:
-        """The results, the columns with the largest effects, and those effects."""
-        effects = np.zeros(X[rows].shape)
-        results = _joined([live.explain(X[rows], rows.start, effects) for live in self._live], 1)
-        columns = np.argsort(-np.abs(effects), axis=1, kind="stable")[:, :_EXPLAINED_COLUMNS].copy()
-        return results, columns, np.take_along_axis(effects, columns, axis=1)
+    def _explain(self, X: FloatArray, rows: slice) -> tuple[AnyArray, ...]:
+        results, explanation = self._explainer(X[rows], rows.start)
+        return _joined(results, 1), *explanation
 
     @cached_property
     def _live(self) -> list[LiveView]:
@@ -191,10 +189,8 @@ class ChartFit(Fit, frozen=True, kw_only=True, eq=False, dict=True, tag="chart")
         return np.array([*(self.features or range(self.n_features)), None], dtype=object)
 
     @cached_property
-    def _deviations(self) -> FloatArray:
-        rows = spaced_rows(self.X)
-        deviations = (proportions(rows) if self.is_compositional else rows).std(axis=0)
-        return np.where(deviations > 0, deviations, np.inf)
+    def _explainer(self) -> Explainer:
+        return Explainer(self._live, self.X, self.is_compositional)
 
 
 def _joined(results: list[AnyArray], axis: int) -> AnyArray:

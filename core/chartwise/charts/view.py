@@ -1,7 +1,6 @@
 """A model's members in one space, as they are stored and as they answer."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Annotated
 
 import msgspec
@@ -51,6 +50,11 @@ class View(msgspec.Struct, frozen=True, eq=False):
         prepared = self.geometry.prepare(X, first_row)
         return prepared if self.metric is None else self.metric.apply(prepared)
 
+    def unmixed(self, X: FloatArray) -> FloatArray:
+        """The coordinates before a metric mixes them, each of which stands for one column."""
+        prepared = self.geometry.prepare(X)
+        return prepared if self.metric is None else self.metric.apply(prepared, mixed=False)
+
     def validate(self, n_features: int) -> None:
         self.geometry.validate(n_features)
         if self.metric is not None:
@@ -84,31 +88,12 @@ class LiveView:
         weights: FloatArray | None,
         spec: ChartSpec,
     ) -> None:
-        self.view, self._X = view, X
+        self.view = view
         self.atlas = Atlas(view.coordinates(X), outcomes, weights, spec, view.space.on_surface)
         self.plan = self.atlas.plan([member.chart for member in view.members])
 
     def fit(self, X: FloatArray, first_row: int, detailed: bool) -> AnyArray:
         return self.atlas.fit(self.plan, self.view.coordinates(X, first_row), detailed)
-
-    def explain(self, X: FloatArray, first_row: int, effects: FloatArray) -> AnyArray:
-        """As `fit`, and add to `effects` the members' log odds per deviation of each column."""
-        weights = [member.weight for member in self.view.members]
-        queries = self.view.coordinates(X, first_row)
-        results, blended = self.atlas.fit_with_slopes(self.plan, queries, weights)
-        metric = self.view.metric
-        if metric is not None and metric.mixing is not None:
-            blended = np.einsum("rc,cj->rj", blended, metric.mixing)
-        effects[:, slice(None) if metric is None else metric.columns] += blended * self._deviations
-        return results
-
-    @cached_property
-    def _deviations(self) -> FloatArray:
-        prepared, metric = self.view.geometry.prepare(spaced_rows(self._X)), self.view.metric
-        deviations: FloatArray = np.std(
-            prepared if metric is None else metric.apply(prepared, mixed=False), axis=0
-        )
-        return deviations
 
 
 def spaced_rows(X: FloatArray, most: int = 10_000) -> FloatArray:

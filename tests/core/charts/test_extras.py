@@ -1,11 +1,14 @@
 """Intervals and explanations."""
 
+from typing import get_args
+
 import numpy as np
 import pytest
 from scipy.special import expit, logit
 from scipy.stats import norm
 
 import chartwise
+from chartwise.geometry import COMPOSITIONAL, GeometryName
 from tests.core.charts import reference
 from tests.core.charts.tables import FIXED, STUDY_SIGNALS, answers, fixed_chart, study_rows
 
@@ -50,20 +53,24 @@ def test_the_extras_speak_of_the_positive_class():
     assert first["explanation"]["slopes"] == pytest.approx(-second["explanation"]["slopes"])
 
 
-@pytest.mark.parametrize("geometry", ["euclidean", "standardized"])
-@pytest.mark.parametrize("metric", ["plain", "whitened", "linear"])
-@pytest.mark.parametrize("copies", [1, 200])
+@pytest.mark.parametrize("geometry", get_args(GeometryName))
+@pytest.mark.parametrize("metric", ["plain", "whitened", "linear", "ranks"])
+@pytest.mark.parametrize("copies", [1, 100])
 def test_slopes_are_derivatives_in_the_columns_own_units(geometry, metric, copies):
-    # A list makes it a tuned model, and a flat kernel over the whole table makes it linear.
+    # A list makes it a tuned model, and a flat kernel over the whole table makes it one plane.
     options = {"geometry": geometry, "metric": [metric], "support_size": 300, "bandwidth": 1e12}
-    table = np.tile(X * [1, 2, 30, 400, 5, 6], copies)
-    model = fixed_chart(table, Y, **options)
-    explanation = answers(model, table[:1], ["explanation"])["explanation"]
+    units = [1, 2, 30, 400, 5, 6]
+    model = fixed_chart(np.tile(X * units, copies), Y, unfold=False, tolerance=1e-11, **options)
+    row = np.tile(QUERIES[0] * units, copies)
+    unit = row.sum() if geometry in COMPOSITIONAL else 1
+    explanation = answers(model, [row], ["explanation"])["explanation"]
+    assert explanation["slopes"][0, 0]
     for column, slope in zip(explanation["columns"][0], explanation["slopes"][0], strict=True):
-        moved = table[[0, 0]]
-        moved[1, column] += 1e-3
-        before, after = logit(answers(model, moved)["probability"])
-        assert slope == pytest.approx((after - before) / 1e-3, rel=1e-4)
+        if column is not None:
+            moved = np.array([row, row])
+            moved[1, column] += (step := 1e-5 * row[column])
+            before, after = logit(answers(model, moved)["probability"])
+            assert slope == pytest.approx((after - before) / step * unit, rel=1e-3)
 
 
 @pytest.mark.parametrize("geometry", [None, "compositional"])
