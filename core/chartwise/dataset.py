@@ -1,7 +1,7 @@
 """Training rows with their outcomes, groups and weights, checked once."""
 
 from collections.abc import Callable, Sequence, Sized
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ class Origin:
     data: "Dataset"
     refit: Callable[["Dataset", FloatArray], tuple[FloatArray, FloatArray]]
     """Fits the steps on training rows alone, then passes on those and the held-out rows."""
+    is_compositional: bool
     refitted: dict[bytes, tuple[FloatArray, FloatArray]] = field(default_factory=dict)
     """The results so far, by held-out rows."""
 
@@ -63,7 +64,7 @@ class Dataset:
             None if self.y is None else self.y[rows],
             None if self.groups is None else self.groups[rows],
             None if self.weights is None else self.weights[rows],
-            self.origin and Origin(self.origin.data.take(rows), self.origin.refit),
+            self.origin and replace(self.origin, data=self.origin.data.take(rows), refitted={}),
         )
 
     def require_y(self, kind: str) -> AnyArray:

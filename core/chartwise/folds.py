@@ -20,7 +20,6 @@ Folds: TypeAlias = (
 
 _FRACTION_STRATA = 5
 _GROUPS_PLACED_WITH_CARE = 2000
-_FEWEST_ORIGINALS = 20
 
 
 def held_out_rows(
@@ -36,9 +35,9 @@ def held_out_rows(
     """
     if y.min() == y.max():
         raise InvalidInput("y has a single class; two are needed.", "single_class")
-    fractional = y.dtype.kind == "f" and bool((y % 1).any())
-    strata = _ranges(y) if fractional else _renumbered(y)
-    groups = None if groups is None else _renumbered(groups)
+    fractional = is_fractional(y)
+    strata = _ranges(y) if fractional else renumbered(y)
+    groups = None if groups is None else renumbered(groups)
     if isinstance(folds, int):
         fold_of_row = _dealt(folds, strata, groups, np.random.default_rng(seed))
         held_out = [np.flatnonzero(fold_of_row == fold) for fold in range(folds)]
@@ -56,32 +55,6 @@ def held_out_rows(
                 f"too_few_{_unit(groups)}",
             )
     return held_out
-
-
-def with_copies_grouped(data: Dataset, folds: Folds | None) -> Dataset:
-    """Make each row and its copies a group, or recognising a copy would pass for skill.
-
-    Copies come from oversampling or a join. Equal rows are instead separate observations if their
-    outcomes differ, or if the columns are so coarse that rows meet by chance.
-    """
-    if data.y is None or data.groups is not None or isinstance(folds, tuple):
-        return data
-    X = (data.origin.data if data.origin else data).X
-    if len(np.unique(X[:, 0])) == len(X):
-        return data
-    seen: dict[int, int] = {}
-    firsts = np.array([seen.setdefault(hash(row.tobytes()), at) for at, row in enumerate(X)])
-    if not max(_FEWEST_ORIGINALS, folds or 0) <= len(seen) < len(X):
-        return data
-    shares = np.unique(data.y, return_counts=True)[1] / len(X)
-    differing_by_chance = (len(X) - len(seen)) * (1 - shares @ shares)
-    if np.count_nonzero(data.y != data.y[firsts]) > 0.1 * differing_by_chance:
-        return data
-    ordered = np.sort(X[list(seen.values())], axis=0)
-    n_values = 1 + np.count_nonzero(ordered[1:] > ordered[:-1], axis=0)
-    if np.log(n_values).sum() < 1.5 * np.log(len(seen)):
-        return data
-    return replace(data, groups=_renumbered(firsts))
 
 
 def divide(data: Dataset, held_out: IntArray) -> tuple[Dataset, Dataset]:
@@ -102,14 +75,18 @@ def divide(data: Dataset, held_out: IntArray) -> tuple[Dataset, Dataset]:
     return replace(training, X=X, features=features), replace(rest, X=held_X, features=features)
 
 
-def _renumbered(values: AnyArray) -> IntArray:
+def is_fractional(y: AnyArray) -> bool:
+    return y.dtype.kind == "f" and bool((y % 1).any())
+
+
+def renumbered(values: AnyArray) -> IntArray:
     return np.unique(values, return_inverse=True)[1].astype(np.int64)
 
 
 def _ranges(y: AnyArray) -> IntArray:
     edges = np.quantile(y, np.linspace(0, 1, _FRACTION_STRATA + 1)[1:-1])
     # Counting from both sides gives a value that many rows share a stratum of its own.
-    return _renumbered(np.searchsorted(edges, y, "left") + np.searchsorted(edges, y, "right"))
+    return renumbered(np.searchsorted(edges, y, "left") + np.searchsorted(edges, y, "right"))
 
 
 def _unit(groups: IntArray | None) -> str:

@@ -166,7 +166,8 @@ def _fit_earlier(
             names = tuple(f"component_{component}" for component in range(fit.n_scores))
             passed = replace(passed, X=_pass_on((fit,), passed.X), features=names)
     if specs:
-        passed = replace(passed, origin=Origin(data, partial(_refit, specs, context)))
+        origin = Origin(data, partial(_refit, specs, context), fits[0].is_compositional)
+        passed = replace(passed, origin=origin)
     return fits, passed
 
 

@@ -3,10 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import chartwise
 from chartwise import InvalidInput
 from chartwise.dataset import Dataset
-from chartwise.folds import divide, held_out_rows, with_copies_grouped
+from chartwise.folds import divide, held_out_rows
 
 
 @given(st.integers(0, 1000), st.integers(2, 7), st.integers(2, 4))
@@ -67,33 +66,3 @@ def test_divide_parts_every_column():
     training, held_out = divide(data, np.array([1, 2]))
     assert (training.X.ravel().tolist(), training.weights.tolist()) == ([0, 3], [1, 4])
     assert held_out.y.tolist() == [1, 2]
-
-
-SCREEN = {"kind": "spca", "n_features": 20}
-
-
-@pytest.mark.parametrize(
-    "spec",
-    [
-        {"kind": "linear"},
-        {"kind": "logistic"},
-        {"kind": "discriminant"},
-        {"kind": "pipeline", "steps": [SCREEN, {"kind": "logistic"}]},
-    ],
-)
-def test_copied_rows_of_noise_show_no_skill(spec):
-    X, y = np.random.default_rng(0).normal(size=(40, 100)), np.arange(40) % 2
-    model = chartwise.fit(spec, np.tile(X, (4, 1)), np.tile(y, 4))
-    assert "no clear skill" in model.warnings[-1]
-
-
-def test_only_copies_are_grouped():
-    random = np.random.default_rng(0)
-    originals = random.integers(40, size=400)
-    copied = Dataset(random.normal(size=(40, 3))[originals], y=originals % 2)
-    assert with_copies_grouped(copied, 5).groups.max() == 39
-    assert with_copies_grouped(copied, ((0, 1),)).groups is None
-    replicates = Dataset(copied.X, y=random.random(400) < 0.03)
-    assert with_copies_grouped(replicates, 5).groups is None
-    bits = random.integers(2, size=(400, 6)).astype(float)
-    assert with_copies_grouped(Dataset(bits, y=bits.sum(axis=1) % 2), 5).groups is None

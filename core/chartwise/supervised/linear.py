@@ -8,9 +8,9 @@ import numpy as np
 from chartwise.arrays import FloatArray, IntArray, Outputs
 from chartwise.base import Extra, Fit, FitContext, Operation, Spec
 from chartwise.calibration.comparison import loss_difference
+from chartwise.copies import with_copies_grouped
 from chartwise.dataset import Dataset
 from chartwise.errors import InvalidInput
-from chartwise.folds import with_copies_grouped
 from chartwise.supervised.classifier import plain_diagnostics
 from chartwise.supervised.rules import LinearRule
 from chartwise.supervised.solvers import Design, solve_linear

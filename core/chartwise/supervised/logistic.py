@@ -8,9 +8,9 @@ import numpy as np
 
 from chartwise.arrays import FloatArray, IntArray, Outputs
 from chartwise.base import Extra, FitContext, Operation
+from chartwise.copies import with_copies_grouped
 from chartwise.dataset import Dataset
-from chartwise.folds import with_copies_grouped
-from chartwise.geometry import Geometry
+from chartwise.geometry import COMPOSITIONAL, Geometry
 from chartwise.supervised.classifier import Classifier, Outcomes, SupervisedSpec, as_probabilities
 from chartwise.supervised.linear import Ridge
 from chartwise.supervised.rules import LinearRule
@@ -48,7 +48,7 @@ class LogisticFit(Classifier, frozen=True, kw_only=True, tag="logistic"):
 
     @classmethod
     def train(cls, spec: LogisticSpec, data: Dataset, context: FitContext) -> Self:
-        data = with_copies_grouped(data, spec.folds)
+        data = with_copies_grouped(data, spec.folds, spec.geometry in COMPOSITIONAL)
         outcomes = Outcomes.of(spec, data, context.limits)
         geometry = Geometry.learn(spec.geometry, data.X)
         Z = geometry.prepare(data.X)

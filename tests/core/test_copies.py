@@ -1,0 +1,92 @@
+import numpy as np
+import pytest
+
+import chartwise
+from chartwise.copies import with_copies_grouped
+from chartwise.dataset import Dataset
+
+SCREEN = {"kind": "spca", "n_features": 20}
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"kind": "linear"},
+        {"kind": "logistic"},
+        {"kind": "discriminant"},
+        {"kind": "pipeline", "steps": [SCREEN, {"kind": "logistic"}]},
+    ],
+)
+def test_copied_rows_of_noise_show_no_skill(spec):
+    X, y = np.random.default_rng(0).normal(size=(40, 100)), np.arange(40) % 2
+    model = chartwise.fit(spec, np.tile(X, (4, 1)), np.tile(y, 4))
+    assert "no clear skill" in model.warnings[-1]
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"kind": "chart", "geometry": "compositional"},
+        {"kind": "logistic", "geometry": "hellinger"},
+        {"kind": "discriminant", "geometry": "aitchison"},
+        {
+            "kind": "pipeline",
+            "steps": [
+                {"kind": "pca", "geometry": "hellinger", "n_components": 20},
+                {"kind": "chart", "geometry": "euclidean"},
+            ],
+        },
+    ],
+)
+def test_multiples_of_compositions_of_noise_show_no_skill(spec):
+    random = np.random.default_rng(0)
+    X, y = random.poisson(3, (40, 100)), np.arange(40) % 2
+    model = chartwise.fit(spec, np.tile(X, (4, 1)) * random.uniform(1, 9, (160, 1)), np.tile(y, 4))
+    assert "no clear skill" in model.warnings[-1]
+
+
+RANDOM = np.random.default_rng(0)
+ORIGINALS = RANDOM.permutation(400) % 40
+MEASURED = RANDOM.normal(size=(40, 3))[ORIGINALS]
+BITS = RANDOM.integers(2, size=(400, 6)).astype(float)
+COINS = RANDOM.random(400) < 0.5
+
+
+@pytest.mark.parametrize(
+    ("X", "y", "copies"),
+    [
+        (MEASURED, ORIGINALS % 2, ORIGINALS),
+        (MEASURED, (ORIGINALS % 2) ^ (RANDOM.random(400) < 0.1), ORIGINALS),
+        (MEASURED[:, :1], ORIGINALS % 2, ORIGINALS),
+        (np.c_[MEASURED[:, 0], np.where(COINS, 0.0, -0.0)], ORIGINALS % 2, ORIGINALS),
+        (np.eye(40)[ORIGINALS], ORIGINALS % 2, ORIGINALS),
+        (MEASURED[ORIGINALS < 8], ORIGINALS[ORIGINALS < 8] % 2, ORIGINALS[ORIGINALS < 8]),
+    ],
+    ids=["plain", "some relabelled", "one column", "signed zeros", "indicators", "few originals"],
+)
+def test_copies_are_grouped(X, y, copies):
+    groups = with_copies_grouped(Dataset(X, y=y), 5).groups
+    assert np.array_equal(groups[:, None] == groups, copies[:, None] == copies)
+
+
+@pytest.mark.parametrize(
+    ("X", "y"),
+    [
+        (BITS, BITS.sum(axis=1) % 2),
+        (np.eye(40)[ORIGINALS], COINS),
+        (ORIGINALS[:, None] * 1.0, COINS),
+        (np.c_[ORIGINALS % 6, (ORIGINALS % 6) ** 2] * 1.0, COINS),
+    ],
+    ids=["a truth table", "categories", "doses", "a small design"],
+)
+def test_separate_observations_are_not_grouped(X, y):
+    assert with_copies_grouped(Dataset(X, y=y), 5).groups is None
+
+
+def test_a_common_row_with_mixed_outcomes_is_shared_among_the_folds():
+    X = np.where(ORIGINALS[:, None] < 15, 0.0, MEASURED)
+    assert with_copies_grouped(Dataset(X, y=COINS), 5).groups.max() + 1 == 150 + 25
+
+
+def test_listed_folds_are_kept():
+    assert with_copies_grouped(Dataset(MEASURED, y=ORIGINALS % 2), ((0, 1),)).groups is None
