@@ -15,7 +15,7 @@ from chartwise.folds import Folds
 from chartwise.geometry import Geometry, LinearGeometryName
 from chartwise.labels import Classes
 from chartwise.limits import Limits
-from chartwise.supervised.solvers import softmax
+from chartwise.supervised.newton import softmax
 from chartwise.supervised.validation import Validation
 
 _MOST_CLASSES = 1000

@@ -6,9 +6,13 @@ import numpy as np
 from chartwise.arrays import FloatArray, check_array
 from chartwise.errors import InvalidInput
 from chartwise.projections.decomposition import decompose
+from chartwise.projections.gram import gram
 from chartwise.projections.kernels import score_rows
+from chartwise.supervised import cholesky
 
 _SINGULAR_RATIO = 1e-12
+# Down to this eigenvalue ratio, solving by the products of the columns keeps seven digits.
+_FACTORED_RATIO = 1e-9
 
 
 class Covariance(msgspec.Struct, frozen=True, eq=False):
@@ -29,10 +33,8 @@ class Covariance(msgspec.Struct, frozen=True, eq=False):
 
     def squared_distances(self, deviations: FloatArray) -> FloatArray:
         """Each row's squared Mahalanobis length."""
-        scores, ones = (
-            np.empty((len(deviations), len(self.whitening))),
-            np.ones(deviations.shape[1]),
-        )
+        scores = np.empty((len(deviations), len(self.whitening)))
+        ones = np.ones(deviations.shape[1])
         rows, whitening = map(np.ascontiguousarray, (deviations, self.whitening))
         score_rows.run(rows, 0 * ones, ones, whitening, scores)
         distances: FloatArray = np.vecdot(scores, scores)
@@ -62,6 +64,23 @@ def principal_axes(deviations: FloatArray, rank: int) -> tuple[FloatArray, Float
     return found.components, found.squares[: len(found.components)] / len(deviations) * unit**2
 
 
+def solve_covariance(
+    deviations: FloatArray, rank: int, shrinkage: float | None, name: str, vectors: FloatArray
+) -> tuple[FloatArray, float]:
+    """Each vector times the inverse of `estimate_covariance`'s result, and its shrinkage."""
+    n_rows, n_features = deviations.shape
+    if rank < n_features and shrinkage != 0:
+        # Woodbury's identity needs only the products of the rows, and no axes.
+        products = deviations @ deviations.T / n_rows
+        _require_variation(products.diagonal(), name)
+        shrinkage, floor = _shrink(products, rank, n_features, shrinkage)
+        if (lower := cholesky.factor(products, _FACTORED_RATIO)) is not None:
+            mixes = cholesky.solve(lower, deviations @ vectors.T) * ((1 - shrinkage) / n_rows)
+            return (vectors - mixes.T @ deviations) / floor, shrinkage
+    covariance, _, shrinkage = estimate_covariance(deviations, rank, shrinkage, name)
+    return covariance.solve(vectors), shrinkage
+
+
 def estimate_covariance(
     deviations: FloatArray, rank: int, shrinkage: float | None, name: str
 ) -> tuple[Covariance, float, float]:
@@ -70,27 +89,20 @@ def estimate_covariance(
     `rank` is the number of rows less the number of means taken from them.
     """
     n_rows, n_features = deviations.shape
-    spread = np.sqrt(np.einsum("ij,ij->j", deviations, deviations) / n_rows)
-    if spread.max() < 1e-100:
-        raise InvalidInput(
-            f"The rows of {name} do not vary, so there is no covariance; send more varied rows.",
-            "singular_covariance",
-        )
-    if not shrinkage and rank >= n_features and spread.min() > 1e-100:
-        # Judged on correlations, so that the columns' units cannot make a covariance singular.
-        axes, variances = principal_axes(deviations / spread, n_features)
-        if len(axes) == n_features and variances[-1] >= _SINGULAR_RATIO * variances[0]:
-            log_determinant = float(np.log(variances).sum() + 2 * np.log(spread).sum())
-            return Covariance(axes / np.sqrt(variances)[:, None] / spread), log_determinant, 0.0
+    is_tall = rank >= n_features
+    products = (gram(deviations) if is_tall else deviations @ deviations.T) / n_rows
+    _require_variation(products.diagonal(), name)
+    if is_tall and not shrinkage and (found := _unshrunk(deviations, products)):
+        return *found, 0.0
     if shrinkage == 0:
         raise InvalidInput(
             f"The covariance of {name} is singular; set shrinkage above 0, or leave it out.",
             "singular_covariance",
         )
+    shrinkage, floor = _shrink(products, rank, n_features, shrinkage)
+    if is_tall and (found := _factored(products)):
+        return *found, shrinkage
     axes, variances = principal_axes(deviations, rank)
-    if shrinkage is None:
-        shrinkage = _oracle_shrinkage(variances / variances.sum(), rank, n_features)
-    floor = max(shrinkage * float(variances.sum()) / n_features, 1e-250)
     variances = (1 - shrinkage) * variances + floor
     log_determinant = float(np.log(variances).sum() + (n_features - len(axes)) * np.log(floor))
     axes /= np.sqrt(variances)[:, None]
@@ -98,8 +110,50 @@ def estimate_covariance(
     return covariance, log_determinant, shrinkage
 
 
-def _oracle_shrinkage(shares: FloatArray, n_rows: int, n_features: int) -> float:
-    """The OAS estimate of Chen, Wiesel, Eldar and Hero (2010), which is never 0."""
-    squares = float(shares @ shares)
-    unevenness = (n_rows + 1) * (squares - 1 / n_features)
-    return 1.0 if unevenness <= squares + 1 else (squares + 1) / unevenness
+def _require_variation(mean_squares: FloatArray, name: str) -> None:
+    if mean_squares.max() < 1e-200:
+        raise InvalidInput(
+            f"The rows of {name} do not vary, so there is no covariance; send more varied rows.",
+            "singular_covariance",
+        )
+
+
+def _unshrunk(deviations: FloatArray, products: FloatArray) -> tuple[Covariance, float] | None:
+    """None if it is singular, as judged on correlations so that the units play no part."""
+    if (spread := np.sqrt(products.diagonal())).min() <= 1e-100:
+        return None
+    if found := _factored(products):
+        return found
+    axes, variances = principal_axes(deviations / spread, len(spread))
+    if len(axes) < len(spread) or variances[-1] < _SINGULAR_RATIO * variances[0]:
+        return None
+    log_determinant = float(np.log(variances).sum() + 2 * np.log(spread).sum())
+    return Covariance(axes / np.sqrt(variances)[:, None] / spread), log_determinant
+
+
+def _factored(matrix: FloatArray) -> tuple[Covariance, float] | None:
+    from scipy.linalg.lapack import dtrtri
+
+    if (lower := cholesky.factor(matrix, _FACTORED_RATIO)) is None:
+        return None
+    whitening = np.ascontiguousarray(dtrtri(lower, lower=True)[0])
+    return Covariance(whitening), 2 * float(np.log(lower.diagonal()).sum())
+
+
+def _shrink(
+    products: FloatArray, rank: int, n_features: int, shrinkage: float | None
+) -> tuple[float, float]:
+    """Shrink the mean products of the columns, or of the rows, in place.
+
+    Returns the shrinkage and what it adds to each variance. By default it is the OAS estimate of
+    Chen, Wiesel, Eldar and Hero (2010), which is never 0.
+    """
+    total = float(np.trace(products))
+    if shrinkage is None:
+        squares = float(np.linalg.norm(products / total)) ** 2
+        unevenness = (rank + 1) * (squares - 1 / n_features)
+        shrinkage = 1.0 if unevenness <= squares + 1 else (squares + 1) / unevenness
+    floor = max(shrinkage * total / n_features, 1e-250)
+    products *= 1 - shrinkage
+    np.fill_diagonal(products, products.diagonal() + floor)
+    return shrinkage, floor

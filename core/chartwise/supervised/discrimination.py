@@ -9,7 +9,7 @@ from chartwise.arrays import FloatArray, IntArray
 from chartwise.errors import InvalidInput, quoted
 from chartwise.labels import Label
 from chartwise.projections.decomposition import orient
-from chartwise.supervised.covariance import estimate_covariance, principal_axes
+from chartwise.supervised.covariance import estimate_covariance, principal_axes, solve_covariance
 from chartwise.supervised.rules import LinearRule, QuadraticRule
 
 _PSEUDOINVERSE_RATIO = 1.49e-8
@@ -25,9 +25,14 @@ class Clouds:
 
     @cached_property
     def means(self) -> FloatArray:
-        clouds = (self.Z[self.codes == code] for code in range(len(self.priors)))
-        # Averaging differences from one row gives a constant column exact zeros.
-        return np.array([cloud[0] + (cloud - cloud[0]).mean(axis=0) for cloud in clouds])
+        means = np.empty((len(self.priors), self.Z.shape[1]))
+        for code, mean in enumerate(means):
+            cloud = self.Z[self.codes == code]
+            # Averaging differences from one row gives a constant column exact zeros.
+            mean[:] = cloud[0]
+            cloud -= mean
+            mean += np.ones(len(cloud)) @ cloud / len(cloud)
+        return means
 
     @cached_property
     def center(self) -> FloatArray:
@@ -36,7 +41,8 @@ class Clouds:
 
     @property
     def deviations(self) -> FloatArray:
-        return self.Z - self.means[self.codes]
+        means = self.means.take(self.codes, axis=0)
+        return np.subtract(self.Z, means, out=means)
 
     @property
     def rank(self) -> int:
@@ -57,12 +63,11 @@ def decision_rule(clouds: Clouds, *, fisher: bool) -> LinearRule:
 
 def linear_rule(clouds: Clouds, shrinkage: float | None) -> tuple[LinearRule, FloatArray, float]:
     """The rule of LDA, W⁻¹(mᶜ − m̄) for each class, and the shrinkage used."""
-    covariance, _, shrinkage = estimate_covariance(
-        clouds.deviations, clouds.rank, shrinkage, "each class"
-    )
     apart = clouds.means - clouds.center
     with np.errstate(over="ignore", invalid="ignore"):
-        slopes = covariance.solve(apart)
+        slopes, shrinkage = solve_covariance(
+            clouds.deviations, clouds.rank, shrinkage, "each class", apart
+        )
         offsets = np.log(clouds.priors) - np.vecdot(slopes, apart) / 2
     if not (offsets > -1e200).all() or np.abs(slopes).max() > 1e200:
         raise InvalidInput(

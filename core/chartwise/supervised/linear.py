@@ -12,8 +12,8 @@ from chartwise.copies import with_copies_grouped
 from chartwise.dataset import Dataset
 from chartwise.errors import InvalidInput
 from chartwise.supervised.classifier import plain_diagnostics
+from chartwise.supervised.least_squares import solve_linear
 from chartwise.supervised.rules import LinearRule
-from chartwise.supervised.solvers import Design, solve_linear
 from chartwise.supervised.validation import choose_folds, cross_validate, optional_validation
 
 Ridge: TypeAlias = Annotated[float, msgspec.Meta(ge=0, le=1e30)]
@@ -52,15 +52,16 @@ class LinearFit(Fit, frozen=True, kw_only=True, tag="linear"):
         def fit_on(X: FloatArray, rows: IntArray) -> LinearRule:
             if not weights[rows].any():
                 raise InvalidInput("A fold holds out every row that has any weight.")
-            return solve_linear(Design.of(X, weights[rows]), y[rows], spec.ridge)
+            return solve_linear(X, y[rows], weights[rows], spec.ridge)
 
         rule = fit_on(data.X, np.arange(len(y)))
         warnings: list[str] = []
         validation = None
         with optional_validation(warnings):
-            ranks = (y.argsort(kind="stable").argsort() + 0.5) / max(len(y), 2)
             if len(y) < 3:
                 raise InvalidInput("That needs at least 3 rows.")
+            ranks = np.empty(len(y))
+            ranks[y.argsort(kind="stable")] = (np.arange(len(y)) + 0.5) / len(y)
             folds = choose_folds(None, ranks, data, spec.seed)
             held = cross_validate(
                 data, folds, "euclidean", lambda X, rows, new: fit_on(X, rows)(new), context

@@ -12,9 +12,10 @@ from chartwise.copies import with_copies_grouped
 from chartwise.dataset import Dataset
 from chartwise.geometry import COMPOSITIONAL, Geometry
 from chartwise.supervised.classifier import Classifier, Outcomes, SupervisedSpec, as_probabilities
+from chartwise.supervised.design import Design
 from chartwise.supervised.linear import Ridge
+from chartwise.supervised.newton import Preconditioner, solve_logistic
 from chartwise.supervised.rules import LinearRule
-from chartwise.supervised.solvers import Design, solve_logistic
 from chartwise.supervised.validation import (
     OutOfFold,
     choose_folds,
@@ -136,10 +137,11 @@ def _fit_path(
 ) -> list[tuple[LinearRule, bool]]:
     outcomes.require_every_class()
     design, coefficients, path = Design.of(Z, outcomes.weights), None, []
+    preconditioner = Preconditioner(design)
     for ridge in ridges:
         tolerance = last_tolerance if ridge == ridges[-1] else _ROUGH_TOLERANCE
         coefficients, converged = solve_logistic(
-            design, outcomes.targets, ridge, coefficients, tolerance
+            design, outcomes.targets, ridge, coefficients, tolerance, preconditioner
         )
         rule = design.rule(coefficients)
         path.append(

@@ -126,3 +126,33 @@ def test_a_linear_model_that_beats_the_mean_by_luck_warns():
     assert any(each["rmse"] < each["constant_rmse"] for each in figures)
     assert all("no clear skill" in model.warnings[0] for model in models)
     assert chartwise.fit({"kind": "linear"}, [[1], [2], [3], [4]], [2, 4, 6, 8]).warnings == ()
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_dependent_columns_without_a_ridge_keep_small_coefficients(seed, n_classes):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(900, 110)) + random.normal(size=(900, 2)) @ random.normal(size=(2, 110))
+    X[:, 3] = X[:, 1] + X[:, 2]
+    model = chartwise.fit({"kind": "logistic", "ridge": 0}, X, np.arange(900) % n_classes)
+    assert model.summary()["converged"]
+    assert np.abs(model.fitted()["coefficients"]).max() < 2
+
+
+@pytest.mark.parametrize("shape", [(200, 10), (60, 60), (30, 80)])
+@pytest.mark.parametrize("nearness", [1e-2, 1e-4, 1e-6, 1e-8])
+def test_linear_keeps_its_digits_as_rows_or_columns_come_to_depend_on_each_other(shape, nearness):
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=shape), random.normal(size=shape[0])
+    lines = X.T if shape[0] > shape[1] else X
+    lines[1] = lines[0] + nearness * lines[1]
+    expected = np.linalg.lstsq(X - X.mean(axis=0), y - y.mean(), rcond=1e-13)[0]
+    found = chartwise.fit({"kind": "linear"}, X, y).fitted()["coefficients"]
+    np.testing.assert_allclose(found, expected, atol=1e-5 * np.abs(expected).max())
+
+
+def test_a_row_without_weight_has_no_part_in_a_wide_fit():
+    X, y = clouds(20, 50)
+    weighted = chartwise.fit({"kind": "linear"}, X, y, weights=np.arange(20) > 4)
+    without = chartwise.fit({"kind": "linear"}, X[5:], y[5:])
+    np.testing.assert_allclose(weighted.fitted()["coefficients"], without.fitted()["coefficients"])

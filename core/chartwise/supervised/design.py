@@ -1,0 +1,94 @@
+"""The table as ridge regression sees it, and the way back to the original columns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from chartwise.arrays import FloatArray
+from chartwise.projections.gram import gram
+from chartwise.supervised.covariance import principal_axes
+from chartwise.supervised.rules import LinearRule
+
+# Below this share of the first, a pivot of the rows' products has fewer than eight sound digits.
+_SMALLEST_PIVOT = 1e-8
+_BLOCK_CELLS = 2**16
+
+
+@dataclass(frozen=True)
+class Design:
+    """Centred rows in columns of unit size, after a column of ones.
+
+    A wide table is first rotated onto the span of its rows, where the optimum lies.
+    """
+
+    matrix: FloatArray
+    weights: FloatArray
+    """In multiples of `weight_unit`, the largest."""
+    weight_unit: float
+    center: FloatArray
+    scale: FloatArray
+    rotate_back: Callable[[FloatArray], FloatArray]
+
+    @classmethod
+    def of(cls, Z: FloatArray, weights: FloatArray) -> "Design":
+        weight_unit = float(weights.max())
+        weights = weights / weight_unit
+        matrix = np.empty((len(Z), 1 + Z.shape[1]))
+        # Averaging differences from one row gives a constant column exact zeros.
+        anchor = Z[weights.argmax()]
+        center = anchor + weights / weights.sum() @ np.subtract(Z, anchor, out=matrix[:, 1:])
+        deviations = np.subtract(Z, center, out=matrix[:, 1:])
+        rotate_back: Callable[[FloatArray], FloatArray] = np.asarray
+        if Z.shape[1] >= len(Z):
+            coordinates, rotate_back = _row_span(deviations)
+            matrix = np.empty((len(Z), 1 + coordinates.shape[1]))
+            matrix[:, 1:] = coordinates
+        matrix[:, 0] = 1.0
+        scale = np.sqrt(np.einsum("ij,ij->j", matrix, matrix) / len(Z))
+        # A column that all but never varies gets the slope 0.
+        scale[scale < 1e-100] = np.inf
+        matrix *= 1 / scale
+        return cls(matrix, weights, weight_unit, center, scale[1:], rotate_back)
+
+    def products(self, weights: FloatArray) -> FloatArray:
+        """Of the columns, with these weights on the rows."""
+        A, roots = self.matrix, np.sqrt(weights)[:, None]
+        step = max(_BLOCK_CELLS // A.shape[1], 2 * A.shape[1])
+        products = gram(A[:step] * roots[:step])
+        for start in range(step, len(A), step):
+            products += gram(A[start : start + step] * roots[start : start + step])
+        return products
+
+    def penalties(self, ridge: float) -> FloatArray:
+        with np.errstate(over="ignore"):
+            penalties = np.minimum(ridge / self.scale**2 / self.weight_unit, 1e150)
+        return np.concatenate([[0.0], penalties])
+
+    def rule(self, coefficients: FloatArray) -> LinearRule:
+        """The rule on the original columns, from one column of coefficients for each score."""
+        slopes = np.ascontiguousarray(self.rotate_back(coefficients[1:].T / self.scale))
+        return LinearRule(self.center, slopes, coefficients[0].copy())
+
+
+def _row_span(D: FloatArray) -> tuple[FloatArray, Callable[[FloatArray], FloatArray]]:
+    """Centred rows on an orthonormal basis of their span, and the map from it to the columns."""
+    from scipy.linalg import solve_triangular
+    from scipy.linalg.lapack import dpstrf
+
+    rank, products = len(D) - 1, D @ D.T
+    least = _SMALLEST_PIVOT * products.diagonal().max()
+    lower, order, found, _ = dpstrf(products.T, least, lower=True, overwrite_a=True)
+    if not 0 < rank <= found:
+        axes = principal_axes(D, rank)[0]
+        return D @ axes.T, lambda slopes: slopes @ axes
+    # With DDᵀ = LLᵀ, the basis is L⁻¹D. It is as large as the table, and is never formed.
+    lower, order = np.tril(lower[:, :rank]), order - 1
+
+    def rotate_back(slopes: FloatArray) -> FloatArray:
+        mixes = np.zeros((len(slopes), len(D)))
+        solved = solve_triangular(lower[:rank], slopes.T, "T", lower=True, check_finite=False)
+        mixes[:, order[:rank]] = solved.T
+        return mixes @ D
+
+    return lower[np.argsort(order)], rotate_back
