@@ -83,8 +83,10 @@ class Columns(msgspec.Struct, frozen=True, dict=True):
             )
         if (width := table.values.shape[1]) != self.count:
             names = "" if self.names is None else f": {quoted(self.names)}"
+            turn = " If it has a row per feature, transpose it." * (len(table.values) == self.count)
             raise InvalidInput(
-                f"X has rows of {width} cells, but the model takes {self.count} columns{names}.",
+                f"X has rows of {width} cells, but the model takes {self.count} columns{names}."
+                + turn,
                 "wrong_column_count",
             )
         return table.values

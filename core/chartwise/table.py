@@ -70,7 +70,10 @@ def refuse_gaps(X: FloatArray, columns: Sequence[str] | None, remedy: str) -> No
     # A NaN spreads through the sum, which needs no mask of the table's size.
     if math.isnan(np.vdot(X, X) if X.size < _FEW_CELLS else X.sum()):
         row, column = np.argwhere(np.isnan(X))[0]
-        raise InvalidInput(f"{place(row, column, columns)} is a gap; {remedy}.", "gap_not_allowed")
+        cause = f"{place(row, column, columns)} is a gap"
+        if X.shape[1] > 1 and np.isnan(X[row]).all():
+            cause = f"X row {row} has nothing but gaps, so fill it in or remove it"
+        raise InvalidInput(f"{cause}; {remedy}.", "gap_not_allowed")
 
 
 def as_table(
@@ -198,7 +201,10 @@ def _from_objects(
                 "invalid_table",
             )
     keys = list(chain.from_iterable(rows))
-    names = list(dict.fromkeys(keys))
+    names = list(rows[0])
+    is_even = len(set(map(len, rows))) == 1 and keys == names * len(rows)
+    if not is_even:
+        names = list(dict.fromkeys(keys))
     if not all(issubclass(kind, str) for kind in set(map(type, names))):
         raise InvalidInput("The keys of X's rows are column names, so text.", "invalid_table")
     limits.check_shape("X", len(rows), len(names))
@@ -211,7 +217,10 @@ def _from_objects(
                     unusable[name] = _not_a_number(index, 0, [name], cell)
         keys_and_cells = zip(keys, cells, strict=True)
         cells = [0.0 if name in unusable else cell for name, cell in keys_and_cells]
-    values, absent = _placed(_floats(cells), keys, names, list(map(len, rows)))
+    if is_even:
+        values, absent = _floats(cells).reshape(len(rows), len(names)), None
+    else:
+        values, absent = _placed(_floats(cells), keys, names, list(map(len, rows)))
     if unusable:
         usable = [name not in unusable for name in names]
         values, names = values.compress(usable, axis=1), list(compress(names, usable))
@@ -224,8 +233,6 @@ def _placed(
 ) -> tuple[FloatArray, BoolArray | None]:
     """Put each row's cells under the names that its keys give, and mark what it left out."""
     shape = len(lengths), len(names)
-    if len(cells) == math.prod(shape) and keys == names * len(lengths):
-        return cells.reshape(shape), None
     position = dict(zip(names, range(len(names)), strict=True))
     columns = np.fromiter(map(position.__getitem__, keys), np.intp, len(keys))
     places = np.arange(len(lengths)).repeat(lengths), columns

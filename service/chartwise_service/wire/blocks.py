@@ -7,7 +7,6 @@ import itertools
 import re
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from functools import partial
 from typing import IO, Any, cast
 
@@ -16,10 +15,12 @@ import pyarrow as pa
 import pyarrow.parquet
 from bs4.dammit import EncodingDetector
 
-from chartwise_service.wire.bodies import GZIP_MAGIC, looks_like_json
-from chartwise_service.wire.errors import Undecodable, UnsupportedMediaType
-from chartwise_service.wire.media import ARROW_MAGICS, NPY_MAGIC, PARQUET_MAGIC
+from chartwise_service.wire.bodies import GZIP_MAGIC, refuse_other_format
+from chartwise_service.wire.columnar import reading
+from chartwise_service.wire.errors import Undecodable
+from chartwise_service.wire.media import ARROW_MAGICS, NPY_MAGIC, is_parquet
 from chartwise_service.wire.npy import write_npy
+from chartwise_service.wire.text import BLANK
 
 # More than the reader looks at to find a table's layout.
 _HEAD_LINES = 64
@@ -50,11 +51,11 @@ def whole(head: bytes, blocks: Iterable[bytes]) -> bytes:
 
 def cut(file: IO[bytes], block_bytes: int) -> Iterator[bytes]:
     """The head, then the blocks. Only the head of a text file has rows."""
-    with _reading():
+    with reading("The file"):
         if _start(file).startswith(GZIP_MAGIC):
             file = cast("IO[bytes]", gzip.GzipFile(fileobj=file))
         start = _start(file)
-        if start.startswith(PARQUET_MAGIC) and start[4:5] < b" ":
+        if is_parquet(start):
             parquet = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
             step = _rows_per_block(len(parquet.schema_arrow), block_bytes)
             batches = parquet.iter_batches(step, use_threads=False)
@@ -68,18 +69,9 @@ def cut(file: IO[bytes], block_bytes: int) -> Iterator[bytes]:
             yield from _arrow(reader.schema, reader, block_bytes)
         elif start.startswith(NPY_MAGIC):
             yield from _npy(file, block_bytes)
-        elif looks_like_json(start):
-            raise UnsupportedMediaType("The file is JSON; use CSV, TSV, Parquet, Arrow or .npy.")
         else:
+            refuse_other_format(start)
             yield from _text(file, start, block_bytes)
-
-
-@contextmanager
-def _reading() -> Iterator[None]:
-    try:
-        yield
-    except (pa.ArrowException, OSError, EOFError, ValueError, zlib.error) as error:
-        raise Undecodable(f"The file cannot be read: {error!s:.200}") from None
 
 
 def _start(file: IO[bytes]) -> bytes:
@@ -145,6 +137,7 @@ def _text(file: IO[bytes], start: bytes, block_bytes: int) -> Iterator[bytes]:
     if encoding and encoding != "utf-8":
         chunks = map(str.encode, codecs.iterdecode(chunks, encoding))
     rest, has_head, has_line_feeds = bytearray(), False, False
+    empty: list[bytes] = []
     for chunk in chunks:
         rest += chunk
         has_line_feeds = has_line_feeds or b"\n" in chunk
@@ -159,11 +152,16 @@ def _text(file: IO[bytes], start: bytes, block_bytes: int) -> Iterator[bytes]:
             block = bytes(rest[:end])
             del rest[:end]
             # Spreadsheets may save a million empty rows after the last one.
-            if not has_head or block.strip(b" \t\r\n;,"):
+            if has_head and not block.strip(BLANK):
+                empty.append(zlib.compress(block, 1))
+            else:
+                yield from map(zlib.decompress, empty)
+                empty.clear()
                 yield block
             has_head = True
         elif is_full and len(rest) > _LONGEST_RECORD:
             raise Undecodable("The file has a quote that never closes, or a row without an end.")
+    yield from map(zlib.decompress, empty if rest.strip(BLANK) else ())
     yield bytes(rest) if has_head else bytes(rest) or b"\n"
 
 

@@ -69,7 +69,7 @@ def open_body(content_type: str, body: bytes, limits: Limits) -> Body:
         return Body({}, {})
     if not body.startswith(_SIGNATURES.get(media_type, b"")):
         raise Undecodable(f"The body is not {media_type}, as its Content-Type says.")
-    if is_json or (media_type not in FILE_TYPES and looks_like_json(body)):
+    if is_json or (media_type not in FILE_TYPES and _looks_like_json(body)):
         return Body(members(body if body[:1] == b"{" else as_utf8(body)), {})
     if media_type == "application/x-www-form-urlencoded" and b"\n" not in body:
         raise UnsupportedMediaType(
@@ -79,7 +79,19 @@ def open_body(content_type: str, body: bytes, limits: Limits) -> Body:
     return Body({}, {}, body)
 
 
-def looks_like_json(body: bytes) -> bool:
+def refuse_other_format(start: bytes) -> None:
+    """Name a format that people often send in place of a table."""
+    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise UnsupportedMediaType("The file is a workbook or a zip archive; save it as CSV.")
+    is_hdf5 = start.startswith(b"\x89HDF")
+    if is_hdf5 or _looks_like_json(start):
+        raise UnsupportedMediaType(
+            f"The file is {'HDF5' if is_hdf5 else 'JSON'}; use CSV, TSV, Parquet, Arrow or .npy. "
+            "For a BIOM table, run `biom convert --to-tsv`."
+        )
+
+
+def _looks_like_json(body: bytes) -> bool:
     start = body[:256].translate(None, b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")
     return start.startswith((b"{", b"[[", b"[{"))
 

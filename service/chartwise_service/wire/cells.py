@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from chartwise.arrays import AnyArray, BoolArray, FloatArray, IntArray
 from chartwise.dataset import as_keys
 from chartwise.errors import InvalidInput, quoted
+from chartwise_service.wire.dialects import FEATURE_NAMES
 from chartwise_service.wire.sheet import Sheet, joined
 from chartwise_service.wire.spelling import (
     GAPS,
@@ -21,6 +22,7 @@ from chartwise_service.wire.spelling import (
 )
 
 _NAME_IT = "If it is not a feature, name it in drop, or in target, id or group."
+_REMOVE_IT = "If the row holds units or a second header, remove it."
 _SLICE_CELLS = 1 << 16
 _SLICE_ROWS = 1 << 14
 _NUMERIC = {
@@ -31,9 +33,9 @@ _NUMERIC = {
 
 def read_numbers(sheet: Sheet) -> tuple[FloatArray, dict[int, str]]:
     """The sheet as a matrix, and a complaint for each column that is not all numbers and gaps."""
-    cells = sheet.cells
-    if sheet.is_float64 and sheet.names:
-        return _matrix(cells, True), {}
+    cells = sheet.content
+    if sheet.is_matrix:
+        return cells, {}
     kinds = [kind.id for kind in cells.schema.types]
     if kinds and _NUMERIC.issuperset(kinds):
         return _matrix(cells, pa.float64().id in kinds), {}
@@ -57,14 +59,17 @@ def read_numbers(sheet: Sheet) -> tuple[FloatArray, dict[int, str]]:
         parsed, wrong = _parse(joined([cells[at] for at in texts], pa.string()), sheet)
         values[:, texts] = parsed.reshape(len(texts), -1).T
         wrong = wrong.reshape(len(texts), -1)
-        for index in np.flatnonzero(wrong.any(axis=1)):
-            complaints[texts[index]] = _complaint(sheet, texts[index], wrong[index])
+        spoiled = np.flatnonzero(wrong.any(axis=1))
+        is_one_row = np.count_nonzero(wrong.any(axis=0)) == 1 < min(len(spoiled), len(values))
+        remedy = _REMOVE_IT if is_one_row else _NAME_IT
+        for index in spoiled:
+            complaints[texts[index]] = _complaint(sheet, texts[index], wrong[index], remedy)
     return values, dict(sorted(complaints.items()))
 
 
 def read_labels(sheet: Sheet, at: int, verbatim: bool) -> AnyArray:
     """Outcomes: numbers if they all are, else booleans if they all are, else text."""
-    column = sheet.cells[at]
+    column = sheet.column(at)
     if not verbatim and (column.type.id in _NUMERIC or column.type == pa.bool_()):
         _refuse_missing(sheet, at, column.is_null(nan_is_null=True))
         labels: AnyArray = column.to_numpy()
@@ -91,8 +96,8 @@ def read_labels(sheet: Sheet, at: int, verbatim: bool) -> AnyArray:
 
 def read_keys(sheet: Sheet, at: int, verbatim: bool) -> list[str]:
     """Ids or groups, as they are written."""
-    if pa.types.is_floating(sheet.cells[at].type):
-        return as_keys(f"Column {quoted([sheet.names[at]])},", _listed(sheet.cells[at]))
+    if pa.types.is_floating(sheet.column(at).type):
+        return as_keys(f"Column {quoted([sheet.names[at]])},", _listed(sheet.column(at)))
     text = _filled_text(sheet, at, verbatim)
     # pandas writes whole numbers so once their column has had a gap.
     floats = not verbatim and text[0].as_py().endswith(".0")
@@ -149,19 +154,21 @@ def _decimal_mark(text: Any) -> str | None:
 
 def _complaint(sheet: Sheet, at: int, wrong: BoolArray, remedy: str = _NAME_IT) -> str:
     row = int(wrong.argmax())
-    cell = sheet.cells[at][row].as_py().strip()
+    cell = sheet.column(at)[row].as_py().strip()
     start = f"Column {quoted([sheet.names[at]])} has {quoted([cell])} in row {row}"
     if is_number(cell):
         return (
             f"{start}, and the file does not settle how to read it. Use one decimal mark "
             "throughout, and say which with decimal=point or decimal=comma."
         )
+    if at == 0 and wrong.all() and FEATURE_NAMES.fullmatch(sheet.names[at]):
+        remedy = f"If the file has a row per feature, say transpose=true. {remedy}"
     mend = "" if wrong.all() else " Write a plain number there, or leave the cell empty for a gap."
     return f"{start}, which is not a number.{mend} {remedy}"
 
 
 def _filled_text(sheet: Sheet, at: int, verbatim: bool) -> Any:
-    text = pc.utf8_trim_whitespace(joined([sheet.cells[at]], pa.string()).fill_null(""))
+    text = pc.utf8_trim_whitespace(joined([sheet.column(at)], pa.string()).fill_null(""))
     _refuse_missing(sheet, at, pc.is_in(text, pa.array([""] if verbatim else GAPS)))
     return text
 
@@ -169,7 +176,7 @@ def _filled_text(sheet: Sheet, at: int, verbatim: bool) -> Any:
 def _refuse_missing(sheet: Sheet, at: int, missing: Any) -> None:
     if pc.any(missing).as_py():
         row, name = pc.index(missing, True).as_py(), sheet.names[at]
-        cell = sheet.cells[at][row].as_py()
+        cell = sheet.column(at)[row].as_py()
         hint = ""
         if isinstance(cell, str) and cell.strip():
             hint = f" If {quoted([cell])} is a value, say verbatim={name:.80}."

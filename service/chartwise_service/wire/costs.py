@@ -16,7 +16,7 @@ from chartwise_service.wire.requests import Payload
 # Content-Type, so its size alone says nothing about its cost.
 _PER_BYTE = {b"{": 0.01, b"\x93": 0.001}
 _PER_CELL = {JSON: 0.05, NPY: 0.002, ARROW: 0.02, CSV: 0.15}
-_PER_COLUMN = 5
+_PER_COLUMN = {ARROW: 3, CSV: 0.5}
 _CELLS = attrgetter("size")
 
 
@@ -26,7 +26,7 @@ def payload_cost(payload: Payload) -> float:
     if payload.query and not payload.query.keys().isdisjoint(FileOptions.__struct_fields__):
         return math.inf
     if body.startswith(ARROW_MAGICS[0]) and _has("files", "read_file"):
-        from chartwise_service.wire.columnar import arrow_cost
+        from chartwise_service.wire.arrow_in import arrow_cost
 
         return arrow_cost(body)
     return decoding_cost(len(body), body)
@@ -40,9 +40,11 @@ def encoding_cost(outputs: Outputs, media_type: str) -> float:
     cost = _PER_CELL[media_type] * _total(outputs, _CELLS)
     if media_type in (JSON, NPY):
         return cost
-    if not _has("tables_out", "write_arrow"):
+    if media_type == ARROW and not _has("arrow_out", "write_arrow"):
         return math.inf
-    return cost + _PER_COLUMN * _total(outputs, lambda array: math.prod(array.shape[1:]))
+    return cost + _PER_COLUMN[media_type] * _total(
+        outputs, lambda array: math.prod(array.shape[1:])
+    )
 
 
 def _has(module: str, function: str) -> bool:

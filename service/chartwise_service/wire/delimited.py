@@ -1,9 +1,11 @@
 """CSV and its relatives into a sheet."""
 
-import re
 from collections.abc import Callable, Iterator
-from functools import cache, lru_cache, reduce
-from typing import Any
+from contextlib import suppress
+from functools import lru_cache, reduce
+from itertools import compress, islice
+from operator import not_
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -12,19 +14,35 @@ import pyarrow.csv
 
 from chartwise.errors import InvalidInput, LimitExceeded, quoted
 from chartwise.limits import Limits
-from chartwise_service.wire.errors import Undecodable, UnsupportedMediaType
+from chartwise_service.wire.bodies import refuse_other_format
+from chartwise_service.wire.cells import read_numbers
+from chartwise_service.wire.clutter import (
+    has_blank_rows,
+    is_padded,
+    without_blank_end,
+    without_clutter,
+)
+from chartwise_service.wire.dialects import MOTHUR_LABELS, UNNAMED
+from chartwise_service.wire.errors import Undecodable
 from chartwise_service.wire.forms import FileOptions
 from chartwise_service.wire.layout import Layout, find_layout
 from chartwise_service.wire.sheet import Sheet
-from chartwise_service.wire.spelling import GAPS, MARKS, is_number, proven_mark
+from chartwise_service.wire.spelling import GAPS, MARKS, TRUTHS, are_numbers, proven_mark
 from chartwise_service.wire.text import as_utf8, whole_lines
 
 _BLOCK_BYTES = 1 << 20
-_NUMBER_START = frozenset("0123456789-+.,")
+
+
+Blanks: TypeAlias = Literal["spacers", "gaps", "gaps_if_others"]
+"""What rows of nothing but separators are. `gaps_if_others` asks that other cells be gaps too."""
 
 
 def read_delimited(
-    data: bytes, options: FileOptions, limits: Limits, is_text: Callable[[str], bool]
+    data: bytes,
+    options: FileOptions,
+    limits: Limits,
+    is_text: Callable[[str], bool] | None,
+    blanks: Blanks,
 ) -> Sheet:
     """Read numbers as numbers where that is quick and sure, and leave the rest as text.
 
@@ -32,54 +50,83 @@ def read_delimited(
     """
     data = _as_text(data)
     layout = find_layout(data, options.header, bool(options.transpose), limits)
-    names = layout.names or [str(at) for at in range(len(layout.first_row))]
-    numeric = [
-        not is_text(name) and (cell in GAPS or (cell[0] in _NUMBER_START and is_number(cell)))
-        for name, cell in zip(names, layout.first_row, strict=True)
-    ]
+    names = layout.names or list(map(str, range(len(layout.first_row))))
+    numeric = are_numbers(layout.first_row)
+    if blanks != "spacers" and _has_labels(names, layout.first_row, numeric):
+        blanks = "spacers"
     # The first column may hold row names, and only those need their exact spelling.
-    numeric[0] &= bool(names[0]) and names[0][0] != "#" and not options.transpose
-    samples = [cell for cell, wanted in zip(layout.first_row, numeric, strict=True) if wanted]
-    decimal = MARKS[options.decimal] if options.decimal else proven_mark(samples[:64])
+    numeric[0] &= not _are_row_names(names[0]) and not options.transpose
+    if names[:3] == MOTHUR_LABELS:
+        numeric[:2] = False, False
+    if is_text:
+        numeric = [wanted and not is_text(n) for wanted, n in zip(numeric, names, strict=True)]
+    samples = list(islice(compress(layout.first_row, numeric), 64))
+    decimal = MARKS[options.decimal] if options.decimal else proven_mark(samples)
     usual = "," if layout.separator == ";" else "."
     _check_size(data, layout, sum(numeric), limits)
-    cells = _read(data, layout, tuple(numeric), decimal or usual)
+
+    def read(keeps_blanks: bool) -> Sheet:
+        rows = data if options.totals is False or not keeps_blanks else without_blank_end(data)
+        cells = _read(rows, layout, tuple(numeric), decimal or usual, keeps_blanks)
+        return Sheet(cells, names, layout.names is not None, (), decimal, usual)
+
+    sheet = read(keeps_blanks=blanks == "gaps")
+    if blanks == "gaps_if_others" and has_blank_rows(data, layout) and _has_gaps(sheet):
+        sheet = read(keeps_blanks=True)
     if b'"' in data:
-        _refuse_open_quote(data, cells, names)
-    return Sheet(cells, names, layout.names is not None, (), decimal, usual)
+        _refuse_open_quote(data, sheet)
+    return sheet
+
+
+def _are_row_names(name: str) -> bool:
+    return name in UNNAMED or name[0] == "#"
+
+
+def _has_labels(names: list[str], first_row: list[str], numeric: list[bool]) -> bool:
+    """Whether rows have names or other text, so that one with nothing at all is not data."""
+    if _are_row_names(names[0]) and first_row[0]:
+        return True
+    return not TRUTHS.keys() >= set(compress(first_row, map(not_, numeric)))
 
 
 def _as_text(data: bytes) -> bytes:
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise UnsupportedMediaType("The file is a workbook or a zip archive; save it as CSV.")
+    refuse_other_format(data)
     data = as_utf8(data)
     if b"\0" in data[:4096]:
         raise Undecodable("The file is not CSV, TSV, Parquet, Arrow or .npy: it holds zero bytes.")
     return data if b"\n" in data else data.replace(b"\r", b"\n")
 
 
-def _read(data: bytes, layout: Layout, numeric: tuple[bool, ...], decimal: str) -> Any:
-    rows = pa.py_buffer(data).slice(layout.start)
+def _has_gaps(sheet: Sheet) -> bool:
+    return bool(np.isnan(read_numbers(sheet)[0]).any())
+
+
+def _read(
+    data: bytes, layout: Layout, numeric: tuple[bool, ...], decimal: str, keeps_blanks: bool
+) -> Any:
     multiline = data.find(b'"', layout.start) >= 0
-    padded = f'{layout.separator} "'.encode() in data[layout.start : layout.start + 4096]
     # Blocks must hold whole rows, and many of them if the table is wide.
     block = max(_BLOCK_BYTES, min(len(data), 4096 * len(numeric)))
 
-    def attempt(rows: Any, numeric: tuple[bool, ...], block: int, on_ragged: Any = None) -> Any:
+    def attempt(rows: Any, numeric: tuple[bool, ...], block: int, **parsing: Any) -> Any:
         names, convert = _conversion(numeric, decimal)
         read = pyarrow.csv.ReadOptions(use_threads=False, block_size=block, column_names=names)
         parse = pyarrow.csv.ParseOptions(
-            delimiter=layout.separator, newlines_in_values=multiline, invalid_row_handler=on_ragged
+            delimiter=layout.separator, newlines_in_values=multiline, **parsing
         )
         return pyarrow.csv.read_csv(pa.BufferReader(rows), read, parse, convert)
 
-    if not padded and data.find(b"#", layout.start) < 0:
-        try:
-            if not _may_have_blank_rows(cells := attempt(rows, numeric, block)):
+    if not is_padded(data, layout) and data.find(b"#", layout.start) < 0:
+        with suppress(pa.ArrowInvalid):
+            if all(numeric) and not multiline and (column := _as_one_column(data, layout)):
+                cells = attempt(column, (True,), block, ignore_empty_lines=False)
+                values = cells[0].to_numpy().reshape(-1, len(numeric))
+                if keeps_blanks or not np.isnan(values).all(axis=1).any():
+                    return values.copy()
+            cells = attempt(pa.py_buffer(data).slice(layout.start), numeric, block)
+            if keeps_blanks or not _may_have_blank_rows(cells):
                 return cells
-        except pa.ArrowInvalid:
-            pass
-    rows = pa.py_buffer(b"".join(_without_clutter(data, layout, padded)))
+    rows = pa.py_buffer(b"".join(without_clutter(data, layout, keeps_blanks)))
     ragged: list[Any] = []
 
     def note(row: Any) -> str:
@@ -88,7 +135,7 @@ def _read(data: bytes, layout: Layout, numeric: tuple[bool, ...], decimal: str) 
 
     for kinds, size in ((numeric, block), ((False,) * len(numeric), len(data) + 1)):
         try:
-            return attempt(rows, kinds, size, note)
+            return attempt(rows, kinds, size, invalid_row_handler=note)
         except pa.ArrowInvalid as error:
             if ragged:
                 raise InvalidInput(
@@ -99,6 +146,17 @@ def _read(data: bytes, layout: Layout, numeric: tuple[bool, ...], decimal: str) 
                 ) from None
             failure = error
     raise Undecodable(f"The file cannot be read as a table: {failure!s:.200}.")
+
+
+def _as_one_column(data: bytes, layout: Layout) -> bytes | None:
+    """A few even rows with a cell on each line, since pyarrow takes long to set up a column."""
+    if len(data) - layout.start > min(_BLOCK_BYTES * 4, 1024 * len(layout.first_row)):
+        return None
+    separator = layout.separator.encode()
+    lines = [line for line in data[layout.start :].splitlines() if line]
+    if {line.count(separator) + 1 for line in lines} != {len(layout.first_row)}:
+        return None
+    return b"\n".join([*lines, b""]).replace(separator, b"\n")
 
 
 @lru_cache(maxsize=8)
@@ -123,27 +181,6 @@ def _may_have_blank_rows(cells: Any) -> bool:
     return bool(pc.any(reduce(pc.and_, blanks())).as_py())
 
 
-def _without_clutter(data: bytes, layout: Layout, padded: bool) -> Iterator[bytes]:
-    """The rows, without blank lines and comments, in slices that end with a line."""
-    clutter, separator = _clutter(layout.separator), layout.separator.encode()
-    for lines in whole_lines(data, layout.start):
-        rows = clutter.sub(b"", b"\n" + lines.removesuffix(b"\n"))
-        yield rows.replace(separator + b' "', separator + b'"') if padded else rows
-    yield b"\n"
-
-
-@cache
-def _clutter(separator: str) -> re.Pattern[bytes]:
-    s = re.escape(separator)
-    # A lone "" is a gap in a table of one column.
-    blank = rf'[ \t{s}]*+|(?:""{s})++(?:"")?'
-    # Neither an id such as #12 nor a spreadsheet's #N/A or #DIV/0! starts a comment.
-    remark = rf"#(?![0-9]|N/A|[A-Z/0]++[!?])[^{s}\n]*+{s}*+"
-    sentence = rf'# (?![0-9])(?![^\n]*{s} *"?-?[0-9.,]+"? *(?:{s}|\r?$))[^\n]*+'
-    pattern = rf'\n(?:{blank}|{remark}|{sentence}|"?#q2:[^\n]*+)\r?$'
-    return re.compile(pattern.encode(), re.MULTILINE)
-
-
 def _most_lines(data: bytes) -> int:
     """Line ends, and a few other control characters, counted quickly."""
     codes = (np.frombuffer(lines, np.uint8) for lines in whole_lines(data))
@@ -160,7 +197,7 @@ def _check_size(data: bytes, layout: Layout, n_numeric: int, limits: Limits) -> 
     if len(data) <= most_rows * width or _most_lines(data) <= most_rows:
         return
     n_rows = 0
-    for rows in _without_clutter(data, layout, padded=False):
+    for rows in without_clutter(data, layout, keeps_blanks=False):
         n_rows += max(rows.count(b"\n"), rows.count(b"\r"))
         if n_rows > most_rows + 2:
             raise LimitExceeded(
@@ -169,13 +206,13 @@ def _check_size(data: bytes, layout: Layout, n_numeric: int, limits: Limits) -> 
             )
 
 
-def _refuse_open_quote(data: bytes, cells: Any, names: list[str]) -> None:
+def _refuse_open_quote(data: bytes, sheet: Sheet) -> None:
     """A quote that never closes takes the rest of the file into one cell, without complaint."""
-    last = cells[-1]
+    last = sheet.column(-1)
     if pa.types.is_string(last.type) and len(last):
         text = last[-1].as_py()
         if "\n" in text.rstrip() and not data[-4096:].rstrip(b"\r\n \t,;").endswith(b'"'):
             raise Undecodable(
-                f"A quote opens before {quoted([text])} in the column {quoted(names[-1:])}, "
+                f"A quote opens before {quoted([text])} in the column {quoted(sheet.names[-1:])}, "
                 "and never closes."
             )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import filterfalse
 from typing import Any
 
 import msgspec
@@ -13,14 +14,17 @@ from chartwise.errors import InvalidInput, quoted
 from chartwise.limits import Limits
 from chartwise.table import Table
 from chartwise_service.wire import impostors
+from chartwise_service.wire.arrow_in import read_arrow
 from chartwise_service.wire.cells import read_keys, read_labels, read_numbers
-from chartwise_service.wire.columnar import read_arrow, read_parquet
-from chartwise_service.wire.delimited import read_delimited
+from chartwise_service.wire.delimited import Blanks, read_delimited
 from chartwise_service.wire.fields import ROLES
-from chartwise_service.wire.forms import FileOptions, Form, RowsForm, TableForm
-from chartwise_service.wire.media import ARROW_MAGICS, NPY_MAGIC, PARQUET_MAGIC
+from chartwise_service.wire.forms import FileOptions, FitForm, Form, RowsForm, TableForm
+from chartwise_service.wire.media import ARROW_MAGICS, NPY_MAGIC, is_parquet
+from chartwise_service.wire.metadata import in_order_of, join_column
 from chartwise_service.wire.npy import read_npy
-from chartwise_service.wire.sheet import Sheet, numbered, tidied, transposed
+from chartwise_service.wire.parquet import read_parquet
+from chartwise_service.wire.sheet import Sheet, numbered, tidied
+from chartwise_service.wire.transposing import transposed
 
 
 def read_file(
@@ -35,8 +39,7 @@ def read_file(
     try:
         if not isinstance(form, TableForm):
             return _read_outcomes(file, metadata, options, limits)
-        joins = metadata is not None
-        sheet = _read_samples(file, form.features, options, limits, set_aside, joins)
+        sheet, options = _read_samples(file, form, options, limits, set_aside, metadata is not None)
         about = None if metadata is None else _open_text(metadata, options, limits)
         return _assign(sheet, about, options, limits, set_aside, not isinstance(form, RowsForm))
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowCapacityError) as error:
@@ -45,20 +48,23 @@ def read_file(
 
 
 def _open(
-    data: bytes, options: FileOptions, limits: Limits, is_text: Callable[[str], bool]
+    data: bytes,
+    options: FileOptions,
+    limits: Limits,
+    is_text: Callable[[str], bool] | None,
+    blanks: Blanks = "spacers",
 ) -> Sheet:
-    if data.startswith(PARQUET_MAGIC) and data[4:5] < b" ":
+    if is_parquet(data):
         sheet = read_parquet(data, limits)
     elif data.startswith(ARROW_MAGICS):
         sheet = read_arrow(data, limits)
     elif data.startswith(NPY_MAGIC):
-        columns = [pa.array(column) for column in read_npy(data, limits).T]
-        cells = pa.Table.from_arrays(columns, [""] * len(columns))
-        sheet = Sheet(cells, numbered(cells), has_header=False)
+        values = read_npy(data, limits)
+        sheet = Sheet(values, numbered(values), has_header=False)
     else:
-        sheet = read_delimited(data, options, limits, is_text)
+        sheet = read_delimited(data, options, limits, is_text, blanks)
     sheet = tidied(sheet)
-    if not sheet.cells.num_rows or not sheet.names:
+    if not sheet.n_rows or not sheet.names:
         raise InvalidInput("The file has no rows; send at least one.", "empty_table")
     return sheet
 
@@ -69,13 +75,14 @@ def _open_text(metadata: bytes, options: FileOptions, limits: Limits) -> Sheet:
 
 def _read_samples(
     file: bytes,
-    features: list[str] | None,
+    form: TableForm,
     options: FileOptions,
     limits: Limits,
     set_aside: Sequence[str],
     joins: bool,
-) -> Sheet:
-    """The sheet with a row for each sample."""
+) -> tuple[Sheet, FileOptions]:
+    """The sheet with a row for each sample, and the options that remain to be applied to it."""
+    features = form.features
     roles = {fold(name) for name in (options.target, options.id, options.group) if name}
 
     def is_text(name: str) -> bool:
@@ -88,16 +95,21 @@ def _read_samples(
 
     if features is not None and options.header is None:
         options = msgspec.structs.replace(options, header=False)
-    sheet = _open(file, options, limits, is_text)
+    # A row of data would have something in the column of a role.
+    blanks: Blanks = "spacers"
+    if not (roles or joins or options.transpose):
+        blanks = "gaps_if_others" if isinstance(form, FitForm) else "gaps"
+    has_text = roles or joins or set_aside or options.drop
+    sheet = _open(file, options, limits, is_text if has_text else None, blanks)
     if options.transpose or (options.transpose is None and sheet.is_qiime):
-        limits.check_shape("The transposed file", len(sheet.names) - 2, sheet.cells.num_rows - 4)
-        sheet = transposed(sheet, options.id)
+        limits.check_shape("The transposed file", len(sheet.names) - 2, sheet.n_rows - 4)
+        sheet, options = transposed(sheet, options)
     if features is None:
-        return sheet
+        return sheet, options
     if sheet.has_header or len(features) != len(sheet.names):
         has = "names its own" if sheet.has_header else f"has {len(sheet.names)}"
         raise InvalidInput(f"features names {len(features)} columns, but the file {has}.")
-    return tidied(replace(sheet, names=features, has_header=True))
+    return tidied(replace(sheet, names=features, has_header=True)), options
 
 
 def _assign(
@@ -115,7 +127,7 @@ def _assign(
         for role, name in roles.items()
         if about is None or sheet.find(name) is not None
     }
-    key = None if about is None else _join_column(sheet, about, own.get("id"))
+    key = None if about is None else join_column(sheet, about, own.get("id"))
     kept = {sheet.require("keep", name) for name in options.keep}
     aside = {*own.values(), *(sheet.require("drop", name) for name in options.drop)}
     if both := kept & aside:
@@ -125,10 +137,10 @@ def _assign(
         )
     unspoken = (sheet.positions.get(name) for name in (*sheet.index, *set_aside))
     aside |= {at for at in (key, *unspoken) if at is not None} - kept
-    features = [at for at in range(len(sheet.names)) if at not in aside]
+    features = list(filterfalse(aside.__contains__, range(len(sheet.names))))
 
     sheet = impostors.without_totals_row(sheet, features, options.totals)
-    limits.check_shape("The file", sheet.cells.num_rows, len(features))
+    limits.check_shape("The file", sheet.n_rows, len(features))
     table = _table(sheet.select(features) if aside else sheet)
     if options.totals is None and (is_new or "target" in roles):
         impostors.refuse_bare_totals_row(table.values)
@@ -141,7 +153,7 @@ def _assign(
     }
     names_aside = [sheet.names[at] for at in sorted(aside)]
     if about is not None and key is not None:
-        about = _in_order_of(about, sheet, key)
+        about = in_order_of(about, sheet, key)
         for role, name in roles.items():
             if role not in own:
                 at = about.require(role, name, "the file lacks it, and metadata")
@@ -175,44 +187,6 @@ def _read_role(sheet: Sheet, role: str, at: int, options: FileOptions) -> Any:
     for complaint in complaints.values():
         raise InvalidInput(complaint, "invalid_weights")
     return values[:, 0]
-
-
-def _join_column(sheet: Sheet, about: Sheet, id_column: int | None) -> int:
-    """The file's column of sample ids."""
-    labels = (sheet.find(name) for name in (_id_name(about), *sheet.index))
-    for at in (id_column, *labels):
-        if at is not None:
-            return at
-    if pa.types.is_string(sheet.cells[0].type):
-        return 0
-    raise InvalidInput(
-        "metadata is joined by sample id; name the file's column of ids in id.", "missing_column"
-    )
-
-
-def _id_name(about: Sheet) -> str:
-    return next((name for name in about.index if name in about.positions), about.names[0])
-
-
-def _in_order_of(about: Sheet, sheet: Sheet, key: int) -> Sheet:
-    """The metadata's row for each of the sheet's rows."""
-    at = about.find(sheet.names[key])
-    at = about.positions[_id_name(about)] if at is None else at
-    rows: dict[str, int] = {}
-    for row, sample in enumerate(read_keys(about, at, verbatim=True)):
-        if rows.setdefault(sample, row) != row:
-            raise InvalidInput(
-                f"metadata has two rows for the sample {quoted([sample])}; keep one.",
-                "repeated_sample",
-            )
-    samples = read_keys(sheet, key, verbatim=True)
-    if missing := [sample for sample in samples if sample not in rows]:
-        raise InvalidInput(
-            f"metadata lacks the samples {quoted(missing)}. Its column "
-            f"{quoted([about.names[at]])} has {quoted(rows, 3)}.",
-            "missing_sample",
-        )
-    return replace(about, cells=about.cells.take([rows[sample] for sample in samples]))
 
 
 def _read_outcomes(

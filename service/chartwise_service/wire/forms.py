@@ -59,6 +59,7 @@ class FitForm(TableForm, kw_only=True):
 class RowsForm(TableForm, kw_only=True):
     """Rows for a fitted model."""
 
+    ids: Ids = None
     absent: Annotated[
         Absent | None,
         Meta(description="`zero` fills in columns that the rows lack. By default, as in the spec."),
@@ -72,7 +73,6 @@ class RowsForm(TableForm, kw_only=True):
 class PredictForm(RowsForm, kw_only=True):
     """Rows to predict. Those with `ids` are recorded, so that outcomes can follow."""
 
-    ids: Ids = None
     groups: Groups = None
     include: Annotated[tuple[Extra, ...], Meta(description="Extras to add to the reply.")] = ()
     record: Annotated[

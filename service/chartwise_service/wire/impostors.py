@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -12,10 +11,11 @@ from chartwise.errors import InvalidInput, quoted
 from chartwise_service.wire.cells import read_numbers
 from chartwise_service.wire.sheet import Sheet
 
-_TOTAL = re.compile(r"((grand|row) )?(totals?|sums?|summe|gesamt|mean|average)\W*", re.IGNORECASE)
+# pandas calls its margins All, whereas ALL is a disease.
+_TOTAL = re.compile(r"(?i:((grand|row) )?(totals?|sums?|summe|gesamt|mean|average)\W*)|All")
 _KEY = re.compile(
     r"(?i:#|(sample|subject|patient|participant|person|donor|group|batch|cluster|site|record|row)"
-    r"([ _.-]?(id|no|nr|num|number|name))?|ids?|idx|index|level_0|unnamed: \d+|.*[ _.-]id)"
+    r"([ _.-]?(id|no|nr|num|number|name))?|ids?|idx|index|level_0|unnamed: [\d.]+|.*[ _.-]id)"
     r"|.*[a-z](ID|Id)"
 )
 # Also names of features, so these must count the rows. R reads unnamed row numbers back as X.
@@ -34,36 +34,55 @@ def is_key(name: str) -> bool:
 
 def without_totals_row(sheet: Sheet, features: list[int], totals: bool | None) -> Sheet:
     """Drop a last row that is labelled as a total and adds up, or that the request says is one."""
-    cells = sheet.cells
-    if totals is False or cells.num_rows < 2:
+    if totals is False or sheet.n_rows < 2:
         return sheet
     if totals is None:
-        texts = (cells[at][-1].as_py() for at in _text_columns(sheet))
+        texts = (sheet.column(at)[-1].as_py() for at in _text_columns(sheet))
         label = next((text.strip() for text in texts if text and text.strip()), "")
         if not _TOTAL.fullmatch(label):
             return sheet
         numbers = sheet.select(features)
-        above, _ = read_numbers(replace(numbers, cells=numbers.cells[:-1]))
-        last, _ = read_numbers(replace(numbers, cells=numbers.cells[-1:]))
+        above, _ = read_numbers(numbers.rows(slice(-1)))
+        last, _ = read_numbers(numbers.rows(slice(-1, None)))
         if not adds_up(above, last[0]):
             raise InvalidInput(
                 f"The last row is labelled {quoted([label])}. {_SAY_TOTALS}", "ambiguous_totals"
             )
-    return replace(sheet, cells=cells[:-1])
+    return sheet.rows(slice(-1))
+
+
+def refuse_total_column(samples: Sheet) -> None:
+    """In a sheet that is yet to be transposed. Its last column becomes the last row."""
+    for name in samples.names[:-1]:
+        if _TOTAL.fullmatch(name):
+            raise InvalidInput(
+                f"The column {quoted([name])} would become a sample. Name it in drop, or say "
+                "totals=false if it is one.",
+                "ambiguous_totals",
+            )
 
 
 def refuse_bare_totals_row(values: FloatArray) -> None:
     if len(values) <= _FEWEST_ROWS:
         return
-    # A few columns rule out nearly every table, at little cost.
-    if not all(adds_up(part[:-1], part[-1], True) for part in (values[:, :2], values)):
-        return
-    # Sparse and centred columns add up to their last cell by chance.
-    clear = np.abs(values[-1]) > np.fmax.reduce(np.abs(values[:-1]), axis=0)
-    if np.count_nonzero(clear) >= 2:
+    if _is_sum(values[-1], values[:-1]):
         raise InvalidInput(
             f"The last row is the sum of the rows above it. {_SAY_TOTALS}", "ambiguous_totals"
         )
+    if _is_sum(values[0], values[1:]):
+        raise InvalidInput(
+            "The first row is the sum of the rows below it. Remove it, or say totals=false if it "
+            "is data.",
+            "ambiguous_totals",
+        )
+
+
+def _is_sum(row: FloatArray, others: FloatArray) -> bool:
+    # A few columns rule out nearly every table, at little cost.
+    if not (adds_up(others[:, :2], row[:2], True) and adds_up(others, row, True)):
+        return False
+    # Sparse and centred columns add up to one of their cells by chance.
+    return bool(np.count_nonzero(np.abs(row) > np.fmax.reduce(np.abs(others), axis=0)) >= 2)
 
 
 def refuse_doubtful_columns(
@@ -102,8 +121,8 @@ def _counts_rows(values: FloatArray, at: int) -> bool:
 
 def _text_columns(sheet: Sheet) -> list[int]:
     """Among the first few, where a total's label stands."""
-    first = range(min(len(sheet.names), 3))
-    return [at for at in first if pa.types.is_string(sheet.cells.schema.field(at).type)]
+    first = range(0 if sheet.is_matrix else min(len(sheet.names), 3))
+    return [at for at in first if pa.types.is_string(sheet.column(at).type)]
 
 
 def adds_up(parts: FloatArray, totals: FloatArray, or_blank: bool = False) -> bool:

@@ -1,12 +1,15 @@
 """JSON bodies, read in pieces so that no single call holds the GIL for long."""
 
+import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 from itertools import islice, pairwise
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import msgspec
+import numpy as np
 
 from chartwise.errors import ChartwiseError, InvalidInput, LimitExceeded, quoted
 from chartwise.limits import Limits
@@ -17,6 +20,7 @@ T = TypeVar("T")
 
 # A body up to this size is read in one go.
 _WHOLE_BYTES = 1 << 17
+_FEW_BYTES = 2048
 _MOST_ARRAYS = 64
 # As Python objects, JSON takes up to thirty times its size.
 _MOST_PIECE_BYTES = 1 << 25
@@ -47,6 +51,13 @@ Member: TypeAlias = msgspec.Raw | bytes | LongArray
 
 def decode_json(body: bytes, type: type[T]) -> T:
     """Decode a small, plain body."""
+    value = decode_outline(body, type)
+    refuse_repeated_keys("The body", body)
+    return value
+
+
+def decode_outline(body: bytes, type: type[T]) -> T:
+    """Decode a body whose bulk `type` leaves raw, and so is not searched for repeated keys."""
     try:
         return cast(T, _decoder(cast(Any, type)).decode(body))
     except JSON_ERRORS as error:
@@ -63,11 +74,50 @@ def members(body: bytes) -> dict[str, Any]:
     try:
         if len(body) > _WHOLE_BYTES and (found := _members_of_long(body)) is not None:
             return found
-        return _MEMBERS.decode(body)
+        return _members_of_short(body)
     except msgspec.ValidationError:
         raise InvalidInput('The body must be a JSON object, such as {"X": [[1, 2]]}.') from None
     except JSON_ERRORS as error:
         raise refusal(error, body) from None
+
+
+def _members_of_short(body: bytes) -> dict[str, Any]:
+    found = _MEMBERS.decode(body)
+    spare = len(body) - 1
+    for name, member in found.items():
+        spare -= len(name) + len(member) + len('"":,')
+    # Most bodies have no room for a member that a later one has replaced.
+    if spare >= len('"":0,'):
+        inner_colons = sum(count(bytes(member), ":") for member in found.values())
+        if count(body, ":") > len(found) + inner_colons:
+            refuse_repeated_keys("The body", body)
+    return found
+
+
+def refuse_repeated_keys(name: str, text: bytes, n_keys: int = 1) -> None:
+    """Parsers keep the last value of a repeated key. `n_keys` is how many they kept, if known."""
+    # Each key has a colon and two quotes, and counting is far quicker than parsing again.
+    if count(text, ":") <= n_keys or count(text, '"') <= 2 * n_keys:
+        return
+
+    def check(pairs: list[tuple[str, Any]]) -> None:
+        if len(dict(pairs)) < len(pairs):
+            ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+            raise InvalidInput(
+                f"{name} has the key {quoted([key])} twice in one object; keep one.",
+                "repeated_field",
+            )
+
+    try:
+        json.loads(text.decode(), object_pairs_hook=check, parse_float=len, parse_int=len)
+    except (UnicodeError, RecursionError) as error:
+        raise refusal(error, text, name) from None
+
+
+def count(text: bytes, mark: str) -> int:
+    if len(text) < _FEW_BYTES:
+        return text.count(ord(mark))
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord(mark)))
 
 
 def _members_of_long(body: bytes) -> dict[str, Member] | None:
@@ -80,7 +130,7 @@ def _members_of_long(body: bytes) -> dict[str, Member] | None:
         outline += [body[end : cuts[0]], b"[%d]" % index]
         end = cuts[-1] + 1
     try:
-        found: dict[str, Any] = _MEMBERS.decode(b"".join([*outline, body[end:]]))
+        found = _members_of_short(b"".join([*outline, body[end:]]))
     except JSON_ERRORS:
         return None
     for name, member in found.items():
@@ -102,7 +152,10 @@ def decode_member(
     name: str, member: Member, decoder: msgspec.json.Decoder[Any], limits: Limits
 ) -> Any:
     if not isinstance(member, LongArray):
-        return decode_piece(name, member, decoder)
+        value = decode_piece(name, member, decoder)
+        if isinstance(value, dict):
+            refuse_repeated_keys(name, bytes(member))
+        return value
     pieces = member.pieces(name)
     entries = decode_piece(name, next(pieces), decoder)
     for piece in pieces:

@@ -10,7 +10,14 @@ from chartwise.arrays import FloatArray
 from chartwise.errors import InvalidInput, LimitExceeded
 from chartwise.limits import Limits
 from chartwise.table import Table, as_table, ragged
-from chartwise_service.wire.json_in import JSON_ERRORS, LongArray, Member, decode_piece
+from chartwise_service.wire.json_in import (
+    JSON_ERRORS,
+    LongArray,
+    Member,
+    count,
+    decode_piece,
+    refuse_repeated_keys,
+)
 from chartwise_service.wire.json_scan import WINDOW_BYTES
 
 # Below this size, Python's floats cost less than simdjson's set-up and the checks after it.
@@ -64,14 +71,16 @@ def _read_part(
     else:
         piece = bytes(piece)
         # A piece has no more than one long row, and a cell takes at least two bytes.
-        if len(piece) > _MANY_BYTES and piece.count(b",") > limits.columns + _MANY_BYTES // 2:
+        if len(piece) > _MANY_BYTES and count(piece, ",") > limits.columns + _MANY_BYTES // 2:
             raise LimitExceeded(f"{name} has a row of over {limits.columns:,} cells, the limit.")
         values = _many_numbers(piece)
     if values is None:
         # The core reads the other forms of rows, and words the complaints.
-        return as_table(
-            decode_piece(name, piece, _ANYTHING, first_row), features, limits, first_row
-        )
+        rows = decode_piece(name, piece, _ANYTHING, first_row)
+        table = as_table(rows, features, limits, first_row)
+        if table.is_keyed:
+            refuse_repeated_keys(name, bytes(piece), sum(map(len, rows)))
+        return table
     limits.check_shape(name, *values.shape)
     return Table(values, None if features is None else tuple(features), first_row=first_row)
 
@@ -96,7 +105,7 @@ def _many_numbers(piece: bytes) -> FloatArray | None:
             return None
         (width,) = set(map(len, rows))  # type: ignore[arg-type]
         # as_buffer would flatten lists of any depth.
-        if np.count_nonzero(np.frombuffer(piece, np.uint8) == ord("[")) != len(rows) + 1:
+        if count(piece, "[") != len(rows) + 1:
             return None
         return np.frombuffer(rows.as_buffer(of_type="d")).reshape(len(rows), width)
     except (ValueError, TypeError, RuntimeError):

@@ -9,17 +9,18 @@ from typing import NamedTuple
 
 from chartwise.errors import InvalidInput, quoted
 from chartwise.limits import Limits
+from chartwise_service.wire.dialects import QIIME_CORNER
 from chartwise_service.wire.errors import Undecodable
 from chartwise_service.wire.spelling import GAPS, TRUTHS, is_number
-
-QIIME_CORNER = re.compile(r"#\s*otu[ _]?id$", re.IGNORECASE)
 
 # In order of preference: decimal commas can look as regular as the semicolons between them.
 _SEPARATORS = "\t;,|"
 _HEAD_LINES = 24
 _HEAD_BYTES = 1 << 15
 _MOST_SKIPPED_LINES = 10_000
-_HASH_HEADER = re.compile(r"#\s*(otu|sample)[ _]?id$", re.IGNORECASE)
+_HASH_HEADER = re.compile(r"#\s*(otu|feature|sample)[ _]?id$", re.IGNORECASE)
+# The default format of numpy.savetxt, in which nobody writes a name.
+_SAVETXT = re.compile(r"-?\d\.\d{18}e[-+]\d+")
 
 
 class Layout(NamedTuple):
@@ -49,7 +50,7 @@ def find_layout(data: bytes, header: bool | None, transpose: bool, limits: Limit
     separator, rows = _split(lines)
     if not rows:
         raise InvalidInput("The file is empty; send a header and rows.", "empty_table")
-    if header is False:
+    if header is False or (header is None and any(map(_SAVETXT.fullmatch, rows[0].cells[:16]))):
         first = next((row for row in rows if not row.is_comment or _is_data(row, 2)), rows[0])
         return Layout(separator, None, first.cells, first.start)
 
@@ -108,8 +109,7 @@ def _split(lines: list[bytes]) -> tuple[str, list[_Row]]:
         if len(present) != 1:
             lengths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
             score = max(lengths.values(), default=0)
-            # A space may as well lie within a name or a number.
-            score *= separator != " " or (score > 1 and len(rows[0].cells) > 1)
+            score *= separator != " " or (score > 0 and _are_spaced(rows, score))
         if best is None or score > best[0]:
             best = score, separator, rows
     if best is None:
@@ -117,11 +117,27 @@ def _split(lines: list[bytes]) -> tuple[str, list[_Row]]:
     return best[1], best[2]
 
 
+def _are_spaced(rows: list[_Row], n_alike: int) -> bool:
+    """Whether spaces set cells apart. They may as well lie within a name or a number."""
+    first, *others = [row for row in rows if not row.is_comment] or rows
+    if n_alike > 1 and others:
+        return len(first.cells) > 1
+    return not others and all(map(_is_cell, first.cells))
+
+
+def _is_cell(text: str) -> bool:
+    return text in GAPS or is_number(text)
+
+
 def _rows(lines: Iterable[str], offsets: list[int], separator: str) -> list[_Row]:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     rows, start = [], 0
     for raw in reader:
         cells = list(map(str.strip, raw))
+        if separator == " " and cells[1:]:
+            # Neither the space after "#" nor one at the line's end sets a cell apart.
+            cells = [f"# {cells[1]}", *cells[2:]] if cells[0] == "#" else cells
+            cells = cells[:-1] if not cells[-1] else cells
         extent, end = len(cells), offsets[reader.line_num]
         while extent and not cells[extent - 1]:
             extent -= 1
@@ -168,7 +184,7 @@ def _could_be_data(names: list[str], below: list[_Row], transpose: bool) -> bool
     if not names[0]:
         numbered = len(names) > 1 and names[1:] == [str(at) for at in range(len(names) - 1)]
         beside = below[0].cells[0] if below else ""
-        if numbered or not (beside in GAPS or is_number(beside)):
+        if numbered or not _is_cell(beside):
             return False
     cells = names[1:] if transpose else names
     filled = (cell for cell in cells if cell not in GAPS)

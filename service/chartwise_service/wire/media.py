@@ -25,6 +25,11 @@ REPLY_TYPES = (JSON, CSV, ARROW, NPY)
 """In order of preference."""
 
 
+def is_parquet(start: bytes) -> bool:
+    """A CSV file may start with the gene PAR1, too."""
+    return start.startswith(PARQUET_MAGIC) and start[4:5] < b" "
+
+
 @lru_cache(maxsize=256)
 def choose_format(accept: str, offered: tuple[str, ...] = REPLY_TYPES) -> str:
     """The media type of the reply to a request with this Accept header.

@@ -16,13 +16,14 @@ from chartwise.table import Table
 from chartwise_service.row_numbers import shifted
 from chartwise_service.wire import blocks
 from chartwise_service.wire.bodies import unpacked
+from chartwise_service.wire.clutter import without_blank_end
 from chartwise_service.wire.files import read_file
 from chartwise_service.wire.forms import FileOptions, RowsForm
 from chartwise_service.wire.impostors import adds_up
 
 BLOCK_BYTES = 1 << 22
 _NO_LIMITS = Limits(*[sys.maxsize] * 4)
-_QIIME = re.compile(rb"#\s*otu[ _]?id", re.IGNORECASE)
+_QIIME = re.compile(rb"#\s*(otu|feature)[ _]?id", re.IGNORECASE)
 
 
 class Part(NamedTuple):
@@ -83,7 +84,8 @@ def read_in_parts(
             # The rows of this part alone do not add up to a row of totals.
             roles = tuple(name for name in (options.id, options.group) if name and not about)
             changes = {"id": None, "group": None, "drop": options.drop + roles} if roles else {}
-            table = read(head + block, first_row, totals=False, **changes).table
+            data = without_blank_end(head + block) if blocks.is_text(head) else head + block
+            table = read(data, first_row, totals=False, **changes).table
             before = [sums.get(name, 0.0) for name in _names(table)]
             if not adds_up(np.vstack([before, table.values[n_repeated:-1]]), table.values[-1]):
                 raise

@@ -3,6 +3,7 @@
 import numpy as np
 
 from chartwise.arrays import AnyArray, Outputs
+from chartwise_service.wire.csv_out import write_csv
 from chartwise_service.wire.errors import NotAcceptable
 from chartwise_service.wire.json_out import encode_json
 from chartwise_service.wire.media import CSV, JSON, NPY
@@ -29,17 +30,18 @@ def encode(outputs: Outputs, media_type: str) -> bytes:
     if main is not None and media_type == NPY:
         return write_npy(main)
 
-    from chartwise_service.wire import tables_out
-
     names = [column for name in arrays for column in _column_names(name, arrays[name], outputs)]
     if media_type == CSV:
-        return tables_out.write_csv(names, list(arrays.values()))
+        return write_csv(names, list(arrays.values()))
+
+    from chartwise_service.wire.arrow_out import write_arrow
+
     about = {
         name: encode_json(value)
         for name, value in outputs.items()
         if name not in arrays and name != "features" and not isinstance(value, dict)
     }
-    return tables_out.write_arrow(names, list(arrays.values()), about)
+    return write_arrow(names, list(arrays.values()), about)
 
 
 def flatten(outputs: Outputs) -> dict[str, AnyArray]:

@@ -24,10 +24,19 @@ NUMBERS = {mark: number_pattern(mark, other + SPACERS) for mark, other in OTHER_
 """A cell that fits one of these and not the other proves the decimal mark. 1,234 fits both."""
 
 _WITH_POINT, _WITH_COMMA = (re.compile(NUMBERS[mark]).match for mark in ".,")
+_PLAIN_ROW = re.compile(r"(?:-?[0-9]++(?:\.[0-9]++)?+(?:e[-+]?[0-9]++)?+(?:\n|\Z))++")
 
 
 def is_number(cell: str) -> bool:
     return bool(_WITH_POINT(cell) or _WITH_COMMA(cell))
+
+
+def are_numbers(cells: list[str]) -> list[bool]:
+    """Which cells are numbers or gaps."""
+    # The usual row is settled at once.
+    if _PLAIN_ROW.fullmatch("\n".join(cells)):
+        return [True] * len(cells)
+    return [cell in GAPS or is_number(cell) for cell in cells]
 
 
 def proven_mark(cells: list[str]) -> str | None:

@@ -6,6 +6,8 @@ from chartwise_service.wire.errors import Undecodable
 
 FORMULA_SIGNS = ("=", "+", "-", "@", "\t", "\r")
 """A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first."""
+BLANK = b' \t\r\n;,|"'
+"""All that a row without any value may hold."""
 
 _SLICE_BYTES = 1 << 17
 

@@ -112,6 +112,18 @@ def test_a_pipe_is_projected(server, name, tmp_path):
     assert piped.stdout == one_request(server, name, tmp_path / "new.csv", "project"), piped.stderr
 
 
+def test_scores_keep_their_ids(server, name):
+    run(
+        server.url, "fit", name, "train.csv", "--kind", "pca", "--drop", "outcome", "--id", "sample"
+    )
+
+    run(
+        server.url, "project", name, "new.csv", "--id", "sample", "--batch-rows", "7", "-o", "o.csv"
+    )
+
+    assert list(pd.read_csv("o.csv")["id"]) == list(pd.read_csv("new.csv")["sample"])
+
+
 @pytest.mark.parametrize(
     ("cell", "message"),
     [("", "data row 31, column 'd' is a gap"), ("tall", "has 'tall' in data row 31")],

@@ -5,6 +5,7 @@ import io
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -125,7 +126,10 @@ def test_a_body_is_what_its_type_says(content_type):
     ],
 )
 def test_small_files_that_unpack_to_large_ones(way, column):
-    body = WRITERS[way](pa.table({"a": column()}))
+    assert peak_memory_of_refusal(WRITERS[way](pa.table({"a": column()}))) < 2 * 10**6
+
+
+def peak_memory_of_refusal(body):
     pool = pa.proxy_memory_pool(usual := pa.default_memory_pool())
     pa.set_memory_pool(pool)
     try:
@@ -134,7 +138,47 @@ def test_small_files_that_unpack_to_large_ones(way, column):
     finally:
         pa.set_memory_pool(usual)
     POOLS.append(pool)
-    assert pool.max_memory() < 2 * 10**6
+    return pool.max_memory()
+
+
+def varint(number, n_bytes):
+    """Thrift's, padded so that it can take the place of another."""
+    groups = [(2 * number >> 7 * at) & 127 for at in range(n_bytes)]
+    return bytes([*(group | 128 for group in groups[:-1]), groups[-1]])
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+def test_a_parquet_footer_that_understates_its_pages(version):
+    options = {"compression": "zstd", "use_dictionary": False, "data_page_version": version}
+    body = parquet(pa.table({"a": ["x" * 10_000_000]}), write_statistics=False, **options)
+    size = pyarrow.parquet.read_metadata(io.BytesIO(body)).row_group(0).total_byte_size
+    forged = body.replace(varint(size, 4), varint(100, 4))
+    assert pyarrow.parquet.read_metadata(io.BytesIO(forged)).row_group(0).total_byte_size == 100
+
+    assert peak_memory_of_refusal(forged) < 2 * 10**6
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize("compression", ["none", "snappy", "gzip", "brotli"])
+def test_parquet_pages_of_every_kind(version, compression):
+    table = pa.table({"a": np.arange(5000.0) - 9, "id": [f"{at:0200}" for at in range(5000)]})
+    options = {"data_page_size": 999, "row_group_size": 2000, "write_page_checksum": True}
+    body = parquet(table, data_page_version=version, compression=compression, **options)
+    decoded = send(body, id="id")
+    assert (decoded.table.values[:, 0].tolist(), decoded.ids) == (*table.to_pydict().values(),)
+
+
+@pytest.mark.parametrize("kind", [pa.float64(), pa.float32()])
+@pytest.mark.parametrize("n_rows", [1, 3, 8])
+@pytest.mark.parametrize("gap", [7.0, None])
+def test_arrow_of_floats_alone(kind, n_rows, gap):
+    columns = {"a": [*range(9)], "y": [1.0] * 9, "b": [0, gap, *range(7)]}
+    table = pa.table({name: pa.array(cells, kind) for name, cells in columns.items()})
+    part = table.slice(1, n_rows)
+    decoded = send(arrow(part), FitForm, target="y")
+    np.testing.assert_array_equal(decoded.table.values, part.to_pandas()[["a", "b"]])
+    assert decoded.table.values.flags.writeable and decoded.table.values.flags.c_contiguous
+    assert decoded.y.tolist() == [1] * n_rows
 
 
 def test_a_long_list_is_never_unpacked():
@@ -167,6 +211,7 @@ def test_delta_encoded_text_that_unpacks_to_much():
 TABLE = pa.table({"a": [1.5, None, 3], "id": ["p", "q", "r"], "y": [1, 0, 1]})
 BODIES = [
     *(write(TABLE) for write in WRITERS.values()),
+    arrow(pa.table({"a": [1.5, 2], "id": [1.0, 2], "y": [1.0, 0]})),
     npy(np.ones((3, 3))),
     b'# note\n,a,id,y\n1,"1,5",p,1\n\n2,NA,q,0\n',
     b"#OTU ID\ts\tt\ttaxonomy\nid\tp\tq\tk\ny\t1\t0\tk\na\t1\t2\tk\n",

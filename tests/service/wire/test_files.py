@@ -12,9 +12,12 @@ from chartwise.errors import InvalidInput, LimitExceeded
 from chartwise.labels import Classes, as_outcomes
 from chartwise.limits import Limits
 from chartwise_service.wire import (
+    EvaluateForm,
     FitForm,
     OutcomesForm,
+    PredictForm,
     ReconstructForm,
+    RowsForm,
     Undecodable,
     UnsupportedMediaType,
 )
@@ -36,6 +39,10 @@ SAVED = {
     "no last line end": CLEAN.rstrip(),
     "tabs": CLEAN.replace(",", "\t"),
     "spaces as separator": CLEAN.replace(",", " "),
+    "aligned right": FRAME.to_string(index=False),
+    "aligned, with row names": FRAME.to_string(),
+    "aligned left": "a    bé    y  \r\n1.5  2000  yes\r\n-3   4.25  no \r\n5    6     yes\r\n",
+    "numpy's header between spaces": "# " + CLEAN.replace(",", " "),
     "decimal commas": GERMAN,
     "semicolons and points": CLEAN.replace(",", ";"),
     "thousands points": GERMAN.replace("2000", "2.000"),
@@ -89,9 +96,66 @@ def test_gaps(gap):
     np.testing.assert_array_equal(values, [[np.nan, 1], [2, np.nan]])
 
 
-def test_a_row_of_gaps_is_not_a_blank_row():
-    assert send("a,b\n1,2\nNA,NA\n,\n3,4\n").table.values.shape == (3, 2)
-    assert send('a\n1\n""\n3\n').table.values.shape == (3, 1)
+GAP = [None, None]
+
+
+@pytest.mark.parametrize(
+    ("text", "form", "query", "rows"),
+    [
+        ("a,b\n1,2\nNA,NA\n", FitForm, {}, [[1, 2], GAP]),
+        ('a\n1\n""\n3\n', PredictForm, {}, [[1], [None], [3]]),
+        ("a,b\n,\n1,2\n\n,\n3,4\n,\n,\n", PredictForm, {}, [GAP, [1, 2], GAP, [3, 4]]),
+        ('a;b\r\n1;2\r\n"";""\r\n# note\r\n3;4', PredictForm, {}, [[1, 2], GAP, [3, 4]]),
+        ("a\tb\n1\tTRUE\n\t\n3\tFALSE\n", PredictForm, {}, [[1, 1], GAP, [3, 0]]),
+        (",a,b\n,1,2\n,,\n,3,4\n", PredictForm, {}, [[1, 2], GAP, [3, 4]]),
+        ("a,b\n1,2\n,\n", PredictForm, {"totals": "false"}, [[1, 2], GAP]),
+        ("a,b\n1,\n,\n3,4\n,\n", FitForm, {}, [[1, None], GAP, [3, 4]]),
+        # A row of data would have had a name, an id or some number.
+        (",a,b\n0,1,2\n,,\n1,3,4\n", PredictForm, {}, [[1, 2], [3, 4]]),
+        ("n,a,b\nx,1,2\n,,\ny,3,4\n", PredictForm, {"drop": "n"}, [[1, 2], [3, 4]]),
+        ("n,a,b\n7,1,2\n,,\n8,3,4\n", PredictForm, {"id": "n"}, [[1, 2], [3, 4]]),
+        ("a,b\n1,2\n,\n3,4\n", FitForm, {}, [[1, 2], [3, 4]]),
+    ],
+)
+def test_a_row_of_separators_keeps_its_place_if_it_may_be_data(text, form, query, rows):
+    np.testing.assert_array_equal(send(text, form, **query).table.values, np.array(rows, float))
+
+
+@pytest.mark.parametrize("n_rows", [1, 3])
+@pytest.mark.parametrize("delimiter", " ,\t")
+@pytest.mark.parametrize("columns", [None, ("a", "b", "c")])
+def test_what_savetxt_writes_needs_no_option(n_rows, delimiter, columns):
+    values, file = np.random.default_rng(0).normal(size=(n_rows, 3)), io.BytesIO()
+    np.savetxt(file, values, delimiter=delimiter, header=delimiter.join(columns or ()))
+    table = send(file.getvalue()).table
+    assert (table.columns, table.values.tolist()) == (columns, values.tolist())
+
+
+def test_a_mothur_shared_file():
+    text = "label\tGroup\tnumOtus\tOtu1\tOtu2\t\n0.03\t007\t2\t5\t6\t\n0.03\t10.20\t2\t1\t0\t\n"
+    decoded = send_form({"file": text, "metadata": METADATA}, {"target": "diagnosis"})
+    assert decoded.table.columns == send(text).table.columns == ("Otu1", "Otu2")
+    assert decoded.y.tolist() == ["case", "control"]
+    assert send(text, id="Group").ids == ["007", "10.20"]
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "query"),
+    [
+        ("#OTU ID\t{}\tTaxon\tConfidence", "{}\tk__B; p__F\t0.9", {}),
+        ("#FeatureID\t{}", "{}", {}),
+        ("Feature ID\tTaxon\t{}", "k__B; p__F\t{}", {"transpose": "true"}),
+        ("ASV\t{}\tKingdom\tSpecies", "{}\tBacteria\tNA", {"transpose": "true"}),
+        ("clade_name\tNCBI_tax_id\t{}", "2\t{}", {"transpose": "true"}),
+        ("id\tChr\tStart\tEnd\tStrand\tLength\t{}", "1\t1\t9\t+\t9\t{}", {"transpose": "true"}),
+        ("#OTU ID\ttotal\t{}\tnote", "3\t{}\trare", {"drop": "total,note"}),
+    ],
+)
+def test_what_describes_a_feature_is_not_a_sample(header, cells, query):
+    lines = [header.format("s1\ts2"), "p\t" + cells.format("1\t2"), "q\t" + cells.format("3\t4")]
+    decoded = send("\n".join(lines), id="row_names", **query)
+    assert (decoded.ids, decoded.table.columns) == (["s1", "s2"], ("p", "q"))
+    assert decoded.table.values.tolist() == [[1, 3], [2, 4]]
 
 
 @pytest.mark.parametrize(
@@ -121,6 +185,12 @@ def test_a_row_of_gaps_is_not_a_blank_row():
         ("a,w\n1,2\n2,x\n", {"weight": "w"}, "'x' in row 1"),
         ("a,b\n1,2\n3,4\n5,6\n7,8\n16,20\n", {}, "sum of the rows.*totals=true"),
         (",a\nx,1\ny,3\nMean,2\n", {}, "labelled 'Mean'"),
+        ("a,b\n16,20\n1,2\n3,4\n5,6\n7,8\n", {}, "first row is the sum"),
+        (",a,b,All\nx,1,2,3\ny,3,4,7\nAll,4,6,10\n", {}, "'All' is the sum"),
+        ("#OTU ID,s,note\np,1,rare\nq,2,\n", {}, "'note' hold text.*drop"),
+        ("#OTU ID,total,s,t\np,3,1,2\n", {}, "'total' would become a sample"),
+        ("12 345 678\n", {}, "'12', '345', '678'.*header=false"),
+        ("a    b   c\n1.5  20  3\n400      6\n", {}, "'400 6' has 2 cells"),
     ],
 )
 def test_a_doubtful_file_is_refused_with_its_cause(text, query, message):
@@ -146,6 +216,8 @@ def test_a_doubtful_file_is_refused_with_its_cause(text, query, message):
         ("a\tb\n1.234\t2\n3\t0,5\n", {}, ("a", "b"), [[1234, 2], [3, 0.5]]),
         ("a,b\nTRUE,1\nFALSE,2\n", {}, ("a", "b"), [[1, 1], [0, 2]]),
         ("k;p,k;q\n1,2\n", {}, ("k;p", "k;q"), [[1, 2]]),
+        ("1.5 2\n", {"header": "false"}, None, [[1.5, 2]]),
+        ('n       a\n"x  y"  1\nz       2\n', {"id": "n"}, ("a",), [[1], [2]]),
         ("leaf area\n1\n2\n", {}, ("leaf area",), [[1], [2]]),
         (",a\nx,1\nMean,2\n", {"totals": "false"}, ("a",), [[1], [2]]),
         ("a\n1\n2\n3\n", {"totals": "true"}, ("a",), [[1], [2]]),
@@ -175,6 +247,25 @@ def test_a_column_of_text_matters_only_if_the_model_needs_it(text, complaint):
     assert Columns(1, ("a",)).align(table, "error", "ignore")[0].shape[1] == 1
     with pytest.raises(InvalidInput, match=complaint):
         Columns(2, ("a", "b")).align(table, "error", "ignore")
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("a,b\nmg,cm\n1,2\n", "'mg' in row 0.*units or a second header"),
+        ("a,b\n1,2\na,b\n3,4\n", "'a' in row 1.*units or a second header"),
+        ("Feature ID,s1\notu1,2\n", "transpose=true"),
+    ],
+)
+def test_text_that_has_another_cause_than_its_column(text, complaint):
+    with pytest.raises(InvalidInput, match=complaint):
+        send(text).table.refuse_unusable()
+
+
+@pytest.mark.parametrize("form", [RowsForm, ReconstructForm, EvaluateForm])
+def test_every_use_of_a_model_takes_ids(form):
+    target = {"target": "y"} if form is EvaluateForm else {"drop": "y"}
+    assert send("n,a,y\n007,1,0\n", form, id="n", **target).ids == ["007"]
 
 
 def test_roles():
@@ -296,6 +387,9 @@ def test_an_accent_far_down_a_file(encoding):
 def test_what_is_not_a_table():
     with pytest.raises(UnsupportedMediaType, match="save it as CSV"):
         send(b"PK\x03\x04\x14\0")
+    for biom in (b"\x89HDF\r\n\x1a\n\0", b'{"id": null}'):
+        with pytest.raises(UnsupportedMediaType, match="biom convert"):
+            send_form({"file": biom})
     with pytest.raises(Undecodable, match="never closes"):
         send('a,note\n1,x\n2,"y\n3,z\n', drop="note")
     with pytest.raises(Undecodable, match="gzip"):

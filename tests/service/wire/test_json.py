@@ -177,6 +177,23 @@ def test_a_field_is_given_once():
         send_form({"file": "a,y\n1,2\n"}, {"target": "y", "y": "[1]"})
 
 
+@pytest.mark.parametrize("n_rows", LENGTHS)
+@pytest.mark.parametrize(
+    ("end", "key"),
+    [
+        ('{"a:": 1, "b": 2, "a:": 3}]', "a:"),
+        ('{"a:": 1, "b": "x", "\\u0062" : 3}]', "b"),
+        ('{"b": 1}], "X": [[1]]', "X"),
+        ('{"b": 1}], "description": "a:b:c:d:e", "y": null, "y": null', "y"),
+        ('{"b": 1}], "spec": {"steps": [{"ridge": 1, "ridge": 2}]}', "ridge"),
+    ],
+)
+def test_a_repeated_key_is_refused(n_rows, end, key):
+    start = '{"X": [' + '{"a:": 1, "b": 2}, ' * n_rows
+    with pytest.raises(InvalidInput, match=f"the key '{key}' twice"):
+        send(start + end + "}", wire.FitForm if key in ("y", "ridge") else wire.RowsForm, JSON)
+
+
 @pytest.mark.parametrize(
     ("form", "body", "message"),
     [
@@ -197,6 +214,8 @@ def test_plain_bodies_get_the_same_errors():
     assert wire.decode_json(b'{"version": 2}', dict[str, int]) == {"version": 2}
     with pytest.raises(InvalidInput, match="n: Expected `int`"):
         wire.decode_json(b'{"n": "2"}', wire.SimulateForm)
+    with pytest.raises(InvalidInput, match="'n' twice"):
+        wire.decode_json(b'{"n": 2, "n": 3}', wire.SimulateForm)
     for body in (b"", b"{", b'"\xff"', b"[" * 100_000):
         with pytest.raises(Undecodable):
             wire.decode_json(body, object)

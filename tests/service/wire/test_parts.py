@@ -82,6 +82,16 @@ def test_the_parts_are_what_one_request_reads(form, block_bytes):
     assert all(part.ids[0] == f"{part.first_row:04}" for part in parts)
 
 
+@given(st.lists(st.integers(0, 60), min_size=2, max_size=8), st.integers(20, 300))
+def test_rows_of_gaps_keep_their_places_wherever_the_file_is_cut(runs, block_bytes):
+    text = "a,b\n1,1\n" + "".join("1,2\n" * 30 + ",\n" * run + "3,4\n" for run in runs)
+    expected = pd.read_csv(io.StringIO(text))
+
+    parts = read((text + ",\n" * runs[0]).encode(), block_bytes)
+
+    np.testing.assert_array_equal(values(parts), expected)
+
+
 @pytest.mark.parametrize("order", "CF")
 def test_npy_is_cut_in_either_order(order):
     array = np.asarray(FRAME.iloc[:, 1:], np.float32, order)

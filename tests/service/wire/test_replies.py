@@ -90,6 +90,18 @@ def test_csv_keeps_text_from_running_as_a_formula():
     ]
 
 
+def test_csv_spells_numbers_briefly_and_has_no_empty_line():
+    cells = np.array([880.0, 10.05, np.inf, -0.0, 1e-7])
+    assert encode({"prediction": cells}, CSV) == b'"prediction"\n880\n10.05\n""\n-0\n1e-7\n'
+
+
+def test_a_long_csv_reply_is_the_same_in_slices():
+    X = np.random.default_rng(0).normal(size=(20_000, 2)).round(1)
+    ids = [f"],[{at}.0,null" for at in range(len(X))]
+    decoded = send(encode({"X": X, "ids": ids}, CSV), id="id")
+    assert (decoded.ids, decoded.table.values.tolist()) == (ids, X.tolist())
+
+
 def test_arrow():
     table = pa.ipc.open_stream(encode(PREDICTION, ARROW)).read_all()
     assert table.column_names == COLUMNS

@@ -73,7 +73,7 @@ class Batches:
 
     def _answer_part(self, part: Part, spool: Spool, *, is_whole: bool) -> Iterator[bytes]:
         n_rows, n_columns = part.table.values.shape
-        records = part.ids is not None and self._fields.get("record") != "off"
+        records = part.ids is not None and self._fields.get("record", "off") != "off"
         start = 0
         while start < n_rows:
             size = min(self._most_rows_of(n_columns), n_rows - start)

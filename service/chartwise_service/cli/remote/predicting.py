@@ -46,13 +46,13 @@ _ROWS_OPTIONS = together(
         show_default=True,
         help="Most rows in a request. Wide tables and servers' limits make it fewer.",
     ),
-    file_options("drop", "verbatim", "metadata", "transpose", "header", "totals", "decimal"),
+    file_options("id", "drop", "verbatim", "metadata", "transpose", "header", "totals", "decimal"),
 )
 
 
 @remote_command("predict")
 @_ROWS_OPTIONS
-@file_options("id", "group")
+@file_options("group")
 @click.option(
     "--include",
     type=click.Choice(["details", "interval", "explanation"]),

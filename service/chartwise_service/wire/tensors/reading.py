@@ -13,7 +13,7 @@ from chartwise_service.wire.bodies import check_unpacked
 from chartwise_service.wire.errors import Undecodable, UnsupportedMediaType
 from chartwise_service.wire.fields import MATRICES, given_twice
 from chartwise_service.wire.forms import Form
-from chartwise_service.wire.json_in import as_member, decode_json, decode_piece
+from chartwise_service.wire.json_in import as_member, decode_outline, decode_piece
 from chartwise_service.wire.requests import Decoded, assemble
 from chartwise_service.wire.tensors.cells import read_list, read_matrix
 from chartwise_service.wire.tensors.messages import DTYPES, NO_DATA, InferenceRequest, InputTensor
@@ -55,7 +55,7 @@ def open_envelope(
                 f"length of the JSON with which the body's {end:,} bytes start."
             )
         end = int(json_length)
-    request = _around_long_data(body, end) or decode_json(body[:end], InferenceRequest)
+    request = _around_long_data(body, end) or decode_outline(body[:end], InferenceRequest)
     parameters: dict[str, Any] = query.copy()
     for name, raw in (request.parameters or {}).items():
         if name in query:
@@ -97,7 +97,7 @@ def _around_long_data(body: bytes, end: int) -> InferenceRequest | None:
     if not stop or any(body.find(mark, start + 1, stop) >= 0 for mark in (b'"', b"[", b"{")):
         return None
     with suppress(ChartwiseError):
-        request = decode_json(body[:start] + _STAND_IN + body[stop:end], InferenceRequest)
+        request = decode_outline(body[:start] + _STAND_IN + body[stop:end], InferenceRequest)
         tensors = [tensor for tensor in request.inputs if tensor.data == msgspec.Raw(_STAND_IN)]
         if len(tensors) == 1 and _STAND_IN not in body[:start] + body[stop:end]:
             tensors[0].data = msgspec.Raw(memoryview(body)[start:stop])

@@ -1,35 +1,26 @@
-"""Replies as CSV and Arrow. Imported on first use, since it needs pyarrow."""
+"""Replies as Arrow. Imported on first use, since it needs pyarrow."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
 
 from chartwise.arrays import AnyArray
-from chartwise_service.wire.text import FORMULA_SIGNS
 
 _SLICE_ROWS = 32_768
+_SLICE_BYTES = 1 << 22
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 # The first call imports pandas, if that is installed. Later replies may be made on the event loop.
 pa.array([])
 
 
-def write_csv(names: list[str], arrays: list[AnyArray]) -> bytes:
-    names = [f"'{name}" if name.startswith(FORMULA_SIGNS) else name for name in names]
-    columns = [_defused(column) for column in _columns(arrays)]
-    sink = pa.BufferOutputStream()
-    pyarrow.csv.write_csv(pa.Table.from_arrays(columns, names), sink)
-    return _as_bytes(sink.getvalue())
-
-
 def write_arrow(names: list[str], arrays: list[AnyArray], about: dict[str, bytes]) -> bytes:
-    table = pa.Table.from_arrays(list(_columns(arrays)), names, metadata=about)
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
-    return _as_bytes(sink.getvalue())
+    batch = pa.RecordBatch.from_arrays(list(_columns(arrays)), names, metadata=about)
+    messages = batch.schema.serialize(), batch.serialize()
+    # A join of large bytes releases the GIL, which one long copy would hold.
+    parts = (m[at : at + _SLICE_BYTES] for m in messages for at in range(0, m.size, _SLICE_BYTES))
+    return b"".join([*(part.to_pybytes() for part in parts), _END_OF_STREAM])
 
 
 def _columns(arrays: list[AnyArray]) -> Iterator[Any]:
@@ -39,14 +30,15 @@ def _columns(arrays: list[AnyArray]) -> Iterator[Any]:
         if array.dtype.kind in "OU":
             yield from map(_from_objects, by_column)
             continue
-        whole = _from_numbers(np.ascontiguousarray(by_column).ravel())
+        whole = _from_numbers(by_column.ravel())
         for start in range(0, len(whole), n_rows):
             yield whole.slice(start, n_rows)
 
 
 def _from_numbers(cells: AnyArray) -> Any:
-    defined = np.isfinite(cells)
-    validity = None if defined.all() else _bits(defined)
+    validity = None
+    if cells.dtype.kind == "f" and np.count_nonzero(defined := np.isfinite(cells)) < len(cells):
+        validity = _bits(defined)
     content = _bits(cells) if cells.dtype == np.bool_ else pa.py_buffer(cells)
     return pa.Array.from_buffers(pa.from_numpy_dtype(cells.dtype), len(cells), [validity, content])
 
@@ -63,7 +55,7 @@ def _from_objects(cells: AnyArray) -> Any:
         kind = pa.bool_()
     else:
         kind = pa.int64() if kinds == {int} else pa.float64()
-    return pa.chunked_array([pa.array(part, kind) for part in _slices(cells)], kind)
+    return pa.concat_arrays([pa.array(part, kind) for part in _slices(cells)])
 
 
 def _distinct(cells: AnyArray) -> Iterator[Any]:
@@ -75,15 +67,3 @@ def _distinct(cells: AnyArray) -> Iterator[Any]:
 def _slices(cells: AnyArray) -> Iterator[list[Any]]:
     for start in range(0, len(cells), _SLICE_ROWS):
         yield cells[start : start + _SLICE_ROWS].tolist()
-
-
-def _defused(column: Any) -> Any:
-    if column.type != pa.string():
-        return column
-    return pc.replace_substring_regex(column, r"^([=+\-@\t\r])", r"'\1")
-
-
-def _as_bytes(buffer: Any) -> bytes:
-    """Copy without holding the GIL for long: a join of large bytes releases it."""
-    step = 1 << 22
-    return b"".join([buffer[at : at + step].to_pybytes() for at in range(0, buffer.size, step)])
