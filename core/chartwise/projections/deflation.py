@@ -20,7 +20,7 @@ from chartwise.projections.checks import (
 )
 from chartwise.projections.decomposition import decompose, orient
 from chartwise.projections.scaling import Moments, Scaling
-from chartwise.projections.supervised import SupervisedSpec, weighted_scores
+from chartwise.projections.supervised import SupervisedSpec
 from chartwise.projections.training import Training, correlate
 
 
@@ -117,7 +117,7 @@ class Deflation:
         loadings *= orient(weights)[:, None]
         components, loadings = self.widen(weights), self.widen(loadings)
 
-        scores = weighted_scores(self._Y, self._scaling, components)
+        scores = self._scaling.score(self._Y, components)
         squares = np.square(scores).sum(axis=0)
         ratio = squares / self._total * np.square(loadings).sum(axis=1)
         if spec.whiten:
@@ -126,7 +126,7 @@ class Deflation:
                 raise InvalidInput("A score is constant, and cannot be whitened; set center.")
             components /= sdev[:, None]
             loadings *= sdev[:, None]
-            scores = weighted_scores(self._Y, self._scaling, components)
+            scores = self._scaling.score(self._Y, components)
 
         selected = self.usable[np.sort(selected)]
         excluded = np.delete(np.arange(self._Y.shape[1]), self.usable)

@@ -8,22 +8,36 @@ from chartwise.arrays import FloatArray
 
 _SPARE_VECTORS = 6
 _FEWEST_BLOCKS = 8
+_FEWEST_LANCZOS_ROWS = 64
 
 
 def leading_eigenpairs(matrix: FloatArray, count: int) -> tuple[FloatArray, FloatArray]:
     """The `count` largest eigenvalues, descending, and their vectors as columns."""
-    from scipy.linalg import eigh
-
-    size = len(matrix)
-    if size > 400 and (found := krylov_eigenpairs(matrix.__matmul__, size, count, size // 4)):
+    is_few = len(matrix) >= max(_FEWEST_LANCZOS_ROWS, 4 * count)
+    if is_few and (found := _by_lanczos(matrix, count)):
         return found
-    if 4 * count < size and size > 32:
-        values, vectors = eigh(matrix, subset_by_index=(size - count, size - 1), check_finite=False)
-        # Among equal eigenvalues, LAPACK's search by index may find too few.
-        if len(values) == count:
-            return values[::-1], vectors[:, ::-1]
     values, vectors = np.linalg.eigh(matrix)
     return values[::-1][:count], vectors[:, ::-1][:, :count]
+
+
+def _by_lanczos(matrix: FloatArray, count: int) -> tuple[FloatArray, FloatArray] | None:
+    """ARPACK, or None if it is in doubt or would take longer than a full solve."""
+    from scipy.linalg.blas import dsymv
+    from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
+
+    # ARPACK's test of convergence has an absolute floor.
+    unit = float(np.abs(matrix.diagonal()).max()) or 1.0
+    columns = np.asfortranarray(matrix.T)
+    operator = LinearOperator(matrix.shape, lambda v: dsymv(1 / unit, columns, v), dtype=float)
+    most_restarts = 2 * len(matrix) // max(count, 10)
+    try:
+        values, vectors = eigsh(operator, count, which="LA", maxiter=most_restarts, rng=0)
+    except ArpackError:
+        return None
+    order = np.argsort(-values, kind="stable")
+    values, vectors = values[order], vectors[:, order]
+    # It finds the copies of a repeated eigenvalue one by one, and may stop before the last.
+    return None if np.isclose(values[1:], values[:-1], 1e-9, 0).any() else (values * unit, vectors)
 
 
 def suits_krylov(count: int, budget: int) -> bool:
@@ -33,9 +47,10 @@ def suits_krylov(count: int, budget: int) -> bool:
 def krylov_eigenpairs(
     multiply: Callable[[FloatArray], FloatArray], size: int, count: int, budget: int
 ) -> tuple[FloatArray, FloatArray] | None:
-    """Block Lanczos, or None unless it converges within `budget` products with a vector."""
-    if not suits_krylov(count, budget):
-        return None
+    """Block Lanczos, or None unless it converges within `budget` products with a vector.
+
+    It serves a matrix that is given by a large table, which a block reads once for many vectors.
+    """
     width = count + _SPARE_VECTORS
     basis, images = np.empty((budget, size)), np.empty((budget, size))
     projected = np.zeros((budget, budget))

@@ -15,6 +15,7 @@ from chartwise.projections.checks import as_indices, check_work, work_allowed
 from chartwise.projections.compiled import INDICES, MATRIX, OUT_MATRIX, kernel
 from chartwise.projections.eigen import leading_eigenpairs
 from chartwise.projections.gram import gram
+from chartwise.projections.scaling import Scaling
 from chartwise.table import place
 
 Cells: TypeAlias = Annotated[tuple[tuple[Index, Index], ...], Meta(min_length=1)]
@@ -139,9 +140,11 @@ def fill(
 def _factors(Z: FloatArray, rank: int) -> tuple[FloatArray, FloatArray]:
     """A and B such that ABᵀ is the best approximation of this rank."""
     if Z.shape[0] < Z.shape[1]:
-        return _factors(Z.T, rank)[::-1]
+        vectors = np.ascontiguousarray(leading_eigenpairs(Z @ Z.T, rank)[1])
+        return vectors, Z.T @ vectors
     vectors = np.ascontiguousarray(leading_eigenpairs(gram(Z), rank)[1])
-    return Z @ vectors, vectors
+    scores = Scaling.identity(Z.shape[1]).score(Z, vectors.T)
+    return scores, vectors
 
 
 @kernel(MATRIX, MATRIX, INDICES, INDICES, OUT_MATRIX)

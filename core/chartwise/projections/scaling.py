@@ -11,8 +11,9 @@ from chartwise.arrays import FloatArray, IntArray, Outputs, check_array
 from chartwise.errors import InvalidInput, quoted
 from chartwise.geometry import Geometry
 from chartwise.projections.checks import check_indices, column_names
-from chartwise.projections.compiled import MATRIX, OUT_MATRIX, VECTOR, kernel
+from chartwise.projections.compiled import MATRIX, OUT_MATRIX, VECTOR, kernel, product_cost
 from chartwise.projections.gram import products_about, suits_kernel
+from chartwise.projections.kernels import score_rows
 
 # The squares of smaller numbers lose digits to underflow.
 SMALLEST_SPREAD = 1e-140
@@ -141,6 +142,13 @@ class Scaling(msgspec.Struct, frozen=True, eq=False, dict=True):
         if self.scale is not None:
             Z *= self.inverse_scale[columns]
         return Z
+
+    def score(self, Y: FloatArray, weights: FloatArray) -> FloatArray:
+        """`standardize(Y) @ weights.T`, rounding a row in the same way in any batch."""
+        scores = np.empty((len(Y), len(weights)))
+        shared = self.offset, self.inverse_scale, np.ascontiguousarray(weights)
+        score_rows.run_by_rows(product_cost(weights), np.ascontiguousarray(Y), shared, (scores,))
+        return scores
 
     def prepare(self, X: FloatArray) -> FloatArray:
         Z = self.standardize(self.geometry.prepare(X))

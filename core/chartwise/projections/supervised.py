@@ -2,16 +2,12 @@
 
 from functools import cached_property
 
-import numpy as np
-
 from chartwise.arrays import FloatArray, IntArray, Outputs, check_array
 from chartwise.base import Count, Index, Spec
 from chartwise.geometry import LinearGeometryName
 from chartwise.projections.checks import check_indices
-from chartwise.projections.compiled import product_cost
 from chartwise.projections.kernels import score_rows
 from chartwise.projections.projection import Projection
-from chartwise.projections.scaling import Scaling
 
 _MOST_SUMMARISED_COLUMNS = 1_000
 
@@ -94,7 +90,7 @@ class SupervisedProjection(Projection, frozen=True, kw_only=True):
 
     def project(self, X: FloatArray) -> Outputs:
         Y = self.scaling.geometry.prepare(X)
-        return {"scores": weighted_scores(Y, self.scaling, self.components), "diagnostics": {}}
+        return {"scores": self.scaling.score(Y, self.components), "diagnostics": {}}
 
     @cached_property
     def _column_lists(self) -> Outputs:
@@ -104,10 +100,3 @@ class SupervisedProjection(Projection, frozen=True, kw_only=True):
             "excluded": self.excluded,
             "excluded_names": self.excluded_names,
         }
-
-
-def weighted_scores(Y: FloatArray, scaling: Scaling, components: FloatArray) -> FloatArray:
-    scores = np.empty((len(Y), len(components)))
-    shared = scaling.offset, scaling.inverse_scale, components
-    score_rows.run_by_rows(product_cost(components), Y, shared, (scores,))
-    return scores

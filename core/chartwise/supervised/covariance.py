@@ -7,7 +7,7 @@ from chartwise.arrays import FloatArray, check_array
 from chartwise.errors import InvalidInput
 from chartwise.projections.decomposition import decompose
 from chartwise.projections.gram import gram
-from chartwise.projections.kernels import score_rows
+from chartwise.projections.scaling import Scaling
 from chartwise.supervised import cholesky
 
 _SINGULAR_RATIO = 1e-12
@@ -33,10 +33,7 @@ class Covariance(msgspec.Struct, frozen=True, eq=False):
 
     def squared_distances(self, deviations: FloatArray) -> FloatArray:
         """Each row's squared Mahalanobis length."""
-        scores = np.empty((len(deviations), len(self.whitening)))
-        ones = np.ones(deviations.shape[1])
-        rows, whitening = map(np.ascontiguousarray, (deviations, self.whitening))
-        score_rows.run(rows, 0 * ones, ones, whitening, scores)
+        scores = Scaling.identity(deviations.shape[1]).score(deviations, self.whitening)
         distances: FloatArray = np.vecdot(scores, scores)
         if self.variances is not None:
             whole = np.vecdot(deviations, deviations)

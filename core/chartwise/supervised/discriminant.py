@@ -177,6 +177,10 @@ class DiscriminantFit(Classifier, frozen=True, kw_only=True, tag="discriminant")
         labels = np.array(self.classes.labels, dtype=object)[self.plane.codes]
         return fitted | {"sample_scores": self.plane.coordinates, "sample_y": labels}
 
+    def warm_up(self) -> None:
+        if isinstance(self.rule, QuadraticRule):
+            self.rule(self.center[None])
+
     def predict(self, X: FloatArray, include: frozenset[Extra]) -> Outputs:
         assert self.rule is not None
         return self._answer(self.rule(self.geometry.prepare(X)))

@@ -1,0 +1,25 @@
+import numpy as np
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from chartwise.projections.eigen import leading_eigenpairs
+
+
+@given(
+    st.integers(60, 120),
+    st.integers(1, 15),
+    st.sampled_from([1, 2, 6]),
+    st.sampled_from([0.0, 0.3, 0.95]),
+    st.sampled_from([1e-200, 1.0, 1e200]),
+)
+@example(64, 7, 6, 0.95, 1.0)
+def test_finds_the_largest_whatever_their_copies_and_units(size, count, copies, decay, unit):
+    spectrum = np.repeat(decay ** np.arange(size), copies)[:size]
+    spectrum[-1] = -2.0
+    axes = np.linalg.qr(np.random.default_rng(size).normal(size=(size, size)))[0]
+    for matrix in np.diag(spectrum), axes * spectrum @ axes.T:
+        values, vectors = leading_eigenpairs(matrix * unit, count)
+        np.testing.assert_allclose(values / unit, spectrum[:count], atol=1e-12)
+        np.testing.assert_allclose(matrix @ vectors, vectors * spectrum[:count], atol=1e-10)
+        np.testing.assert_allclose(vectors.T @ vectors, np.eye(count), atol=1e-10)
+        np.testing.assert_array_equal(leading_eigenpairs(matrix * unit, count)[1], vectors)
