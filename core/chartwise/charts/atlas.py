@@ -132,13 +132,13 @@ class Atlas:
             cost += support * (3e-3 * dimension**2 + 2e-4 * self.n_columns * passes)
         return float(cost)
 
+    @property
+    def nbytes(self) -> int:
+        arrays = [*self.index, self._training[2], *([self._span.axes] if self._span else [])]
+        return sum(array.nbytes for array in arrays)
+
     def radius_limits(
-        self,
-        plan: AnyArray,
-        prepared: FloatArray,
-        groups: IntArray | None,
-        seed: int,
-        sample_size: int = 1000,
+        self, plan: AnyArray, groups: IntArray | None, seed: int, sample_size: int = 1000
     ) -> FloatArray:
         """For each chart, the 99th percentile of the training rows' radii among other groups."""
         if groups is None or groups.min() == groups.max():
@@ -148,11 +148,17 @@ class Atlas:
         constants = np.zeros(len(supports), layout.CHART)
         constants["support"] = -supports
         results = np.empty((len(sample), len(constants)), layout.RESULT)
-        queries, groups = self._placed(prepared[sample]), groups[np.r_[sample, self.index.rows]]
+        queries, groups = self._rows(sample), groups[np.r_[sample, self.index.rows]]
         fit_charts(self._training, constants, queries, groups, False, _NO_SLOPES, results)
         # The allowance keeps a radius that equals the limit, as on a grid, within it.
         limits: FloatArray = np.quantile(results["radius"], 0.99, axis=0)[of_chart] * (1 + 1e-9)
         return limits
+
+    def _rows(self, rows: IntArray) -> FloatArray:
+        slots = np.empty(self.n_rows + 1, np.int64)
+        slots[self.index.rows] = np.arange(len(self.index.rows))
+        blocks, lanes = np.divmod(slots[rows], self.index.cells.shape[2])
+        return np.ascontiguousarray(self.index.cells[blocks, :, lanes])
 
     def _placed(self, queries: FloatArray) -> FloatArray:
         return queries if self._span is None else self._span.coordinates(queries)

@@ -78,6 +78,8 @@ def _ridge_logistic(scores: FloatArray, sample: _Sample) -> FloatArray:
 
     That loss is approximated by one more step for each row.
     """
+    from scipy.linalg import cho_factor, cho_solve, solve_triangular
+
     design, weights, y = np.c_[np.ones(len(scores)), scores], sample.roots**2, sample.y
     best = coefficients = np.zeros(design.shape[1])
     least_loss = np.inf
@@ -86,10 +88,12 @@ def _ridge_logistic(scores: FloatArray, sample: _Sample) -> FloatArray:
         for _ in range(2):
             p = expit(design @ coefficients)
             curvature = weights * p * (1 - p)
-            inverse = np.linalg.inv((design.T * curvature) @ design + np.diag(penalties))
+            scaled = design * np.sqrt(curvature)[:, None]
+            factor = cho_factor(scaled.T @ scaled + np.diag(penalties), check_finite=False)
             gradient = (weights * (p - y)) @ design + penalties * coefficients
-            coefficients = coefficients - inverse @ gradient
-        log_odds, reach = design @ coefficients, np.einsum("ij,ij->i", design @ inverse, design)
+            coefficients = coefficients - cho_solve(factor, gradient, check_finite=False)
+        whitened = solve_triangular(factor[0], design.T, trans="T", check_finite=False)
+        log_odds, reach = design @ coefficients, np.einsum("ji,ji->i", whitened, whitened)
         log_odds += (
             reach * weights * (expit(log_odds) - y) / np.maximum(1 - reach * curvature, 1e-9)
         )

@@ -35,6 +35,8 @@ class Scores:
     """An `ANSWER` for each row and each candidate, in the grid's order."""
     constants: AnyArray
     """The log odds of the local constant, for each row and each support of each space."""
+    index_bytes: FloatArray
+    """About how much memory each space would take, for the whole table."""
 
 
 def score_candidates(
@@ -72,22 +74,22 @@ def score_candidates(
         np.block([[part[field] for part in spaces] for spaces in by_fold]) for field in (0, 1)
     )
     order = np.argsort(folds, kind="stable")
-    return Scores(
-        rows[order], folds[order], (weights[rows] * stands_for)[order], answers, constants
-    )
+    index_bytes = len(data.X) * np.max([[part[2] for part in spaces] for spaces in by_fold], axis=0)
+    weights = weights[rows] * stands_for
+    return Scores(rows[order], folds[order], weights[order], answers, constants, index_bytes)
 
 
 def _score_space(
     space: Space, charts: list[Chart], training: Dataset, X: FloatArray, spec: ChartSpec
-) -> tuple[AnyArray, AnyArray]:
+) -> tuple[AnyArray, AnyArray, float]:
     assert training.y is not None
     view, coordinates = View.learn(space, training, spec.seed)
     atlas = Atlas(coordinates, training.y, training.weights, spec, space.on_surface)
     plan = atlas.plan(charts)
     results = atlas.fit(plan, view.coordinates(X))
-    limits = atlas.radius_limits(plan, coordinates, training.groups, spec.seed, _RADIUS_SAMPLE)
+    limits = atlas.radius_limits(plan, training.groups, spec.seed, _RADIUS_SAMPLE)
     answers = np.empty(results.shape, ANSWER)
     answers["log_odds"], answers["status"] = results["log_odds"].clip(-99, 99), results["status"]
     answers["out_of_support"] = results["radius"] > limits
     one_per_support = np.unique([chart.support_size for chart in charts], return_index=True)[1]
-    return answers, results["constant"][:, one_per_support]
+    return answers, results["constant"][:, one_per_support], atlas.nbytes / atlas.n_rows

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, softmax
 
-from chartwise.arrays import FloatArray
+from chartwise.arrays import BoolArray, FloatArray, IntArray
 from chartwise.calibration import LogisticMap, fit_logistic_map, log_odds
 from chartwise.calibration.maps import softplus
 from chartwise.charts.atlas import Chart
@@ -37,6 +37,24 @@ class Stack:
     """Recalibrates the weighted mean of the log odds."""
 
 
+@dataclass(frozen=True)
+class Budget:
+    """The memory for search indexes. Members in one space share theirs."""
+
+    spaces: IntArray
+    """Each candidate's."""
+    costs: FloatArray
+    """Each space's bytes."""
+    total: float
+
+    def allows(self, chosen: BoolArray) -> BoolArray:
+        """The candidates that may join the chosen ones. The first may be any."""
+        is_built = np.bincount(self.spaces[chosen], minlength=len(self.costs)) > 0
+        room = self.total - self.costs[is_built].sum() if chosen.any() else np.inf
+        allowed: BoolArray = (is_built | (self.costs <= room))[self.spaces]
+        return allowed
+
+
 def log_prior(space: Space, chart: Chart, n_columns: int) -> float:
     """Wide supports vary less, so they need less evidence.
 
@@ -46,10 +64,12 @@ def log_prior(space: Space, chart: Chart, n_columns: int) -> float:
     return _SUPPORT_POWER * math.log(chart.support_size) + max(bonus, 0)
 
 
-def stack(Z: FloatArray, y: FloatArray, weights: FloatArray, log_priors: FloatArray) -> Stack:
+def stack(
+    Z: FloatArray, y: FloatArray, weights: FloatArray, log_priors: FloatArray, budget: Budget
+) -> Stack:
     """`Z` holds each candidate's log odds in a column, the simplest first."""
     weights = weights * (weights.sum() / (weights @ weights))
-    chosen = _imitate(Z, _broad_average(Z, y, weights, log_priors), weights)
+    chosen = _imitate(Z, _broad_average(Z, y, weights, log_priors), weights, budget)
     return Stack(chosen, _recalibration(Z @ chosen, y, weights))
 
 
@@ -73,7 +93,7 @@ def _broad_average(
     return blended
 
 
-def _imitate(Z: FloatArray, shares: FloatArray, weights: FloatArray) -> FloatArray:
+def _imitate(Z: FloatArray, shares: FloatArray, weights: FloatArray, budget: Budget) -> FloatArray:
     """Fill the places one by one, each with the candidate that best closes the remaining gap."""
     target = Z @ shares
     p = expit(target)
@@ -81,7 +101,7 @@ def _imitate(Z: FloatArray, shares: FloatArray, weights: FloatArray) -> FloatArr
     own = np.einsum("ij,ij->j", gaps, gaps)
     overlaps, places = np.zeros((2, len(shares)))
     for _ in range(PLACES):
-        pick = np.argmin(own + 2 * overlaps)
+        pick = np.argmin(np.where(budget.allows(places > 0), own + 2 * overlaps, np.inf))
         overlaps += gaps[:, pick] @ gaps
         places[pick] += 1
     return places / PLACES

@@ -38,7 +38,7 @@ def fitted_fields(spec: ChartSpec, data: Dataset, context: FitContext) -> dict[s
     if spec.is_tuned:
         with one_blas_thread():
             scores = score_candidates(grid, data, spec, context)
-            choice = choose(grid, scores, outcomes, data.X.shape[1])
+            choice = choose(grid, scores, outcomes, data.X)
     else:
         choice = Choice({space: {chart: 1.0} for space, (chart,) in grid.items()}, LogisticMap())
     table = replace(data, origin=None)

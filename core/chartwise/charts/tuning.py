@@ -15,12 +15,14 @@ from chartwise.charts.grid import Space
 from chartwise.charts.kernels import layout
 from chartwise.charts.metric import MetricName
 from chartwise.charts.scoring import Scores
-from chartwise.charts.stacking import MEMBER_LOG_ODDS, Stack, log_prior, stack
+from chartwise.charts.stacking import MEMBER_LOG_ODDS, Budget, Stack, log_prior, stack
 from chartwise.errors import InvalidInput
 from chartwise.geometry import GeometryName
 from chartwise.supervised.classifier import Outcomes
 from chartwise.supervised.validation import Validation
 
+SMALL_INDEX_BYTES = 2**23
+"""Below this, saving memory is not worth any accuracy."""
 _PARTS = 5
 _SAME_LOG_ODDS = 4
 """Candidates that agree to this many decimals count once."""
@@ -72,7 +74,7 @@ def describe(space: Space, chart: Chart) -> Outputs:
 
 
 def choose(
-    grid: dict[Space, list[Chart]], scores: Scores, outcomes: Outcomes, n_columns: int
+    grid: dict[Space, list[Chart]], scores: Scores, outcomes: Outcomes, X: FloatArray
 ) -> Choice:
     listed = [(space, chart) for space, charts in grid.items() for chart in charts]
     scored = replace(outcomes.take(scores.rows), weights=scores.weights)
@@ -81,16 +83,20 @@ def choose(
     losses = np.average((expit(Z) - y[:, None]) ** 2, axis=0, weights=scored.weights).round(8)
     simplest_first = sorted(range(len(listed)), key=lambda at: listed[at][1].complexity)
     distinct = _distinct(Z, simplest_first)
-    Z, priors = Z[:, distinct], np.array([log_prior(*listed[at], n_columns) for at in distinct])
+    Z, priors = Z[:, distinct], np.array([log_prior(*listed[at], X.shape[1]) for at in distinct])
+    spaces = np.repeat(np.arange(len(grid)), [len(charts) for charts in grid.values()])
+    # With the table, its outcomes and its weights, a model then takes three times the table.
+    room = max(2 * X.nbytes - 16 * len(X), SMALL_INDEX_BYTES)
+    budget = Budget(spaces[distinct], scores.index_bytes, room)
 
     # Each part is judged by a choice made without it, or luck would pass for skill.
     parts, verdicts = _parts(scores.folds, scored.groups), np.empty(len(y), scores.answers.dtype)
     for part in np.unique(parts):
         own = parts == part
-        without = stack(Z[~own], y[~own], scored.weights[~own], priors)
+        without = stack(Z[~own], y[~own], scored.weights[~own], priors, budget)
         verdicts[own] = _blended(scores.answers[own][:, distinct], without)
 
-    final = stack(Z, y, scored.weights, priors)
+    final = stack(Z, y, scored.weights, priors, budget)
     weights: dict[Space, dict[Chart, float]] = defaultdict(dict)
     for at, weight in zip(distinct, final.weights.tolist(), strict=True):
         if weight:

@@ -72,7 +72,7 @@ def fit_view(space: Space, weights: dict[Chart, float], data: Dataset, spec: Cha
     view, coordinates = View.learn(space, data, spec.seed)
     atlas = Atlas(coordinates, data.y, data.weights, spec, space.on_surface)
     charts = sorted(weights, key=lambda chart: chart.order)
-    limits = atlas.radius_limits(atlas.plan(charts), coordinates, data.groups, spec.seed).tolist()
+    limits = atlas.radius_limits(atlas.plan(charts), data.groups, spec.seed).tolist()
     members = map(Member, charts, [weights[chart] for chart in charts], limits)
     return msgspec.structs.replace(view, members=tuple(members))
 

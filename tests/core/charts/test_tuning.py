@@ -1,5 +1,6 @@
 """Tuned charts: the grid, the choice, the validation and the workers."""
 
+import tracemalloc
 from dataclasses import replace
 
 import joblib
@@ -260,3 +261,25 @@ def test_a_neighbour_with_tied_counts_unfolds_as_if_it_were_just_off_the_seam():
     expected = expit(summary["intercept"] + summary["slope"] * logit(nudged))
     assert answers(model, queries)["probability"] == pytest.approx(expected, abs=1e-6)
     assert answers(model, [[9, 9, 3, 1, 0, 0]])["status"] == ["tied_maxima"]
+
+
+def test_the_members_indexes_keep_a_large_model_within_three_times_its_table(monkeypatch):
+    random = np.random.default_rng(0)
+    table = random.poisson(random.lognormal(2, 1, (3000, 40))) + 1.0
+    y = random.random(3000) < expit(np.log(table[:, :20].sum(axis=1) / table[:, 20:].sum(axis=1)))
+
+    def held_over_table():
+        model = tuned(table, y, geometry="compositional", support_size=[120], dimension=1, ridge=1)
+        model.fit.warm_up()
+        tracemalloc.start()
+        try:
+            model = reloaded(model)
+            model.fit.warm_up()
+            return tracemalloc.get_traced_memory()[0] / table.nbytes
+        finally:
+            tracemalloc.stop()
+
+    assert held_over_table() > 4
+    # Any table now counts as large.
+    monkeypatch.setattr("chartwise.charts.tuning.SMALL_INDEX_BYTES", 0)
+    assert held_over_table() <= 3

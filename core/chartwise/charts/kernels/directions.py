@@ -82,9 +82,12 @@ def gather(
     spread = patch.query
     fill(spread, 1.0 if cells.shape[2] > 1 else 0.0, n_columns)
     if cells.shape[2] == 1:
-        for slot in slots:
+        for at, slot in enumerate(slots):
             for column in range(n_columns):
                 spread[column] += abs(cells[slot, column, 0] - cells[first, column, 0])
+            # In a dense table, a few rows show that every column varies.
+            if at == 3 and _all_positive(spread, n_columns):
+                break
     if other >= 0:
         spread[home] = spread[other] = 1.0
     count = 0
@@ -111,6 +114,14 @@ def gather(
                 values = if_less(on_home, 1.0, 2.0 - on_home, values)
             store(patch.cells, (line, start), values - base)
     return count
+
+
+@inlined
+def _all_positive(values: FloatArray, count: int) -> bool:
+    n_positive = 0
+    for at in range(count):
+        n_positive += values[at] > 0
+    return n_positive == count
 
 
 @inlined
