@@ -75,10 +75,11 @@ class Offer:
             detail = f"The options of '{self.name}': {error}".replace("`$.", "`")
             raise InvalidInput(detail, "invalid_option") from None
 
-    def draw(self, options: Options) -> "Figure":
+    def draw(self, options: Options, *, narrow: bool = False) -> "Figure":
+        """`narrow` lays it out for a phone."""
         from chartwise.plots.sheet import Sheet
 
-        sheet = Sheet()
+        sheet = Sheet(narrow=narrow)
         self._plot.paint(sheet, self._subject, options)
         sheet.finish(self.title)
         return sheet

@@ -46,7 +46,8 @@ class LoadingsOptions(ColumnOptions, frozen=True, kw_only=True):
 
 def _loadings(sheet: "Sheet", subject: Subject[Projection], options: LoadingsOptions) -> None:
     fit = subject.fit
-    shown = chosen_components(options.components, fit.n_scores, 4 if options.grid else 3)
+    usual = 2 if sheet.is_narrow else 4 if options.grid else 3
+    shown = chosen_components(options.components, fit.n_scores, usual)
     loadings = (fit.loadings if isinstance(fit, SupervisedProjection) else fit.components)[shown]
     loadings[:, fit.scaling.empty] = np.nan
     if options.grid:
@@ -60,10 +61,13 @@ def _loadings(sheet: "Sheet", subject: Subject[Projection], options: LoadingsOpt
         axes.barh(range(len(columns)), values, 0.7, color=np.where(values < 0, BLUE, VERMILION))
         axes.axvline(0, color=GREY, linewidth=0.8)
         axes.set(title=component_label(fit, index, "\n"), xlim=(-reach, reach), xlabel="Loading")
-        axes.locator_params(axis="x", nbins=2 if len(shown) > 2 else 4, symmetric=True)
+        axes.locator_params(
+            axis="x", nbins=2 if len(shown) > 2 or sheet.is_narrow else 4, symmetric=True
+        )
         axes.spines["left"].set_visible(False)
+        axes.tick_params(axis="y", length=0)
         sheet.rule(axes)
-        sheet.name_rows(axes, subject.names(columns))
+    sheet.name_rows(grid[0], subject.names(columns, sheet.room(0.55 - 0.06 * len(shown))))
 
 
 def _maps(
@@ -103,7 +107,7 @@ def _maps(
 
 
 def _correlations(sheet: "Sheet", subject: Subject[Projection], options: ColumnOptions) -> None:
-    every = subject.fit.training.correlations[:8]
+    every = subject.fit.training.correlations[: 4 if sheet.is_narrow else 8]
     columns = _strongest(sheet, subject, every, options.max_columns)
     table = every[:, columns].T
     (axes,) = sheet.panels(height=max(110, 45 + 14 * len(columns)))
@@ -119,8 +123,9 @@ def _correlations(sheet: "Sheet", subject: Subject[Projection], options: ColumnO
     axes.set_xlabel("Component")
     axes.spines[:].set_visible(False)
     axes.tick_params(length=0)
-    sheet.name_rows(axes, subject.names(columns))
-    sheet.colour_scale(cells, [axes], "Correlation", ticks=[-1, -0.5, 0, 0.5, 1])
+    sheet.name_rows(axes, subject.names(columns, sheet.room(0.55 - 0.03 * len(every))))
+    if not sheet.is_narrow:
+        sheet.colour_scale(cells, [axes], "Correlation", ticks=[-1, -0.5, 0, 0.5, 1])
     if np.isnan(table).any():
         sheet.note(f"A constant or empty {subject.column_word} has no correlation.")
 
@@ -161,12 +166,13 @@ def _screening(
             top.hlines(at, 0, scores[named[at]], color=style["color"], linewidth=1)
             marks.dots(top, scores[named[at]], at.astype(np.float64), alpha=1, **style)
     every.set(xlabel="Column", ylabel="Score")
-    top.set(xlabel="Score: absolute correlation with the outcome", xlim=(0, None))
-    sheet.whole_numbers(every.xaxis)
-    sheet.name_rows(top, subject.names(named))
+    top.set(xlabel="Score", xlim=(0, None))
+    sheet.whole_numbers(every.xaxis, 3 if sheet.is_narrow else 5)
+    sheet.name_rows(top, subject.names(named, sheet.room(0.44)))
     sheet.rule(every)
     sheet.rule(top, "x")
-    sheet.note(f"Above, all {counted(len(scores), 'column')}; below, the highest scores.")
+    sheet.note("A score is an absolute correlation with the outcome.")
+    sheet.note(f"Above, all {counted(len(scores), 'column')}; below, the highest.")
     if isinstance(fit, IspcaFit):
         sheet.note("Later components screen anew, and may select columns that score low here.")
 

@@ -62,7 +62,7 @@ def _plane_labels(subject: Subject[DiscriminantFit]) -> list[str]:
     fit = subject.fit
     if fit.n_features <= 2:
         geometry = f" ({fit.geometry.name})" * fit.is_compositional
-        return [name + geometry for name in subject.names(range(fit.n_features), 44)]
+        return [name + geometry for name in subject.names(range(fit.n_features), 36)]
     found = fit.n_scores if fit.spec.method == "lda" else len(fit.classes.labels) - 1
     noun = "Class-mean direction" if fit.spec.method == "qda" else "Discriminant"
     labels = [f"{noun} {index + 1}" for index in range(min(found, 2))]

@@ -131,5 +131,7 @@ def _time_axis(sheet: "Sheet", axes: "Axes", periods: tuple[Period, ...]) -> Non
     axes.xaxis.set_major_formatter(
         dates.ConciseDateFormatter(locator, UTC, formats, None, at_zero, show_offset=False)  # type: ignore[no-untyped-call]
     )
-    axes.set(xlim=(first - margin, last + margin), xlabel="Time of prediction (UTC)")
+    # The ticks of a single day have no date.
+    day = f" on {first.day} {first:%b %Y}" * (first.date() == last.date())
+    axes.set(xlim=(first - margin, last + margin), xlabel=f"Time of prediction{day} (UTC)")
     sheet.rule(axes)

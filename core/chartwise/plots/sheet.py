@@ -26,7 +26,7 @@ from chartwise.plots.text import width
 _WIDTH, _NARROW_WIDTH = 420, 255
 _RESOLUTIONS, _MOST_BYTES = (192, 128, 96, 64), 1_000_000
 _MARGIN, _TITLE_HEIGHT, _LINE_HEIGHT = 6, 17, 11.5
-_FONT_SIZE, _LETTERS_IN_A_LINE = 8.5, 95
+_FONT_SIZE, _LETTER, _TITLE_LETTER = 8.5, 4.4, 7.2
 _SVG_SETTINGS: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "chartwise",
@@ -55,6 +55,10 @@ class Sheet(Figure):
             axes.ticklabel_format(scilimits=(-4, 6), useMathText=False)
         return grid
 
+    def room(self, share: float) -> int:
+        """How many ordinary letters fit in this share of the width."""
+        return round(share * self._width / _LETTER)
+
     def note(self, sentence: str) -> None:
         """Add to the text under the title."""
         self._notes.append(sentence)
@@ -70,18 +74,19 @@ class Sheet(Figure):
         scale.ax.spines[:].set_visible(False)
 
     def finish(self, title: str) -> None:
-        lines = textwrap.wrap(" ".join(self._notes), _LETTERS_IN_A_LINE)
-        heading = (
-            _MARGIN + _TITLE_HEIGHT * bool(title) + _LINE_HEIGHT * len(lines) + 4 * bool(lines)
-        )
+        titles = textwrap.wrap(title, int(self._width / _TITLE_LETTER))
+        lines = textwrap.wrap(" ".join(self._notes), int(self._width / _LETTER))
+        above = _TITLE_HEIGHT * len(titles)
+        heading = _MARGIN + above + _LINE_HEIGHT * len(lines) + 4 * bool(lines)
         height = heading + self._height + self._add_legend()
         self.set_size_inches(self._width / 72, height / 72)
         body = 0, 0, 1, 1 - heading / height
         self.set_layout_engine(ConstrainedLayoutEngine(w_pad=0.08, h_pad=0.05, rect=body))
         self.set_label(title)
-        self._add_heading(title, 0, size=11, weight="bold", color=INK)
+        for number, line in enumerate(titles):
+            self._add_heading(line, _TITLE_HEIGHT * number, size=11, weight="bold", color=INK)
         for number, line in enumerate(lines):
-            self._add_heading(line, _TITLE_HEIGHT + _LINE_HEIGHT * number, size=8, color=GREY)
+            self._add_heading(line, above + _LINE_HEIGHT * number, size=8, color=GREY)
         for axes in self.axes:
             axes.spines[:].set(color=PALE, linewidth=0.8)
             axes.tick_params(which="both", labelsize=8, labelcolor=INK, color=PALE)

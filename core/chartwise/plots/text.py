@@ -1,11 +1,14 @@
 """Users' names and labels, made fit to show."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from unicodedata import east_asian_width
 
-BESIDE_AXIS, ALONG_AXIS = 30, 64
+BESIDE_AXIS = 30
 """The room that a name has, in ordinary letters."""
+_RANK_SEPARATOR = re.compile(r"\s*[;|]\s*")
+_EMPTY_RANK = re.compile(r"(\w?__)?")
 
 
 def width(text: str) -> float:
@@ -14,12 +17,14 @@ def width(text: str) -> float:
 
 
 def shown(name: object, room: int = BESIDE_AXIS) -> str:
-    r"""One short line of printable characters. The end stays, as lineages differ only there.
+    r"""One short line of printable characters. A long lineage keeps its last named ranks.
 
     >>> shown("two\nlines\0")
     'two lines'
-    >>> shown("Bacteria;Firmicutes;Bacilli;Lactobacillus_iners", 26)
-    'Bacteria;…obacillus_iners'
+    >>> shown("k__Bacteria; p__Firmicutes; c__Bacilli; o__Bacillales; f__; g__")
+    '…c__Bacilli;o__Bacillales'
+    >>> shown("Prevotella_timonensis_4401737_DSM_22865")
+    'Prevotella_tim…37_DSM_22865'
     """
     text = str(name).lower() if isinstance(name, bool) else str(name)
     if len(text) > 400:
@@ -27,7 +32,11 @@ def shown(name: object, room: int = BESIDE_AXIS) -> str:
     text = " ".join("".join(each if each.isprintable() else " " for each in text).split())
     if width(text) <= room:
         return text or "(blank)"
-    start, end = _within(text, 0.38 * room), _within(text[::-1], 0.58 * room)
+    ranks = [rank for rank in _RANK_SEPARATOR.split(text) if not _EMPTY_RANK.fullmatch(rank)]
+    if len(ranks) > 2:
+        endings = (f"…{';'.join(ranks[first:])}" for first in range(1, len(ranks)))
+        return next((each for each in endings if width(each) <= room), shown(ranks[-1], room))
+    start, end = _within(text, 0.5 * room), _within(text[::-1], 0.46 * room)
     return f"{start}…{end[::-1]}"
 
 

@@ -95,10 +95,10 @@ def _statuses(sheet: "Sheet", subject: Subject[ChartFit], options: Options) -> N
         bar = axes.barh(position, shares[status], 0.62, **style)
         sheet.key("Fallback" if falls_back[status] else "Fitted as asked", bar)
         text, loss = percent(shares[status]), losses.get(status)
-        inside = shares[status] > 0.6
+        inside = shares[status] > (0.45 if sheet.is_narrow else 0.6)
         axes.bar_label(
             bar,
-            [text if loss is None else f"{text}, Brier loss {loss:.3g}"],
+            [text if loss is None else f"{text}, Brier {loss:.3g}"],
             label_type="center" if inside else "edge",
             padding=0 if inside else 4,
             size=8,

@@ -14,8 +14,8 @@ from chartwise.charts.view import Member
 from chartwise.geometry import Geometry
 from chartwise.plots import marks
 from chartwise.plots.palette import GREY, INK, PALE
+from chartwise.plots.paths import some_rows, training_row
 from chartwise.plots.plot import Options, Plot, Subject, always
-from chartwise.plots.slices import some_rows, training_row
 from chartwise.plots.text import counted
 
 if TYPE_CHECKING:
@@ -60,7 +60,9 @@ def _unfolding(sheet: "Sheet", subject: Subject[ChartFit], options: UnfoldingOpt
     home, other = _two_faces(before, query)
     home_name, other_name = subject.names([home, other])
 
-    folded, flat = sheet.panels(1, 2, height=215)
+    folded, flat = (
+        sheet.panels(2, height=380) if sheet.is_narrow else sheet.panels(1, 2, height=215)
+    )
     groups = marks.class_groups(fit.classes.labels, np.arange(2))
     codes = (fit.outcomes[support] >= 0.5).astype(np.int64)
     marks.class_dots(sheet, folded, before[:, other], before[:, home], codes, groups)

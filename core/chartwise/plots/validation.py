@@ -55,7 +55,7 @@ def _reliability(sheet: "Sheet", subject: Subject[Fit], options: Options) -> Non
     axes, below = sheet.panels(2, height=300, sharex=True, height_ratios=[9, 2])
     paint_curve(sheet, axes, curve)
     below.bar(histogram["edges"][:-1], histogram["shares"], 0.1, align="edge", color=GREY, ec="w")
-    below.set(xlabel=f"Predicted probability of {monitored_class(subject)}", ylabel="Rows")
+    below.set(xlabel=f"Probability of {monitored_class(subject)}", ylabel="Rows")
     sheet.percentages(below.yaxis)
     sheet.align_ylabels()
     figures = f"Brier loss {report['brier']:.3g}"

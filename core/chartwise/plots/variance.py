@@ -46,8 +46,9 @@ def _scree(sheet: "Sheet", subject: Subject[Projection], options: RankOptions) -
     shares = every[: options.shown(kept, len(every), 60)]
     numbers = np.arange(1, len(shares) + 1)
     each, total = sheet.panels(2, height=250, sharex=True, height_ratios=[5, 3])
-    sheet.key("Kept", each.bar(numbers[:kept], shares[:kept], 0.75, color=BLUE))
+    solid = each.bar(numbers[:kept], shares[:kept], 0.75, color=BLUE)
     if len(shares) > kept:
+        sheet.key("Kept", solid)
         dropped = each.bar(numbers[kept:], shares[kept:], 0.75, color=PALE)
         sheet.key("Dropped", dropped)
         for axes in (each, total):
@@ -137,7 +138,7 @@ def _count_along(sheet: "Sheet", axes: "Axes", count: int) -> None:
     margin = 0.6 + count / 100
     axes.set_xlim(1 - margin, count + margin)
     sheet.whole_numbers(axes.xaxis)
-    if count <= 20:
+    if count <= (10 if sheet.is_narrow else 20):
         axes.set_xticks(range(1, count + 1))
 
 
@@ -146,7 +147,7 @@ PLOTS = (
         "scree",
         "Variance by component",
         "Each bar is a component's share of the variance; look for where the bars level off, "
-        "and do not interpret singly those whose error bars overlap.",
+        "and read together any components whose error bars overlap.",
         _scree,
         of=Projection,
         shows_rows=never,

@@ -38,5 +38,8 @@ def points(axes):
     return np.vstack([line.get_xydata() for line in axes.lines if line.get_linestyle() == "None"])
 
 
-def draw_all(model):
-    return {name: plots.render(plots.draw(model, name)) for name in plots.available(model)}
+def draw_all(model, narrow=False):
+    return {
+        name: plots.render(offer.draw(offer.checked({}), narrow=narrow))
+        for name, offer in plots.available(model).items()
+    }

@@ -52,6 +52,26 @@ def test_names_and_labels_stay_text(spec):
         assert plots.render(plots.draw(model, "loadings"), "png")
 
 
+@pytest.mark.parametrize("narrow", [False, True])
+@pytest.mark.parametrize("spec", [{"kind": "spca", "n_features": 2}, TUNED])
+def test_lineages_keep_their_last_rank_and_nothing_leaves_the_sheet(spec, narrow):
+    genera = ["g__Blautia", "g__Dorea", "g__Roseburia", "g__Lachnoanaerobaculum"]
+    lineage = "k__Bacteria; p__Firmicutes; c__Clostridia; o__Clostridiales; {}; s__"
+    X, y = seam_rows()
+    labels = np.array(["bacterial vaginosis", "low Nugent score"])[y]
+    model = chartwise.fit(spec, X, labels, features=[*map(lineage.format, genera)])
+
+    found = []
+    for name, offer in plots.available(model).items():
+        figure = offer.draw(offer.checked({}), narrow=narrow)
+        found += texts(plots.render(figure))
+        # At a PNG's resolution, as coarse pixels widen the letters.
+        figure.set_dpi(192)
+        figure.draw_without_rendering()
+        assert figure.bbox_inches.count_contains(figure.get_tightbbox().corners()) == 4, name
+    assert any(text.endswith("g__Blautia") for text in found)
+
+
 def degenerate_table(flaw, n_rows, n_columns):
     X = np.random.default_rng(0).uniform(0.1, 1, (n_rows, n_columns))
     if flaw == "constant column":
@@ -77,15 +97,16 @@ FLAWS += "huge", "tiny", "offset", "none"
     st.sampled_from(FLAWS),
     st.sampled_from([2, 4, 40]),
     st.sampled_from([1, 2, 5]),
+    st.booleans(),
 )
-def test_a_degenerate_model_draws_all_that_it_offers(spec, flaw, n_rows, n_columns):
+def test_a_degenerate_model_draws_all_that_it_offers(spec, flaw, n_rows, n_columns, narrow):
     try:
         X = degenerate_table(flaw, n_rows, n_columns)
         model = chartwise.fit(spec, X, np.arange(n_rows) % 2)
     except chartwise.InvalidInput:
         return
 
-    for name, svg in draw_all(model).items():
+    for name, svg in draw_all(model, narrow).items():
         assert plots.find(model, name).title in texts(svg)
         assert not any("nan" in text.split() for text in texts(svg))
 

@@ -136,6 +136,16 @@ def test_a_slice_takes_the_strongest_column_or_the_named_one():
     assert (along(), along(column="A"), along(column=0), along(column="0")) == ("b", "a", "a", "0")
 
 
+def test_a_slice_passes_through_a_row_where_the_column_matters():
+    X = np.random.default_rng(0).uniform(size=(600, 2))
+    spec = ON_SURFACE | {"geometry": "euclidean"}
+    model = chartwise.fit(spec, X, (X[:, 0] > 0.5) & (np.abs(X[:, 1] - 0.5) > 0.25))
+
+    drawn = plots.draw(model, "slice", column=0).axes[0].lines[0].get_ydata()
+
+    assert np.ptp(drawn) > 0.4
+
+
 @pytest.mark.parametrize(("fallback", "mark"), [("constant", "Fallback"), ("abstain", "Abstains")])
 def test_fallbacks_are_marked(fallback, mark):
     X = np.random.default_rng(0).uniform(0.5, 1, (60, 5))

@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import pytest
 
+from tests.components import eventually
 from tests.service.pages.browsing import Visitor
 from tests.service.running import CHART, Server, expect, labelled_rows
 
@@ -114,6 +115,7 @@ def test_each_empty_state_leads_to_the_next(visitor, server, name, tmp_path):
 
     visitor.inspect("calibration-early")
     assert visitor.text("#alarm h2") == "Too few outcomes to tell"
+    eventually(lambda: "Too early to tell" in server.http.get(f"/ui/models/{name}").text)
 
 
 def test_an_alarm_that_is_held_up_does_not_reassure(visitor, server, name, tmp_path):

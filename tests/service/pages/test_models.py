@@ -204,3 +204,12 @@ def test_an_error_page_leads_back(visitor):
     visitor.inspect("error")
     visitor.click("list of models")
     assert visitor.text("h1") == "Models"
+
+
+def test_probabilities_that_validation_does_not_bear_out_are_flagged(server, name):
+    for spec, flagged in (({"kind": "discriminant"}, True), ({"kind": "logistic"}, False)):
+        version = server.fit(name, spec, **labelled_rows(150, 90))["version"]
+
+        page = server.http.get(f"/ui/models/{name}/versions/{version}").text
+
+        assert ("Too sure of its answers" in page) == flagged

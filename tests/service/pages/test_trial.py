@@ -119,6 +119,7 @@ def test_a_row_can_be_tried_by_keyboard_alone(visitor, server, name):
         (CHART, "9 9 9", "Far from the training rows"),
         (CHART | {"geometry": "simplex"}, "5 5 1", "A fallback answer"),
         (CHART | {"geometry": "simplex", "fallback": "abstain"}, "5 5 1", "The model abstains"),
+        (CHART | {"support_size": 4}, "0.55 0.5 0.5", "An uncertain answer"),
         (CHART | {"dimension": 0}, "0.5 0.5 0.5", "the average of about"),
         ({"kind": "pca", "n_components": 2}, "0.5 0.5 0.5", "Not an outlier"),
         ({"kind": "pca", "n_components": 2}, "9 -9 9", "Its scores are extreme"),

@@ -1,14 +1,17 @@
 """How the pages write numbers, times and users' values."""
 
+import re
 from datetime import datetime
 from typing import Any
 
 import msgspec
+from markupsafe import Markup
 
 from chartwise.plots.text import counted
 
 _UNDEFINED = "–"
 _LONGEST = 160
+_BETWEEN_WORDS = re.compile(r"(?<=[;|])|(?<=[^_]_)(?!_)")
 
 
 def number(value: float | None) -> str:
@@ -49,6 +52,15 @@ def label(value: object) -> str:
     return text if len(text) <= _LONGEST else f"{text[: _LONGEST // 2]}…{text[-_LONGEST // 2 :]}"
 
 
+def breakable(name: str) -> Markup:
+    """A long name's lines end between its words.
+
+    >>> print(breakable("g__Blautia;s__<obeum>"))
+    g__Blautia;<wbr>s__&lt;obeum&gt;
+    """
+    return Markup("<wbr>").join(_BETWEEN_WORDS.split(name))
+
+
 def brief(value: object) -> str:
     """A value of a spec or a summary, on one line.
 
@@ -79,5 +91,17 @@ def first_row(columns: dict[str, list[Any]]) -> dict[str, Any]:
 
 FILTERS = {
     each.__name__: each
-    for each in (number, fixed, percent, counted, when, label, brief, given, scalars, first_row)
+    for each in (
+        number,
+        fixed,
+        percent,
+        counted,
+        when,
+        label,
+        breakable,
+        brief,
+        given,
+        scalars,
+        first_row,
+    )
 }

@@ -38,6 +38,10 @@ class ScopeQuery(Query, frozen=True, forbid_unknown_fields=False):
     scope: Access = "read"
 
 
+class ImageQuery(Query, frozen=True, forbid_unknown_fields=False):
+    narrow: bool = False
+
+
 class RowForm(msgspec.Struct, frozen=True):
     absent: Absent
     unknown: Unknown
@@ -111,7 +115,8 @@ async def plot_image(
 ) -> Response[bytes]:
     entry, offer = await services.plots.find(name, parse_ref(ref), plot)
     access.require(request.scope, access_to(offer))
-    return image(await services.plots.draw(entry, offer, {}, "svg"))
+    narrow = parse_query(request, ImageQuery).narrow
+    return image(await services.plots.draw(entry, offer, {}, "svg", narrow=narrow))
 
 
 @get(links.VERSION + "/row.csv", contract=Contract("read"))

@@ -37,6 +37,7 @@ ENOUGH_OUTCOMES = 100
 """With fewer, a quiet alarm says little."""
 # The alarm's mildest alternatives are a shift of 0.4 and slopes of 0.7 and 1.5. These are halfway.
 _NOTABLE_SHIFT, _FLAT_SLOPE, _STEEP_SLOPE = 0.2, 0.85, 1.25
+_RECKLESS_SLOPE, _WIDE_INTERVAL = 0.5, 0.5
 _MOST_CLASSES = 8
 
 
@@ -57,6 +58,11 @@ def miscalibration(report: Calibration, version: Version) -> str:
     if not faults:
         return "This range as a whole shows no simple bias, so look at other ranges."
     return f"In this range, {', and '.join(faults)}."
+
+
+def is_overconfident(validation: dict[str, Any]) -> bool:
+    slope = validation["slope"]
+    return validation["n"] >= ENOUGH_OUTCOMES and slope is not None and slope < _RECKLESS_SLOPE
 
 
 def is_held_up(report: Calibration) -> bool:
@@ -123,6 +129,10 @@ def _of_prediction(reply: dict[str, Any]) -> Iterator[Finding]:
         if share := row.get("fallback_share"):
             text += f" Of the charts that the model averages, {percent(share)} fell back."
         yield Finding("good", "Close to the training rows", text)
+    lower, upper = (reply.get(end, [None])[0] for end in ("lower", "upper"))
+    if lower is not None and upper - lower > _WIDE_INTERVAL:
+        text = f"The nearby rows allow any probability from {percent(lower)} to {percent(upper)}."
+        yield Finding("warn", "An uncertain answer", text)
 
 
 def _of_projection(row: dict[str, Any], summary: dict[str, Any]) -> Finding:

@@ -67,10 +67,16 @@ class Plots:
             raise NotFound(str(error), error.code) from None
 
     async def draw(
-        self, entry: Entry, offer: plots.Offer, options: dict[str, str], format: plots.Format
+        self,
+        entry: Entry,
+        offer: plots.Offer,
+        options: dict[str, str],
+        format: plots.Format,
+        *,
+        narrow: bool = False,
     ) -> bytes:
         """The caller has checked `access_to(offer)`. Equal requests share one drawing."""
-        drawing = Drawing(offer.name, offer.checked(options), format)
+        drawing = Drawing(offer.name, offer.checked(options), format, narrow)
         return await self._shared((entry.artifact.digest, drawing), (entry, drawing))
 
     async def draw_readout(self, readout: Readout) -> bytes:

@@ -32,6 +32,7 @@ class Drawing(NamedTuple):
     plot: str
     options: Options
     format: plots.Format
+    narrow: bool
 
 
 Task: TypeAlias = tuple[Entry, Drawing] | Readout
@@ -89,7 +90,7 @@ def _image(task: Task, load: Callable[[Entry], Model]) -> bytes:
     if isinstance(task, Readout):
         return plots.render(task.draw())
     entry, drawing = task
-    figure = plots.find(load(entry), drawing.plot).draw(drawing.options)
+    figure = plots.find(load(entry), drawing.plot).draw(drawing.options, narrow=drawing.narrow)
     return plots.render(figure, drawing.format)
 
 
