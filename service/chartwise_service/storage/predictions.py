@@ -4,8 +4,8 @@ A `+` before a column keeps the planner from using it to choose an index.
 """
 
 import hashlib
-from collections.abc import Iterable, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal
 
 import numpy as np
 import sqlalchemy as sa
@@ -47,20 +47,12 @@ _KINDS: dict[str, Kind] = {
     "label": "json",
     "outcome": "real",
 }
+_EVERY_KIND = tuple(_KINDS.values())
+_INSERT = f"INSERT INTO predictions ({', '.join(_KINDS)})"
 _THIS_ROW = "version_id = given.column1 AND made_at = given.column2"
+ANSWER = ("id_key", "group_key", "value", "class_index", "status", "fallback", "out_of_support")
+"""What a version said of one id."""
 JUDGED = ("made_at", "value", "outcome", "standing")
-
-
-class Answer(NamedTuple):
-    """What a version said of one id."""
-
-    id_key: bytes
-    group_key: bytes | None
-    value: float | None
-    class_index: int | None
-    status: str
-    fallback: int
-    out_of_support: int | None
 
 
 def as_key(text: str) -> bytes:
@@ -73,10 +65,18 @@ def as_key(text: str) -> bytes:
 
 
 def insert(connection: sa.Connection, rows: Sequence[tuple[Any, ...]]) -> None:
-    """Each row is a version's id, a time, an `Answer`'s fields, a standing, label and outcome."""
-    for table, values in given(connection, tuple(_KINDS.values()), rows):
-        sql = f"INSERT INTO predictions ({', '.join(_KINDS)}) SELECT * FROM {table}"
-        execute(connection, sql, *values)
+    """Each row is a version's id, a time, the `ANSWER`, a standing, a label and an outcome."""
+    for table, values in given(connection, _EVERY_KIND, rows):
+        execute(connection, f"{_INSERT} SELECT * FROM {table}", *values)
+
+
+def labels_of(
+    connection: sa.Connection, model: str, keys: Sequence[bytes]
+) -> Iterator[tuple[bytes, int, Any]]:
+    """The key, version's id and label of each record of these ids, which mostly have none."""
+    found = find(connection, model, "id_key", keys, ("version_id", "label"))
+    for position, version_id, label in zip(*found.values(), strict=True):
+        yield keys[position], version_id, label
 
 
 def find(

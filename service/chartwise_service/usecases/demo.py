@@ -8,7 +8,6 @@ from chartwise.arrays import FloatArray
 from chartwise.calibration import log_odds
 from chartwise_service.storage import clock, streams
 from chartwise_service.storage.records import Entry
-from chartwise_service.usecases.monitoring.judging import answers_of, with_monitored
 from chartwise_service.usecases.monitoring.writing import Batch, write
 from chartwise_service.usecases.services import Services
 
@@ -70,11 +69,10 @@ def _add_records(services: Services, entry: Entry, model: chartwise.Model) -> No
     random = np.random.default_rng(1)
     days_ago = np.sort(random.uniform(0, _DAYS, _VISITS))[::-1]
     drift = np.clip(1 - days_ago / _DRIFTING_DAYS, 0, 1) ** 0.5 * (entry.model == DRIFTING_NAME)
-    outputs = with_monitored(model.predict(_draw(random, drift)[0]))
+    outputs = model.predict(_draw(random, drift)[0])
     ids = [f"synthetic-{visit}" for visit in range(_VISITS)]
     times = (clock.now() - days_ago * 86_400e6).astype(np.int64).tolist()
-    answers = answers_of(outputs, ids, None, range(_VISITS))
-    batches = [Batch(entry, at, [answer]) for at, answer in zip(times, answers, strict=True)]
+    batches = [Batch(entry, at, outputs, ids, None, [row]) for row, at in enumerate(times)]
     write(services.monitoring.ledger, batches)
 
     risk = expit(log_odds(outputs["probability"]) + 1.2 * drift)

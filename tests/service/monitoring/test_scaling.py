@@ -7,7 +7,6 @@ import chartwise
 from chartwise_service.settings import Settings
 from chartwise_service.storage import clock
 from chartwise_service.storage.records import as_time
-from chartwise_service.usecases.monitoring.judging import answers_of, with_monitored
 from chartwise_service.usecases.monitoring.reading import Span
 from chartwise_service.usecases.monitoring.writing import Batch, write
 from chartwise_service.usecases.services import Services
@@ -35,10 +34,10 @@ def test_no_operation_on_new_rows_grows_with_the_old_ones(tmp_path):
         services.versions.add("risk", model, "")
 
     def live(n):
-        ids, outputs, now = new_ids(n), with_monitored(model.predict(rows(n))), clock.now()
-        answers = answers_of(outputs, ids, new_ids(n // 2) * 2, range(n))
+        ids, outputs, now = new_ids(n), model.predict(rows(n)), clock.now()
+        answers = outputs, ids, new_ids(n // 2) * 2, range(n)
         entries = services.catalog.refresh_model("risk").entries.values()
-        write(monitoring.ledger, [Batch(entry, now, answers) for entry in entries])
+        write(monitoring.ledger, [Batch(entry, now, *answers) for entry in entries])
         monitoring.outcomes.add("risk", ids, outcomes(outputs["probability"]), overwrite=False)
         for entry in entries:
             monitoring.watcher.catch_up(entry.id)

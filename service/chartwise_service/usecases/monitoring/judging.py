@@ -1,6 +1,5 @@
-"""What each version's answers mean: how they are recorded, and how outcomes judge them."""
+"""How outcomes judge each version's answers."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -9,47 +8,13 @@ import numpy as np
 import sqlalchemy as sa
 
 from chartwise import InvalidInput
-from chartwise.arrays import AnyArray, FloatArray, IntArray, Outputs
+from chartwise.arrays import AnyArray, FloatArray, IntArray
 from chartwise.errors import quoted
-from chartwise.evaluation import came_true, monitored
+from chartwise.evaluation import came_true
 from chartwise.labels import Classes
 from chartwise_service.storage import clock, registry
-from chartwise_service.storage.predictions import Answer, as_key
 from chartwise_service.storage.streams import Stream
 from chartwise_service.usecases.monitoring.watch import Watch
-
-
-def answers_of(
-    outputs: Outputs, ids: Sequence[str], groups: Sequence[str] | None, rows: Sequence[int]
-) -> list[Answer]:
-    """These rows of a `predict` reply, in the form in which they are stored."""
-    diagnostics = outputs["diagnostics"]
-    status, fallback = diagnostics["status"], diagnostics["fallback"]
-    outside = diagnostics.get("out_of_support")
-    values, labels = outputs["monitored"]
-    index = None if labels is None else {c: at for at, c in enumerate(outputs["classes"])}
-    return [
-        Answer(
-            as_key(ids[row]),
-            None if groups is None else as_key(groups[row]),
-            value if (value := values.item(row)) - value == 0 else None,
-            None if index is None else index[labels[row]],
-            status[row],
-            int(fallback[row]),
-            None if outside is None else int(outside[row]),
-        )
-        for row in rows
-    ]
-
-
-def with_monitored(outputs: Outputs) -> Outputs:
-    """A reply with `monitored`: each row's number, and for a classifier its label."""
-    pair: tuple[FloatArray, Any]
-    if "positive" in outputs:
-        pair = outputs["probability"], [outputs["positive"]] * len(outputs["probability"])
-    else:
-        pair = monitored(outputs) if "classes" in outputs else (outputs["prediction"], None)
-    return outputs | {"monitored": pair}
 
 
 class Judge(msgspec.Struct, frozen=True):

@@ -12,7 +12,6 @@ from chartwise_service.logs import log
 from chartwise_service.storage import clock
 from chartwise_service.storage.ledger import Ledger
 from chartwise_service.storage.records import Entry
-from chartwise_service.usecases.monitoring.judging import answers_of, with_monitored
 from chartwise_service.usecases.monitoring.writing import Batch, write
 
 _PART_ROWS = 1000
@@ -64,11 +63,10 @@ class Recorder:
         is_shadow: bool = False,
     ) -> None:
         """Return once the rows are durable, or raise `NotRecorded`. See `Batch` for `too_late`."""
-        made_at, outputs, order = clock.now(), with_monitored(outputs), await _shuffled(ids)
-        # In parts, between which other requests have their turn.
-        for start in range(0, len(order), _PART_ROWS):
-            answers = answers_of(outputs, ids, groups, order[start : start + _PART_ROWS])
-            if reason := await self._submit(Batch(entry, made_at, answers, too_late, is_shadow)):
+        made_at = clock.now()
+        for rows in [[0]] if len(ids) == 1 else await _shuffled_parts(ids):
+            batch = Batch(entry, made_at, outputs, ids, groups, rows, too_late, is_shadow)
+            if reason := await self._submit(batch):
                 raise NotRecorded(reason)
 
     def close(self) -> None:
@@ -77,11 +75,11 @@ class Recorder:
     def _submit(self, batch: Batch) -> "asyncio.Future[str | None]":
         if self._stuck:
             raise NotRecorded("timeout")
-        if self.queued_rows and self.queued_rows + len(batch.answers) > self._most_rows:
+        if self.queued_rows and self.queued_rows + len(batch.rows) > self._most_rows:
             raise NotRecorded("queue_full")
         future: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
         self._queue.append((batch, future))
-        self.queued_rows += len(batch.answers)
+        self.queued_rows += len(batch.rows)
         if self._writer is None:
             self._writer = asyncio.create_task(self._write_queue())
         return future
@@ -105,7 +103,7 @@ class Recorder:
     def _take(self, most_rows: float = _COMMIT_ROWS) -> list[Waiter]:
         count = rows = 0
         while count < len(self._queue) and rows < most_rows:
-            rows += len(self._queue[count][0].answers)
+            rows += len(self._queue[count][0].rows)
             count += 1
         taken, self._queue = self._queue[:count], self._queue[count:]
         self.queued_rows -= rows
@@ -143,13 +141,14 @@ def _answer(waiters: list[Waiter], reason: str | None) -> None:
             future.set_result(reason)
 
 
-async def _shuffled(ids: Sequence[str]) -> list[int]:
-    """The rows in an order that says nothing of their outcomes. An id's first row stands."""
+async def _shuffled_parts(ids: Sequence[str]) -> list[Sequence[int]]:
+    """The rows, in an order that says nothing of their outcomes. An id's first row stands.
 
-    def shuffle() -> list[int]:
-        order: list[int] = hashed_order(ids).tolist()
-        return order
+    Between the parts, other requests have their turn.
+    """
 
-    if len(ids) == 1:
-        return [0]
+    def shuffle() -> list[Sequence[int]]:
+        order = hashed_order(ids).tolist()
+        return [order[start : start + _PART_ROWS] for start in range(0, len(order), _PART_ROWS)]
+
     return shuffle() if len(ids) <= _INLINE_SHUFFLE_ROWS else await asyncio.to_thread(shuffle)

@@ -8,22 +8,30 @@ import msgspec
 import numpy as np
 import sqlalchemy as sa
 
+from chartwise.arrays import Outputs
+from chartwise.evaluation import monitored
 from chartwise.labels import as_outcomes
 from chartwise_service.storage import clock, predictions, streams
 from chartwise_service.storage.ledger import Ledger
-from chartwise_service.storage.predictions import IN_TURN, LEFT_OUT, Answer
+from chartwise_service.storage.predictions import IN_TURN, LEFT_OUT, as_key
 from chartwise_service.storage.records import Entry
 from chartwise_service.usecases.monitoring.judging import Judge, label_text
 
 _NO_OUTCOME = (IN_TURN, None, None)
+Answer = tuple[Any, ...]
+"""The values of `predictions.ANSWER`."""
 
 
 class Batch(msgspec.Struct, eq=False):
-    """Part of one request's answers, already shuffled."""
+    """Some rows of a `predict` reply."""
 
     entry: Entry
     made_at: int
-    answers: list[Answer]
+    outputs: Outputs
+    ids: Sequence[str]
+    groups: Sequence[str] | None
+    rows: Sequence[int]
+    """Which to record, and in what order."""
     too_late: set[bytes] = set()
     """The ids whose outcomes came before the request. Writing adds them, except for a shadow."""
     is_shadow: bool = False
@@ -32,23 +40,48 @@ class Batch(msgspec.Struct, eq=False):
 
 def write(ledger: Ledger, batches: Sequence[Batch]) -> set[int]:
     """Return the ids of the versions that have been deleted, and so recorded nothing."""
-    by_version: dict[int, list[Batch]] = defaultdict(list)
+    by_version: dict[int, list[tuple[Batch, Answer]]] = defaultdict(list)
     for batch in batches:
-        by_version[batch.entry.id].append(batch)
-    with ledger.locked(*{group[0].entry.model for group in by_version.values()}) as connection:
+        _add_answers(batch, by_version[batch.entry.id])
+    with ledger.locked(*{batch.entry.model for batch in batches}) as connection:
         return {key for key, group in by_version.items() if not _write_version(connection, group)}
 
 
-def _write_version(connection: sa.Connection, batches: list[Batch]) -> bool:
-    entry = batches[0].entry
+def _add_answers(batch: Batch, answers: list[tuple[Batch, Answer]]) -> None:
+    outputs, ids, groups = batch.outputs, batch.ids, batch.groups
+    diagnostics, classes = outputs["diagnostics"], outputs.get("classes")
+    status, fallback = diagnostics["status"], diagnostics["fallback"]
+    outside = diagnostics.get("out_of_support")
+    for row, value, label in zip(batch.rows, *_monitored(outputs, batch.rows), strict=True):
+        answer = (
+            as_key(ids[row]),
+            None if groups is None else as_key(groups[row]),
+            value if value - value == 0 else None,
+            classes and classes.index(label),
+            status[row],
+            int(fallback.item(row)),
+            None if outside is None else int(outside.item(row)),
+        )
+        answers.append((batch, answer))
+
+
+def _monitored(outputs: Outputs, rows: Sequence[int]) -> tuple[list[float], list[Any]]:
+    """Each row's number, and for a classifier the label that it refers to."""
+    if (values := outputs.get("probability", outputs.get("prediction"))) is not None:
+        return list(map(values.item, rows)), [outputs.get("positive")] * len(rows)
+    values, labels = monitored(outputs | {"probabilities": outputs["probabilities"][rows]})
+    return values.tolist(), labels.tolist()
+
+
+def _write_version(connection: sa.Connection, answers: list[tuple[Batch, Answer]]) -> bool:
+    entry = answers[0][0].entry
     last_at = streams.last_time(connection, entry.id, entry.model, entry.version)
     if last_at is None:
         return False
-    keys = [answer.id_key for batch in batches for answer in batch.answers]
-    found = predictions.find(connection, entry.model, "id_key", keys, ("version_id", "label"))
     present, known, labels = set(), set(), {}
-    for position, version_id, label in zip(*found.values(), strict=True):
-        known.add(key := keys[position])
+    keys = [answer[0] for _, answer in answers]
+    for key, version_id, label in predictions.labels_of(connection, entry.model, keys):
+        known.add(key)
         if version_id == entry.id:
             present.add(key)
         if label is not None:
@@ -56,18 +89,16 @@ def _write_version(connection: sa.Connection, batches: list[Batch]) -> bool:
     judge = Judge.of(connection, entry.id) if labels else Judge(None)
 
     rows = []
-    for batch in batches:
-        for answer in batch.answers:
-            key = answer.id_key
-            if key in labels and not batch.is_shadow:
-                batch.too_late.add(key)
-            # A shadow's id is unknown if it was erased while the shadow waited.
-            if key in present or (batch.is_shadow and key not in known):
-                continue
-            present.add(key)
-            last_at = max(last_at + 1, batch.made_at)
-            rest = _labelled(judge, batch, answer, labels[key]) if key in labels else _NO_OUTCOME
-            rows.append((entry.id, last_at, *answer, *rest))
+    for key, (batch, answer) in zip(keys, answers, strict=True):
+        if key in labels and not batch.is_shadow:
+            batch.too_late.add(key)
+        # A shadow's id is unknown if it was erased while the shadow waited.
+        if key in present or (batch.is_shadow and key not in known):
+            continue
+        present.add(key)
+        last_at = batch.made_at if batch.made_at > last_at else last_at + 1
+        rest = _labelled(judge, batch, answer, labels[key]) if key in labels else _NO_OUTCOME
+        rows.append((entry.id, last_at, *answer, *rest))
     if rows:
         predictions.insert(connection, rows)
         streams.extend(connection, entry.id, entry.model, last_at, clock.now())
@@ -75,8 +106,9 @@ def _write_version(connection: sa.Connection, batches: list[Batch]) -> bool:
 
 
 def _labelled(judge: Judge, batch: Batch, answer: Answer, label: Any) -> tuple[int, str, Any]:
-    if answer.id_key not in batch.too_late:
-        outcome = judge.outcomes(np.array([answer.class_index or 0]), as_outcomes([label])).item()
+    key, _, _, class_index, *_ = answer
+    if key not in batch.too_late:
+        outcome = judge.outcomes(np.array([class_index or 0]), as_outcomes([label])).item()
         if not np.isnan(outcome):
             return IN_TURN, label_text(label), outcome
     return LEFT_OUT, label_text(label), None
