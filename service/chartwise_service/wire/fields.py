@@ -33,6 +33,9 @@ class Field(NamedTuple):
 
     def from_text(self, name: str, text: str, limits: Limits) -> Any:
         """Read a field as it is typed in a query string or a form."""
+        # `convert` studies the annotation afresh, which a one-row request would feel.
+        if isinstance(self.shape, inspect.LiteralType) and text in self.shape.values:
+            return text
         is_list = isinstance(self.shape, inspect.CollectionType)
         if isinstance(self.shape, inspect.DictType) or (is_list and text.lstrip()[:1] == "["):
             return self.from_json(name, as_member(name, text.encode(errors="replace")), limits)
