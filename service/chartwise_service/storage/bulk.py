@@ -43,6 +43,11 @@ def is_sqlite(connection: sa.Connection) -> bool:
     return connection.dialect.name == "sqlite"
 
 
+def or_fail(connection: sa.Connection) -> str:
+    """Spares SQLite a copy of each page that a statement changes. A failure undoes all anyway."""
+    return "OR FAIL" if is_sqlite(connection) else ""
+
+
 def execute(connection: sa.Connection, sql: str, *values: Any) -> Any:
     """Run SQL whose parameters are written `?`, and return the driver's cursor.
 

@@ -18,6 +18,7 @@ from chartwise_service.storage.bulk import (
     given,
     is_sqlite,
     joined,
+    or_fail,
     scalar,
     take,
 )
@@ -48,7 +49,7 @@ _KINDS: dict[str, Kind] = {
     "outcome": "real",
 }
 _EVERY_KIND = tuple(_KINDS.values())
-_INSERT = f"INSERT INTO predictions ({', '.join(_KINDS)})"
+_EVERY_NAME = ", ".join(_KINDS)
 _THIS_ROW = "version_id = given.column1 AND made_at = given.column2"
 ANSWER = ("id_key", "group_key", "value", "class_index", "status", "fallback", "out_of_support")
 """What a version said of one id."""
@@ -67,7 +68,8 @@ def as_key(text: str) -> bytes:
 def insert(connection: sa.Connection, rows: Sequence[tuple[Any, ...]]) -> None:
     """Each row is a version's id, a time, the `ANSWER`, a standing, a label and an outcome."""
     for table, values in given(connection, _EVERY_KIND, rows):
-        execute(connection, f"{_INSERT} SELECT * FROM {table}", *values)
+        sql = f"INSERT {or_fail(connection)} INTO predictions ({_EVERY_NAME}) SELECT * FROM {table}"
+        execute(connection, sql, *values)
 
 
 def labels_of(
@@ -169,9 +171,8 @@ def set_outcomes(connection: sa.Connection, rows: Sequence[tuple[Any, ...]]) -> 
     """Each row is a version's id, a time, a standing, a label and an outcome."""
     for table, values in given(connection, ("integer",) * 3 + ("json", "real"), rows):
         changes = "standing = column3, label = column4, outcome = column5"
-        execute(
-            connection, f"UPDATE predictions SET {changes} FROM {table} WHERE {_THIS_ROW}", *values
-        )
+        sql = f"UPDATE {or_fail(connection)} predictions SET {changes} FROM {table}"
+        execute(connection, f"{sql} WHERE {_THIS_ROW}", *values)
 
 
 def mark_repeats(connection: sa.Connection, version_id: int, times: Iterable[int]) -> None:

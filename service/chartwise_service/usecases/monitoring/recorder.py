@@ -1,9 +1,11 @@
 """Group commit: the requests that arrive together share one transaction and one sync."""
 
 import asyncio
+import threading
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from queue import SimpleQueue
 
 from chartwise.arrays import Outputs
 from chartwise.calibration import hashed_order
@@ -42,15 +44,22 @@ Waiter = tuple[Batch, "asyncio.Future[str | None]"]
 
 
 class Recorder:
-    """Used from the event loop only."""
+    """Used from the event loop only.
+
+    It works by callbacks and a bare thread. A task and an executor would weigh on each commit.
+    """
 
     def __init__(self, ledger: Ledger, patience_seconds: float, most_rows: int) -> None:
         self._ledger, self._patience, self._most_rows = ledger, patience_seconds, most_rows
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="record")
+        self._commits: SimpleQueue[tuple[list[Waiter], asyncio.TimerHandle] | None] = SimpleQueue()
         self._queue: list[Waiter] = []
-        self._writer: asyncio.Task[None] | None = None
-        self._stuck = self._failing = False
+        self._busy = self._stuck = self._failing = False
+        self._n_callers = 1
         self.queued_rows = 0
+
+    def start(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        threading.Thread(target=self._write_commits, name="record", daemon=True).start()
 
     async def record(
         self,
@@ -70,35 +79,34 @@ class Recorder:
                 raise NotRecorded(reason)
 
     def close(self) -> None:
-        self._thread.shutdown(wait=False, cancel_futures=True)
+        self._commits.put(None)
 
     def _submit(self, batch: Batch) -> "asyncio.Future[str | None]":
         if self._stuck:
             raise NotRecorded("timeout")
         if self.queued_rows and self.queued_rows + len(batch.rows) > self._most_rows:
             raise NotRecorded("queue_full")
-        future: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
+        future: asyncio.Future[str | None] = self._loop.create_future()
         self._queue.append((batch, future))
         self.queued_rows += len(batch.rows)
-        if self._writer is None:
-            self._writer = asyncio.create_task(self._write_queue())
+        if not self._busy:
+            self._begin_gathering()
         return future
 
-    async def _write_queue(self) -> None:
-        try:
-            while self._queue:
-                await self._gather()
-                await self._commit(self._take())
-        finally:
-            self._writer = None
+    def _begin_gathering(self) -> None:
+        self._busy = True
+        self._loop.call_soon(self._gather, time.monotonic() + _GATHER_SECONDS, 0, 0)
 
-    async def _gather(self) -> None:
-        """Wait until no more requests are joining the queue, or a few milliseconds at most."""
-        quiet, deadline = 0, time.monotonic() + _GATHER_SECONDS
-        while quiet < _QUIET_TURNS and time.monotonic() < deadline:
-            before = len(self._queue)
-            await asyncio.sleep(0)
-            quiet = quiet + 1 if len(self._queue) == before else 0
+    def _gather(self, deadline: float, n_before: int, quiet_turns: int) -> None:
+        """Commit once the usual callers have all come, or no more are coming, or time is up."""
+        n = len(self._queue)
+        quiet_turns = quiet_turns + 1 if n == n_before else 0
+        if n < self._n_callers and quiet_turns < _QUIET_TURNS and time.monotonic() < deadline:
+            self._loop.call_soon(self._gather, deadline, n, quiet_turns)
+        else:
+            waiters = self._take()
+            timer = self._loop.call_later(self._patience, self._give_up, waiters)
+            self._commits.put((waiters, timer))
 
     def _take(self, most_rows: float = _COMMIT_ROWS) -> list[Waiter]:
         count = rows = 0
@@ -109,25 +117,41 @@ class Recorder:
         self.queued_rows -= rows
         return taken
 
-    async def _commit(self, waiters: list[Waiter]) -> None:
-        loop, batches = asyncio.get_running_loop(), [batch for batch, _ in waiters]
-        timer = loop.call_later(self._patience, self._give_up, waiters)
+    def _write_commits(self) -> None:
+        for waiters, timer in iter(self._commits.get, None):
+            deleted = self._write([batch for batch, _ in waiters])
+            # A write that hangs can outlast the loop.
+            with suppress(RuntimeError):
+                self._loop.call_soon_threadsafe(self._committed, waiters, timer, deleted)
+            # A large reply must not stay in memory until the next commit.
+            del waiters
+
+    def _write(self, batches: list[Batch]) -> set[int] | None:
+        """As `write`, or None if it fails."""
         try:
-            deleted = await loop.run_in_executor(self._thread, write, self._ledger, batches)
+            deleted = write(self._ledger, batches)
         except Exception as error:
             if not isinstance(error, Unavailable):
                 log.exception("recording fault")
             elif not self._failing:
                 log.warning("outage", duty="record", code=error.code, cause=str(error.__cause__))
-            self._failing = True
+            deleted = None
+        self._failing = deleted is None
+        return deleted
+
+    def _committed(
+        self, waiters: list[Waiter], timer: asyncio.TimerHandle, deleted: set[int] | None
+    ) -> None:
+        timer.cancel()
+        self._busy = self._stuck = False
+        self._n_callers = len(waiters) + len(self._queue)
+        if deleted is None:
             _answer(waiters + self._take(float("inf")), "database_unavailable")
-        else:
-            self._failing = False
+        elif deleted:
             _answer([each for each in waiters if each[0].entry.id in deleted], "version_deleted")
-            _answer(waiters, None)
-        finally:
-            timer.cancel()
-            self._stuck = False
+        _answer(waiters, None)
+        if self._queue:
+            self._begin_gathering()
 
     def _give_up(self, waiters: list[Waiter]) -> None:
         """Until this write ends, nobody else waits for the database either."""

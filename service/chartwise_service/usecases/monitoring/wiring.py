@@ -72,6 +72,7 @@ class Monitoring:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
+        self._recorder.start()
         watching = asyncio.create_task(repeat(self._watch, _WATCH_SECONDS))
         try:
             yield
