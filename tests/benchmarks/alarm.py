@@ -6,7 +6,7 @@ import time
 import numpy as np
 from scipy.special import expit, logit
 
-from chartwise.calibration import Alarm, compute_report, hashed_order, settled_count
+from chartwise.calibration import Alarm, StreamAlarm, compute_report, hashed_order, settled_count
 from chartwise.evaluation import evaluate
 from chartwise.labels import Classes
 from tests.benchmarks.timing import Figure, best_seconds, report
@@ -29,7 +29,7 @@ def evaluated(p, y, groups=None, shift_from=None):
 
 # Each situation gives the alarm under its rule, and the pairs as they would arrive without it.
 def calibrated(random):
-    return Alarm().update(*pairs(random, N)), None
+    return StreamAlarm().update(*pairs(random, N)), None
 
 
 def repeated_subjects(random):
@@ -45,6 +45,21 @@ def sorted_batches(random):
         rows = batch[hashed_order(f"{stream}-{row}" for row in np.arange(1000) + alarm.n)]
         alarm = alarm.update(p[rows], y[rows])
     return alarm, (p[by_class], y[by_class])
+
+
+def sorted_requests(random):
+    """Requests of 50 rows, one of which has both classes."""
+    p, y = pairs(random, N)
+    by_class = np.argsort(y * random.choice([-1, 1]), kind="stable")
+    order = random.permuted(by_class.reshape(-1, 50), axis=1).ravel()
+    return StreamAlarm().update(p[order], y[order]), (p[order], y[order])
+
+
+def one_class_reported(random):
+    p, y = pairs(random, N)
+    # From the start, or from some point on.
+    reported = (y == random.integers(2)) | (np.arange(N) < random.choice([0, N // 2]))
+    return StreamAlarm().update(p, np.where(reported, y, np.nan)), (p[reported], y[reported])
 
 
 def early_positives(random):
@@ -72,7 +87,7 @@ def false_alarms(work, situation):
     fired, unruled = 0, []
     for _ in range(STREAMS):
         alarm, arrived = situation(random)
-        fired += alarm.fired_at is not None
+        fired += (alarm.status() if isinstance(alarm, Alarm) else alarm).firing
         if arrived and len(unruled) < 100:
             unruled.append(Alarm().update(*arrived).fired_at is not None)
     detail = f"{STREAMS:,} streams"
@@ -81,13 +96,14 @@ def false_alarms(work, situation):
     return Figure(f"False alarms, {work}", fired / STREAMS, 0.05, at_most=True, detail=detail)
 
 
-def delay(work, n_good, required):
+def delay(work, n_good, required, missing=0.0):
     random, delays = np.random.default_rng(n_good), []
     while len(delays) < 400:
-        alarm = Alarm().update(*pairs(random, n_good))
-        if alarm.fired_at is None:
-            alarm = alarm.update(*pairs(random, 3000, shift=0.5 * (-1) ** len(delays)))
-            delays.append((alarm.fired_at or np.inf) - n_good)
+        alarm = StreamAlarm().update(*pairs(random, n_good))
+        if not alarm.status().firing:
+            p, y = pairs(random, 3000, shift=0.5 * (-1) ** len(delays))
+            alarm = alarm.update(p, np.where(random.random(len(y)) < missing, np.nan, y))
+            delays.append((alarm.status().fired_at or np.inf) - n_good)
     return Figure(work, np.median(delays), required, at_most=True, detail="400 streams")
 
 
@@ -106,10 +122,13 @@ def figures():
     yield false_alarms("calibrated", calibrated)
     yield false_alarms("repeated subjects", repeated_subjects)
     yield false_alarms("batches sorted by class", sorted_batches)
+    yield false_alarms("sorted over many requests", sorted_requests)
+    yield false_alarms("one class never reported", one_class_reported)
     yield false_alarms("positives reported sooner", early_positives)
     yield false_alarms("case-control sample", case_control)
     yield delay("Median outcomes to fire, log odds off by 0.5", 0, 300)
     yield delay("The same after 5,000 good outcomes", N, 600)
+    yield delay("The same from the start, with half the outcomes lost", 0, 300, missing=0.5)
     yield growth()
 
 

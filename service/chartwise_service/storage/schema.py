@@ -107,7 +107,7 @@ monitoring_settings = Table(
     Column("retention", Double),
 )
 
-# A stream is the predictions of one version. No foreign key ties the three tables below to the
+# A stream is the predictions of one version. No foreign key ties the tables below to the
 # version, whose deletion must be quick: its records are swept afterwards, a few at a time.
 # Their times are whole microseconds.
 streams = Table(
@@ -157,5 +157,27 @@ predictions = Table(
         sqlite_where=text("group_key IS NOT NULL"),
         postgresql_where=text("group_key IS NOT NULL"),
     ),
+    sqlite_with_rowid=False,
+)
+
+# A batch of outcomes that is too large for one transaction. Its row goes after its last outcome.
+outcome_batches = Table(
+    "outcome_batches",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("model", Text, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("received_at", BigInteger, nullable=False),
+    # If it is still open then, its request has died.
+    Column("expires_at", BigInteger, nullable=False),
+    sqlite_autoincrement=True,
+)
+
+staged_outcomes = Table(
+    "staged_outcomes",
+    metadata,
+    Column("batch_id", Integer, primary_key=True),
+    Column("id_key", LargeBinary, primary_key=True),
+    Column("label", Text, nullable=False),
     sqlite_with_rowid=False,
 )

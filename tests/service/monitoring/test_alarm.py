@@ -1,5 +1,6 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -44,6 +45,29 @@ def test_a_request_sorted_by_class_raises_no_alarm(model):
     assert not assert_alarm(model, p[hashed_order(ids)], y[hashed_order(ids)])["firing"]
 
 
+def test_rows_sorted_by_class_over_many_requests_raise_no_alarm(model):
+    X, ids = np.array(rows(1000)), new_ids(1000)
+    y = outcomes(model.server.use(model.name, "predict", X=X.tolist())["probability"])
+    X, y = X[np.argsort(y)].tolist(), np.sort(y)
+    for start, stop in pairwise(range(0, 1001, 100)):
+        model.predict(ids[start:stop], X[start:stop])
+    model.label(ids, y)
+
+    alarm = model.get()["alarm"]
+    assert (alarm["n"], alarm["firing"]) == (1000, False)
+
+
+def test_a_class_that_is_never_reported_holds_the_alarm_back_and_says_so(model):
+    y = outcomes(model.predict(ids := new_ids(1000)))
+    model.label(np.array(ids)[y == 1], y[y == 1])
+    model.configure(outcome_wait=0.001)
+
+    report = model.get()
+    assert (report["alarm"]["n"], report["alarm"]["firing"]) == (y.sum(), False)
+    assert report["waiting"]["one_sided"] and "Report both classes" in report["notes"][1]
+    eventually(lambda: model.gauge("alarm_one_sided") == 1)
+
+
 def test_a_group_counts_once_and_its_later_rows_are_not_waited_for(model):
     groups = np.array([f"subject-{row % 700}" for row in range(5000)])
     ids, p, y = model.traffic(5000, groups=groups.tolist())
@@ -76,7 +100,7 @@ def test_a_missing_outcome_is_waited_for_and_then_passed_over_for_good(model):
     assert_alarm(model, p[hashed_order(ids)], y[hashed_order(ids)])
     report = model.get()
     assert report["n"] == 41
-    assert report["waiting"] == {"pairs": 0, "behind": None, "until": None, "passed_over": 1}
+    assert list(report["waiting"].values()) == [0, None, None, 1, False]
 
 
 def test_overwrites_and_erasures_replay_the_alarm(model):

@@ -1,16 +1,10 @@
 import time
-from contextlib import closing
 from datetime import UTC, datetime
 
 import numpy as np
 import pytest
 from scipy.special import logit
 
-from chartwise_service.errors import Conflict
-from chartwise_service.settings import Settings
-from chartwise_service.storage.database import Database
-from chartwise_service.storage.ledger import Ledger
-from chartwise_service.usecases.monitoring.outcomes import Outcomes
 from tests.components import eventually
 from tests.service.monitoring.watching import LOGISTIC, Watched, new_ids, outcomes, rows
 from tests.service.running import CHART, expect, expect_problem, labelled_rows
@@ -228,23 +222,6 @@ def test_the_outcomes_of_a_deleted_version_go_with_it_at_once(model):
 
     assert model.label(["a"], [0])["accepted"] == 1
     assert model.get(version=2)["n"] == 1
-
-
-@pytest.mark.setups("folder")
-def test_a_batch_that_is_contradicted_while_it_is_written_says_what_it_stored(start, store):
-    model = Watched(start(), "risk", LOGISTIC)
-    model.predict(ids := new_ids(2001))
-
-    class Raced(Ledger):
-        def locked(self, *models, **options):
-            model.label(ids[-1:], [1])
-            return super().locked(*models, **options)
-
-    settings = Settings(data_dir=str(store.folder))
-    with closing(Database(settings)) as database, pytest.raises(Conflict, match="2,000") as raised:
-        Outcomes(Raced(database)).add("risk", ids, [0] * len(ids), overwrite=False)
-
-    assert (raised.value.code, model.get()["n"]) == ("outcomes_interrupted", 2001)
 
 
 @pytest.mark.parametrize("since", ["2027", "1798761600", "last week"])

@@ -14,7 +14,7 @@ from chartwise.model import key_hashes
 from chartwise_service.errors import Unavailable
 from chartwise_service.logs import log
 from chartwise_service.names import check_name
-from chartwise_service.storage import predictions, streams
+from chartwise_service.storage import predictions, staged, streams
 from chartwise_service.storage.bulk import take
 from chartwise_service.storage.ledger import Ledger
 from chartwise_service.storage.objects import Objects
@@ -86,6 +86,8 @@ def _ids_of_groups(connection: sa.Connection, model: str, groups: list[bytes]) -
 
 def _erase_ids(connection: sa.Connection, model: str, ids: list[bytes]) -> tuple[int, int]:
     """Return the numbers of predictions and of outcomes erased."""
+    for batch in staged.batches(connection, model):
+        staged.remove(connection, batch.id, ids)
     columns = (*JUDGED, "version_id", "group_key", "label")
     found = predictions.find(connection, model, "id_key", ids, columns, unswept=True)
     for stream in streams.list_streams(connection, model=model):

@@ -1,26 +1,24 @@
-"""Labelling recorded predictions. Every call blocks."""
+"""Taking a batch of outcomes: all of it, or none. Every call blocks."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
 
-from chartwise.arrays import AnyArray, BoolArray
+from chartwise.arrays import AnyArray
 from chartwise.errors import InvalidInput, UnsupportedOperation, quoted
 from chartwise.labels import as_outcomes
-from chartwise_service.errors import Conflict
+from chartwise_service.errors import Conflict, Unavailable
 from chartwise_service.names import PRODUCTION, check_name
-from chartwise_service.storage import predictions, registry, streams
-from chartwise_service.storage.bulk import Rows, take
+from chartwise_service.storage import clock, registry, staged
 from chartwise_service.storage.ledger import Ledger
-from chartwise_service.storage.predictions import IN_TURN, JUDGED, LEFT_OUT, OVERDUE, as_key
-from chartwise_service.storage.streams import Stream
-from chartwise_service.usecases.monitoring.judging import Judge, label_text, open_watch
+from chartwise_service.storage.predictions import as_key
+from chartwise_service.usecases.monitoring import staging
+from chartwise_service.usecases.monitoring.judging import Judge, label_text
+from chartwise_service.usecases.monitoring.labelling import STEP_IDS, Labelling
 from chartwise_service.usecases.monitoring.replies import Receipt
-
-_STEP_IDS = 2000
-_COLUMNS = (*JUDGED, "version_id", "class_index", "label")
 
 
 class Outcomes:
@@ -30,114 +28,76 @@ class Outcomes:
     def add(
         self, name: str, ids: Sequence[str], y: Any, *, overwrite: bool, now: int | None = None
     ) -> Receipt:
-        """A large batch is checked as a whole, and then written in steps."""
-        labels = as_outcomes(y)
+        labels, received_at = as_outcomes(y), now or clock.now()
         with self._ledger.read() as connection:
             _check_labels(connection, check_name(name), labels)
+        batch = _Batch(name, ids, labels, overwrite)
+        if len(batch.rows) > STEP_IDS:
+            self._add_in_steps(batch, received_at)
+        elif batch.rows:
+            with self._ledger.locked(name) as connection:
+                batch.check(connection, batch.rows).write(received_at)
+        return batch.receipt()
+
+    def _add_in_steps(self, batch: "_Batch", received_at: int) -> None:
+        ledger, model = self._ledger, batch.model
+        with ledger.locked(model) as connection:
+            batch_id = staged.open_batch(connection, model, received_at)
+        try:
+            for start in range(0, len(batch.rows), STEP_IDS):
+                with ledger.locked(model, in_turns=True) as connection:
+                    _require_open(connection, batch_id)
+                    batch.stage(connection, batch.rows[start : start + STEP_IDS], batch_id)
+                    if start + STEP_IDS >= len(batch.rows):
+                        staged.decide(connection, batch_id, "accepted")
+        except (Conflict, InvalidInput):
+            with suppress(Unavailable), ledger.locked(model) as connection:
+                staged.decide(connection, batch_id, "refused")
+            raise
+        # It is durable now. What an outage leaves, the watcher or the next report applies.
+        with suppress(Unavailable):
+            staging.finish(ledger, model)
+
+
+class _Batch:
+    """A request's outcomes, and what has been found of each row."""
+
+    def __init__(self, model: str, ids: Sequence[str], labels: AnyArray, overwrite: bool) -> None:
+        self.model, self._ids, self._overwrite = model, ids, overwrite
         # As numbers, true and 1 are one label.
-        labels = labels if labels.dtype == object else labels.astype(np.float64)
-        rows = _distinct(ids, labels)
-        steps = [rows[start : start + _STEP_IDS] for start in range(0, len(rows), _STEP_IDS)]
-        parts = [_Part(name, [ids[row] for row in step], labels[step], overwrite) for step in steps]
-        for part in parts[1:]:
-            with self._ledger.read() as connection:
-                part.find(connection)
-        accepted, unknown = 0, []
-        for part in parts:
-            try:
-                with self._ledger.locked(name, in_turns=len(parts) > 1) as connection:
-                    changed, known = part.write(connection, now)
-            except (Conflict, InvalidInput) as refusal:
-                if accepted:
-                    raise _interrupted(refusal, accepted) from None
-                raise
-            accepted += changed
-            unknown += [part.ids[position] for position in np.flatnonzero(~known)]
-        missing = set(unknown)
-        repeated = sum(key not in missing for key in ids) - accepted
-        return Receipt(accepted, repeated, unknown)
+        self._labels = labels if labels.dtype == object else labels.astype(np.float64)
+        self.rows = _distinct(ids, self._labels)
+        self._unknown, self._changed = np.zeros((2, len(ids)), np.bool_)
+
+    def check(
+        self, connection: sa.Connection, rows: list[int], batch_id: int | None = None
+    ) -> Labelling:
+        ids, labels = [self._ids[row] for row in rows], self._labels[rows]
+        keys = list(map(as_key, ids))
+        staging.claim(connection, self.model, keys, labels, batch_id)
+        labelling = Labelling(connection, self.model, keys, labels)
+        labelling.check(ids, overwrite=self._overwrite)
+        self._unknown[rows], self._changed[rows] = ~labelling.known, labelling.changed
+        return labelling
+
+    def stage(self, connection: sa.Connection, rows: list[int], batch_id: int) -> None:
+        changed = np.array(rows)[self.check(connection, rows, batch_id).changed].tolist()
+        outcomes = [(as_key(self._ids[at]), label_text(self._labels.item(at))) for at in changed]
+        staged.add(connection, batch_id, outcomes)
+
+    def receipt(self) -> Receipt:
+        unknown = [self._ids[row] for row in np.flatnonzero(self._unknown).tolist()]
+        accepted, missing = int(self._changed.sum()), set(unknown)
+        return Receipt(accepted, sum(key not in missing for key in self._ids) - accepted, unknown)
 
 
-class _Part:
-    """Distinct ids, few enough for one transaction."""
-
-    def __init__(self, model: str, ids: list[str], labels: AnyArray, overwrite: bool) -> None:
-        self.model, self.ids, self.labels, self.overwrite = model, ids, labels, overwrite
-
-    def find(self, connection: sa.Connection) -> tuple[list[tuple[Stream, Rows]], BoolArray]:
-        """The rows to change on each version, with their `new` outcomes, and the known ids."""
-        keys = [as_key(text) for text in self.ids]
-        found = predictions.find(connection, self.model, "id_key", keys, _COLUMNS)
-        known, understood = np.zeros((2, len(keys)), np.bool_)
-        changes = []
-        for stream in streams.list_streams(connection, model=self.model):
-            rows = take(found, found["version_id"] == stream.version_id)
-            if stream.version is None or not len(rows["position"]):
-                continue
-            labels = self.labels[rows["position"]]
-            judge = Judge.of(connection, stream.version_id)
-            rows["new"] = judge.outcomes(rows["class_index"], labels)
-            known[rows["position"]] = True
-            understood[rows["position"][~np.isnan(rows["new"])]] = True
-            changes.append((stream, take(rows, rows["label"] != labels.astype(object))))
-        for position in np.flatnonzero(known & ~understood).tolist():
-            raise InvalidInput(
-                f"The outcome of {quoted([self.ids[position]])} is {self._shown(position)}, "
-                "which is not a class of any version that predicted it.",
-                "unknown_label",
-            )
-        if not self.overwrite:
-            self._refuse_contradictions([rows for _, rows in changes])
-        return changes, known
-
-    def write(self, connection: sa.Connection, now: int | None) -> tuple[int, BoolArray]:
-        changes, known = self.find(connection)
-        changed = np.zeros(len(known), np.bool_)
-        for stream, rows in changes:
-            if len(rows["position"]):
-                changed[rows["position"]] = True
-                self._label(connection, stream, rows, now)
-        return int(changed.sum()), known
-
-    def _label(self, connection: sa.Connection, stream: Stream, old: Rows, now: int | None) -> None:
-        watch, standing = open_watch(connection, stream, now), old["standing"].copy()
-        is_first = np.isnan(old["outcome"]) & (standing == IN_TURN)
-        standing[is_first & watch.is_overdue(old)] = OVERDUE
-        standing[np.isnan(old["new"])] = LEFT_OUT
-        outcomes = np.where(standing == LEFT_OUT, np.nan, old["new"])
-        columns = (
-            old["version_id"].tolist(),
-            old["made_at"].tolist(),
-            standing.tolist(),
-            map(label_text, self.labels[old["position"]].tolist()),
-            [None if outcome != outcome else outcome for outcome in outcomes.tolist()],
+def _require_open(connection: sa.Connection, batch_id: int) -> None:
+    if staged.state_of(connection, batch_id) != "open":
+        raise Conflict(
+            "Another request gave one of these ids a different outcome while this batch was being "
+            "checked, so none of it is stored. Send it again to learn which.",
+            "conflicting_outcome",
         )
-        predictions.set_outcomes(connection, list(zip(*columns, strict=True)))
-        watch.replace(old, old | {"standing": standing, "outcome": outcomes})
-        watch.save()
-
-    def _refuse_contradictions(self, changes: list[Rows]) -> None:
-        for rows in changes:
-            for position, earlier in zip(rows["position"], rows["label"], strict=True):
-                if earlier is not None:
-                    raise Conflict(
-                        f"The id {quoted([self.ids[position]])} already has the outcome "
-                        f"{quoted([earlier])}, not {self._shown(position)}. "
-                        "Leave it out, or set overwrite to replace it.",
-                        "conflicting_outcome",
-                    )
-
-    def _shown(self, position: int) -> str:
-        return quoted([self.labels.item(position)])
-
-
-def _interrupted(refusal: Exception, accepted: int) -> Conflict:
-    """The other refusals promise that nothing was stored."""
-    return Conflict(
-        f"Another request changed these records while this batch was being written, after "
-        f"{accepted:,} of its outcomes had been stored. {refusal} Then send the batch again.",
-        "outcomes_interrupted",
-    )
 
 
 def _distinct(ids: Sequence[str], labels: AnyArray) -> list[int]:

@@ -18,6 +18,8 @@ class Waiting(msgspec.Struct, frozen=True):
     """When the alarm will pass over it, unless its outcome comes first."""
     passed_over: int
     """Predictions whose outcome did not come within `outcome_wait`."""
+    one_sided: bool
+    """The alarm is held back: its latest outcomes are of one class, and others never came."""
 
 
 class Calibration(Report, frozen=True, kw_only=True):

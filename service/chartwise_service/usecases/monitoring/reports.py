@@ -18,6 +18,7 @@ from chartwise_service.storage.ledger import Ledger
 from chartwise_service.storage.predictions import JUDGED, LEFT_OUT
 from chartwise_service.storage.records import Entry, Version, as_time
 from chartwise_service.traffic import Baseline
+from chartwise_service.usecases.monitoring import staging
 from chartwise_service.usecases.monitoring.drift import drift_of
 from chartwise_service.usecases.monitoring.history import periods_of
 from chartwise_service.usecases.monitoring.reading import Records, Span, read
@@ -107,8 +108,10 @@ class Reports:
         return entry, version
 
     def _version(self, name: str, ref: Ref) -> tuple[Entry, Version]:
+        """With every accepted outcome in its records."""
+        staging.finish(self._ledger, check_name(name))
         with self._ledger.read() as connection:
-            index = registry.model_index(connection, check_name(name))
+            index = registry.model_index(connection, name)
             entry = index.resolve(ref)
             return entry, registry.version(connection, index, entry)
 
@@ -126,9 +129,13 @@ class Reports:
             wait = Spans.of(policies.settings_of(connection, version.model)).wait
         rows, statuses = records
         pairs, left_out = take(rows, ~np.isnan(rows["outcome"])), rows["standing"] == LEFT_OUT
-        at = state.waiting_at
+        at, shown = state.waiting_at, state.shown
         waiting = Waiting(
-            state.waiting, _time(at), _time(at and at + wait), state.shown.passed_over
+            state.waiting,
+            _time(at),
+            _time(at and at + wait),
+            shown.passed_over,
+            shown.alarm.is_one_sided,
         )
         report = compute_report(
             pairs["value"],
@@ -178,6 +185,11 @@ def _notes(version: Version, waiting: Waiting, left_out: int) -> tuple[str, ...]
         notes.append(
             "Predictions that the alarm passed over, as no outcome came within outcome_wait: "
             f"{waiting.passed_over:,}. If these are mostly of one class, the figures are biased."
+        )
+    if waiting.one_sided:
+        notes.append(
+            "The alarm is held back, as the latest outcomes are all of one class, and those that "
+            "are missing could be of the other. Report both classes."
         )
     return tuple(notes)
 

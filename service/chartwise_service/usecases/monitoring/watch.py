@@ -5,7 +5,7 @@ import numpy as np
 import sqlalchemy as sa
 
 from chartwise.arrays import BoolArray
-from chartwise.calibration import Alarm, AlarmStatus, first_of_each_group, settled_count
+from chartwise.calibration import AlarmStatus, StreamAlarm, first_of_each_group, settled_count
 from chartwise_service.storage import policies, predictions, streams
 from chartwise_service.storage.bulk import Rows, take
 from chartwise_service.storage.clock import NEVER, microseconds
@@ -22,7 +22,7 @@ class Progress(msgspec.Struct, frozen=True):
     """The alarm, once it has passed every prediction up to the time `at`."""
 
     at: int = 0
-    alarm: Alarm = Alarm()
+    alarm: StreamAlarm = StreamAlarm()
     passed_over: int = 0
 
     def past(self, rows: Rows) -> "Progress":
@@ -30,9 +30,10 @@ class Progress(msgspec.Struct, frozen=True):
             return self
         counted = _is_pair(rows)
         missed = (_is_in_turn(rows) & ~counted) | (rows["standing"] == OVERDUE)
+        columns = rows["value"], np.where(counted, rows["outcome"], np.nan), rows["made_at"] / 1e6
         return Progress(
             int(rows["made_at"][-1]),
-            self.alarm.update(rows["value"][counted], rows["outcome"][counted]),
+            self.alarm.update(*(column[counted | missed] for column in columns)),
             self.passed_over + int(missed.sum()),
         )
 

@@ -160,4 +160,5 @@ def _gauges(connection: sa.Connection, version_id: int, state: State) -> dict[st
         "alarm_pairs": alarm.n,
         "alarm_waiting_pairs": state.waiting,
         "alarm_passed_over": state.shown.passed_over,
+        "alarm_one_sided": state.shown.alarm.is_one_sided,
     }

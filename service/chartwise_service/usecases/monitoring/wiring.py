@@ -1,6 +1,7 @@
 """Monitoring's use cases, wired together."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -15,6 +16,7 @@ from chartwise_service.storage.objects import Objects
 from chartwise_service.usecases.batches import LONG, Batches
 from chartwise_service.usecases.cache import ModelCache
 from chartwise_service.usecases.catalog import Catalog
+from chartwise_service.usecases.monitoring import staging
 from chartwise_service.usecases.monitoring.erasure import Eraser
 from chartwise_service.usecases.monitoring.outcomes import Outcomes
 from chartwise_service.usecases.monitoring.recalibrating import Recalibrator
@@ -73,7 +75,7 @@ class Monitoring:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         self._recorder.start()
-        watching = asyncio.create_task(repeat(self._watch, _WATCH_SECONDS))
+        watching = asyncio.gather(*(repeat(d, _WATCH_SECONDS) for d in (self._watch, self._finish)))
         try:
             yield
         finally:
@@ -86,3 +88,8 @@ class Monitoring:
 
     async def _watch(self) -> None:
         await asyncio.to_thread(self.watcher.round)
+
+    async def _finish(self) -> None:
+        """Batches of outcomes whose request was cut short."""
+        deadline = time.monotonic() + _WATCH_SECONDS
+        await asyncio.to_thread(staging.finish, self.ledger, deadline=deadline)

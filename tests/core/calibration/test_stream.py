@@ -1,0 +1,80 @@
+import msgspec
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import expit
+
+from chartwise.calibration import Alarm, StreamAlarm
+
+
+def pairs(n, shift=0.0, seed=0, mean=-0.5):
+    random = np.random.default_rng(seed)
+    z = random.normal(mean, 1.5, n)
+    return expit(z), (random.random(n) < expit(z + shift)).astype(float)
+
+
+def in_sorted_requests(p, y, size):
+    order = np.random.default_rng(1).permuted(np.argsort(y).reshape(-1, size), axis=1).ravel()
+    return p[order], y[order]
+
+
+def assert_same(status, expected):
+    assert (status.n, status.fired_at) == (expected.n, expected.fired_at)
+    assert status.e_value == pytest.approx(expected.e_value)
+
+
+@pytest.mark.parametrize("shift", [0, 0.5, -2, 50])
+def test_on_ordinary_traffic_it_is_the_plain_alarm(shift):
+    p, y = pairs(3000, shift)
+    for seconds in (None, 1000.0 * np.arange(3000)):
+        assert_same(StreamAlarm().update(p, y, seconds).status(), Alarm().update(p, y).status())
+
+
+@pytest.mark.parametrize("size", [1, 50, 1000])
+@pytest.mark.parametrize("mean", [-4, 0, 4])
+def test_sorted_rows_fire_only_if_they_are_miscalibrated(size, mean):
+    p, y = in_sorted_requests(*pairs(4000, mean=mean), size)
+    assert Alarm().update(p, y).status().firing
+    assert not StreamAlarm().update(p, y).status().firing
+    shifted = in_sorted_requests(*pairs(4000, shift=0.7, mean=mean), size)
+    assert StreamAlarm().update(*shifted).status().firing
+
+
+def test_a_change_after_sorted_rows_is_caught():
+    alarm = StreamAlarm().update(*in_sorted_requests(*pairs(4000), 50))
+    assert alarm.update(*pairs(1000, shift=0.7), np.full(1000, 4000.0)).status().firing
+
+
+@pytest.mark.parametrize(("first", "then"), [(50, 0), (1, -1)])
+def test_a_true_alarm_stays_on(first, then):
+    alarm = StreamAlarm().update(*pairs(300, first))
+    assert alarm.update(*pairs(3000, then, seed=1)).status().fired_at == alarm.fired_at
+
+
+@pytest.mark.parametrize("reported", [0, 1])
+def test_an_unreported_class_holds_it_back_and_leaves_no_trace(reported):
+    p, y = pairs(3000)
+    alarm = StreamAlarm().update(p, np.where(y == reported, y, np.nan))
+    assert (alarm.status().firing, alarm.is_one_sided) == (False, True)
+
+    alarm = alarm.update(*pairs(500, seed=1))
+    assert (alarm.status().firing, alarm.is_one_sided) == (False, False)
+
+
+def test_a_few_missing_outcomes_do_not_excuse_a_model_that_is_always_wrong():
+    y = np.where(np.arange(100) % 10, 1, np.nan)
+    assert StreamAlarm().update(np.full(100, 0.1), y).status().firing
+
+
+@given(st.lists(st.integers(0, 2400), max_size=6), st.sampled_from([1, 5, 500]))
+def test_it_is_the_same_however_the_stream_is_cut_and_stored(cuts, pace):
+    parts = [pairs(600), in_sorted_requests(*pairs(600, seed=1), 20), pairs(1200, seed=2)]
+    p, y = np.concatenate(parts, axis=1)
+    y[1400:1800][y[1400:1800] == 0] = y[::17] = np.nan
+    seconds, alarm = pace * np.arange(2400.0), StreamAlarm()
+    for rows in np.split(np.arange(2400), sorted(cuts)):
+        stored = msgspec.json.encode(alarm.update(p[rows], y[rows], seconds[rows]))
+        alarm = msgspec.json.decode(stored, type=StreamAlarm)
+
+    assert_same(alarm.status(), StreamAlarm().update(p, y, seconds).status())

@@ -1,0 +1,115 @@
+"""A batch of outcomes that takes several transactions, with something happening between two."""
+
+from contextlib import closing, contextmanager, suppress
+from itertools import count
+
+import pytest
+
+from chartwise_service.errors import Conflict, Unavailable
+from chartwise_service.settings import Settings
+from chartwise_service.storage.database import Database
+from chartwise_service.storage.ledger import Ledger
+from chartwise_service.usecases.monitoring.outcomes import Outcomes
+from tests.components import eventually
+from tests.service.monitoring.watching import LOGISTIC, Watched, new_ids
+from tests.service.running import expect_problem
+
+# The first opens the batch, and the next three check it. The fourth also accepts it.
+N_IDS, BEFORE_ACCEPTING, AFTER_ACCEPTING = 4500, 4, 5
+
+
+@pytest.fixture
+def batch(server, name):
+    """A model, its ids, and a call that labels them 0, with an event before one transaction."""
+    model, ids = Watched(server, name, LOGISTIC), new_ids(N_IDS)
+    model.predict(ids)
+    settings = server.settings
+    database = Database(
+        Settings(data_dir=str(settings["data_dir"]), database_url=settings.get("database_url"))
+    )
+
+    def send(transaction, event):
+        numbers = count(1)
+
+        class Interrupted(Ledger):
+            @contextmanager
+            def locked(self, *models, **options):
+                if next(numbers) == transaction:
+                    event()
+                with super().locked(*models, **options) as connection:
+                    yield connection
+
+        return Outcomes(Interrupted(database)).add(name, ids, [0] * N_IDS, overwrite=False)
+
+    def n_decided():
+        with database.read() as connection:
+            return connection.exec_driver_sql(
+                "SELECT count(*) FROM outcome_batches WHERE state != 'open'"
+            ).scalar()
+
+    with closing(database):
+        yield model, ids, send
+        eventually(lambda: n_decided() == 0)
+
+
+def outage():
+    raise Unavailable("The database is down.")
+
+
+@pytest.mark.parametrize("row", [0, -1], ids=["checked", "unchecked"])
+def test_a_racing_contradiction_rejects_all_of_it(batch, row):
+    model, ids, send = batch
+    with pytest.raises(Conflict) as raised:
+        send(BEFORE_ACCEPTING, lambda: model.label([ids[row]], [1]))
+
+    assert (raised.value.code, model.get()["n"]) == ("conflicting_outcome", 1)
+
+
+def test_a_racing_request_that_agrees_rejects_nothing(batch):
+    model, ids, send = batch
+    send(BEFORE_ACCEPTING, lambda: model.label(ids[:2500], [0] * 2500))
+
+    assert model.get()["n"] == model.get()["alarm"]["n"] == N_IDS
+
+
+def test_an_outage_before_it_is_accepted_stores_nothing(batch):
+    model, ids, send = batch
+    with suppress(Unavailable):
+        send(BEFORE_ACCEPTING, outage)
+
+    assert model.get()["n"] == 0
+    assert model.label(ids, [1] * N_IDS)["accepted"] == N_IDS
+
+
+def test_after_a_later_outage_another_process_stores_the_rest(batch):
+    model, _, send = batch
+    assert send(AFTER_ACCEPTING + 1, outage).accepted == N_IDS
+
+    eventually(lambda: model.gauge("outcomes") == N_IDS)
+
+
+def test_once_accepted_it_stands_before_later_requests(batch):
+    model, ids, send = batch
+
+    def event():
+        reply = model.send("POST", "outcomes", {"ids": ids[:1], "y": [1]})
+        expect_problem(409, "conflicting_outcome", reply)
+        model.label(ids[1:2], [1], overwrite=True)
+        assert model.get()["n"] == N_IDS
+
+    send(AFTER_ACCEPTING, event)
+
+    assert model.label(ids[:2], [0, 1])["repeated"] == 2
+
+
+@pytest.mark.setups("folder")
+def test_an_erasure_reaches_staged_outcomes(batch):
+    model, ids, send = batch
+
+    def event():
+        model.erase(ids=ids[:1])
+        model.predict(ids[:1])
+
+    send(BEFORE_ACCEPTING, event)
+
+    assert (model.get()["n"], model.get()["pending"]) == (N_IDS - 1, 1)
