@@ -11,6 +11,9 @@ from chartwise.errors import InvalidInput, quoted
 from chartwise.labels import as_outcomes
 from chartwise.table import LARGEST_CELL, is_missing, refuse_gaps, unmasked
 
+# One call on this many entries holds the GIL only briefly.
+_SLICE_ROWS = 16_384
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -95,12 +98,19 @@ def as_keys(name: str, values: Sequence[Any] | AnyArray) -> list[str]:
     """Ids or groups as text, so that 7, 7.0 and "7" name the same thing."""
     if getattr(values, "ndim", 1) != 1:
         raise InvalidInput(f"{name} must be a flat list, with one entry per row.")
-    keys = []
-    for row, value in enumerate(values.tolist() if isinstance(values, np.ndarray) else values):
-        if (type(value) is not str and is_missing(value)) or value == "":
-            raise InvalidInput(f"{name} row {row} is missing; every row needs one.")
-        keys.append(str(int(value) if isinstance(value, float) and value.is_integer() else value))
+    keys: list[str] = []
+    given = values.tolist() if isinstance(values, np.ndarray) else list(values)
+    for start in range(0, len(given), _SLICE_ROWS):
+        part = given[start : start + _SLICE_ROWS]
+        is_text = set(map(type, part)) == {str} and "" not in part
+        keys += part if is_text else (_key(name, *entry) for entry in enumerate(part, start))
     return keys
+
+
+def _key(name: str, row: int, value: Any) -> str:
+    if is_missing(value) or value == "":
+        raise InvalidInput(f"{name} row {row} is missing; every row needs one.")
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def group_numbers(groups: Sequence[Any] | AnyArray) -> IntArray:

@@ -13,6 +13,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from chartwise.limits import DEFAULT_LIMITS
+from chartwise_service.runtime import tune_for_serving
 from chartwise_service.wire import Payload, PredictForm, decode, encode
 from chartwise_service.wire.media import ARROW, CSV, JSON, NPY, PARQUET
 from tests.benchmarks.timing import Figure, best_seconds, report
@@ -98,6 +99,9 @@ def waits(X, bodies):
     rows = [dict(zip("abcdefgh", row, strict=True)) for row in X[:, :8].tolist()]
     objects = orjson.dumps({"X": rows, "ids": [f"event-{at}" for at in range(len(X))]})
     del rows
+    # As in the server. By default, a waiting thread asks for the GIL only after 5 ms, and starts
+    # that wait again whenever numpy lets go of it too briefly for the thread to wake.
+    tune_for_serving()
     for work, call in {
         "JSON in": reader(bodies[JSON], JSON),
         "JSON objects with ids in": reader(objects, JSON),

@@ -63,10 +63,13 @@ def read_delimited(
     samples = list(islice(compress(layout.first_row, numeric), 64))
     decimal = MARKS[options.decimal] if options.decimal else proven_mark(samples)
     usual = "," if layout.separator == ";" else "."
-    _check_size(data, layout, sum(numeric), limits)
 
     def read(keeps_blanks: bool) -> Sheet:
         rows = data if options.totals is False or not keeps_blanks else without_blank_end(data)
+        most_rows = _most_rows(len(numeric), sum(numeric), limits)
+        # Counting lines refuses a file before its cells take up memory.
+        if len(rows) > most_rows * len(numeric) and _most_lines(rows) > most_rows:
+            rows = _without_spare_lines(rows, layout, keeps_blanks, most_rows, limits)
         cells = _read(rows, layout, tuple(numeric), decimal or usual, keeps_blanks)
         return Sheet(cells, names, layout.names is not None, (), decimal, usual)
 
@@ -187,23 +190,26 @@ def _most_lines(data: bytes) -> int:
     return sum(int(np.count_nonzero((part >= ord("\n")) & (part <= ord("\r")))) for part in codes)
 
 
-def _check_size(data: bytes, layout: Layout, n_numeric: int, limits: Limits) -> None:
-    """Refuse a file by its count of lines, before its cells take up memory."""
-    width = len(layout.first_row)
+def _most_rows(width: int, n_numeric: int, limits: Limits) -> int:
     # Up to four columns of a file at the limit have roles, and are not features.
     n_features = max(n_numeric, width - 4, 1)
     limits.check_shape("The file", 1, n_features)
-    most_rows = min(limits.rows, limits.cells // n_features)
-    if len(data) <= most_rows * width or _most_lines(data) <= most_rows:
-        return
-    n_rows = 0
-    for rows in without_clutter(data, layout, keeps_blanks=False):
+    return min(limits.rows, limits.cells // n_features)
+
+
+def _without_spare_lines(
+    data: bytes, layout: Layout, keeps_blanks: bool, most_rows: int, limits: Limits
+) -> bytes:
+    kept, n_rows = [data[: layout.start]], 0
+    for rows in without_clutter(data, layout, keeps_blanks):
+        kept.append(rows)
         n_rows += max(rows.count(b"\n"), rows.count(b"\r"))
         if n_rows > most_rows + 2:
             raise LimitExceeded(
-                f"The file has over {most_rows:,} rows of {width:,} columns; the limits are "
-                f"{limits.rows:,} rows and {limits.cells:,} cells."
+                f"The file has over {most_rows:,} rows of {len(layout.first_row):,} columns; the "
+                f"limits are {limits.rows:,} rows and {limits.cells:,} cells."
             )
+    return b"".join(kept)
 
 
 def _refuse_open_quote(data: bytes, sheet: Sheet) -> None:

@@ -11,8 +11,12 @@ MOTHUR_LABELS = ["label", "Group", "numOtus"]
 GENE_PLACES = ["Chr", "Start", "End", "Strand", "Length"]
 """featureCounts puts these between a gene's name and its counts."""
 
-QIIME_CORNER = re.compile(r"#\s*(otu|feature)[ _]?id$", re.IGNORECASE)
+QIIME_NAME = r"(?i:#\s*(otu|feature)[ _]?id)"
+QIIME_CORNER = re.compile(QIIME_NAME + "$")
 """Such a table has a row per feature."""
+
+HASH_HEADER = re.compile(rf"({QIIME_NAME}|(?i:#\s*sample[ _]?id))$")
+"""A line that starts so is the header, and not a comment."""
 
 FEATURE_NAMES = re.compile(
     r"#?\s*((otu|asv|feature|gene|taxon)[ _.-]?(id)?|taxa|clade_name|representative_sequence)",

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from chartwise.errors import InvalidInput, quoted
 from chartwise.limits import Limits
-from chartwise_service.wire.dialects import QIIME_CORNER
+from chartwise_service.wire.dialects import HASH_HEADER, QIIME_CORNER
 from chartwise_service.wire.errors import Undecodable
 from chartwise_service.wire.spelling import GAPS, TRUTHS, is_number
 
@@ -18,7 +18,6 @@ _SEPARATORS = "\t;,|"
 _HEAD_LINES = 24
 _HEAD_BYTES = 1 << 15
 _MOST_SKIPPED_LINES = 10_000
-_HASH_HEADER = re.compile(r"#\s*(otu|feature|sample)[ _]?id$", re.IGNORECASE)
 # The default format of numpy.savetxt, in which nobody writes a name.
 _SAVETXT = re.compile(r"-?\d\.\d{18}e[-+]\d+")
 
@@ -42,7 +41,7 @@ class _Row(NamedTuple):
     @property
     def is_comment(self) -> bool:
         first = self.cells[0]
-        return first[:1] == "#" and first not in GAPS and not _HASH_HEADER.match(first)
+        return first[:1] == "#" and first not in GAPS and not HASH_HEADER.match(first)
 
 
 def find_layout(data: bytes, header: bool | None, transpose: bool, limits: Limits) -> Layout:
@@ -56,7 +55,7 @@ def find_layout(data: bytes, header: bool | None, transpose: bool, limits: Limit
 
     at = _header_index(rows)
     names = rows[at].cells
-    if names[0].startswith("# ") and not _HASH_HEADER.match(names[0]):
+    if names[0].startswith("# ") and not HASH_HEADER.match(names[0]):
         names[0] = names[0][1:].strip()
     below = [row for row in rows[at + 1 :] if not row.is_comment or _is_data(row, 2)]
     below = below or [row for row in rows[at + 1 :] if len(row.cells) == len(names)]

@@ -32,7 +32,8 @@ def in_order_of(about: Sheet, sheet: Sheet, key: int) -> Sheet:
     for row, sample in enumerate(read_keys(about, at, verbatim=True)):
         if rows.setdefault(sample, row) != row:
             raise InvalidInput(
-                f"metadata has two rows for the sample {quoted([sample])}; keep one.",
+                f"metadata has two rows for the sample {quoted([sample])}; keep one. If its column "
+                f"{quoted([about.names[at]])} does not hold the sample ids, put those first.",
                 "repeated_sample",
             )
     samples = read_keys(sheet, key, verbatim=True)

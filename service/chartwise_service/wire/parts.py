@@ -17,13 +17,14 @@ from chartwise_service.row_numbers import shifted
 from chartwise_service.wire import blocks
 from chartwise_service.wire.bodies import unpacked
 from chartwise_service.wire.clutter import without_blank_end
+from chartwise_service.wire.dialects import QIIME_NAME
 from chartwise_service.wire.files import read_file
 from chartwise_service.wire.forms import FileOptions, RowsForm
 from chartwise_service.wire.impostors import adds_up
 
 BLOCK_BYTES = 1 << 22
 _NO_LIMITS = Limits(*[sys.maxsize] * 4)
-_QIIME = re.compile(rb"#\s*(otu|feature)[ _]?id", re.IGNORECASE)
+_QIIME = re.compile(QIIME_NAME.encode())
 
 
 class Part(NamedTuple):

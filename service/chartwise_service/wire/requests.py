@@ -19,7 +19,6 @@ from chartwise_service.wire.npy import read_npy
 
 F = TypeVar("F", bound=Form)
 
-_SLICE_ROWS = 16_384
 _NULL = msgspec.Raw(b"null")
 
 
@@ -83,7 +82,7 @@ def decode(
             chosen = FileOptions(**options)
             content |= read_file(file, metadata, decoded.fields, chosen, limits, set_aside)
     for name, value in content.items():
-        setattr(decoded, name, _keys(name, value) if name in ("ids", "groups") else value)
+        setattr(decoded, name, as_keys(name, value) if name in ("ids", "groups") else value)
     if content or decoded.table is None or "y" in schema.fields:
         _check_complete(decoded, schema, limits)
     return decoded
@@ -113,7 +112,7 @@ def assemble(
             table = as_table(value, values.get("features"), limits)
             setattr(decoded, "table" if name == "X" else name, table)
         else:
-            setattr(decoded, name, _keys(name, value))
+            setattr(decoded, name, as_keys(name, value))
     if "X" in schema.fields and (len(content) != 1 or decoded.table is None):
         _check_complete(decoded, schema, limits)
     return decoded
@@ -166,15 +165,6 @@ def _check_sources(schema: Schema, content: dict[str, Any], options: dict[str, A
     for option, name in ROLES.items():
         if option in options and name in content:
             raise InvalidInput(f"Both {option} and {name} are given; keep one.", "repeated_field")
-
-
-def _keys(name: str, values: list[Any]) -> list[str]:
-    """As `as_keys`, but quick for those that are text already."""
-    for start in range(0, len(values), _SLICE_ROWS):
-        part = values[start : start + _SLICE_ROWS]
-        if set(map(type, part)) != {str} or "" in part:
-            return as_keys(name, values)
-    return values
 
 
 def _check_complete(decoded: Decoded[F], schema: Schema, limits: Limits) -> None:

@@ -406,5 +406,10 @@ def test_limits():
     for body in ("a\n" + "1\n" * 101, "a\n" + "1\n" * 10**6, wide, many_cells, "," * 10**6):
         with pytest.raises(LimitExceeded):
             send(body, limits=limits)
+    spaced = "a,b\n1,2\n" + ",\n" * 10**5
+    assert len(send(spaced + "3,4\n", FitForm, limits=limits).table.values) == 2
+    assert len(send(spaced, limits=limits).table.values) == 1
+    with pytest.raises(LimitExceeded, match="over 100 rows"):
+        send(spaced + "3,4\n", limits=limits)
     with pytest.raises(LimitExceeded, match="unpacks"):
         send(gzip.compress(b" " * 10**7), limits=limits)
