@@ -1,4 +1,4 @@
-"""Small labelled tables, and a trip through an artifact."""
+"""Small labelled tables, a fixed chart, and trips through files."""
 
 import io
 
@@ -6,6 +6,15 @@ import numpy as np
 from scipy.special import expit
 
 import chartwise
+
+CHART = {
+    "kind": "chart",
+    "geometry": "euclidean",
+    "directions": "pls",
+    "support_size": 20,
+    "dimension": 1,
+    "ridge": 1,
+}
 
 
 def clouds(n_rows=120, n_features=4, n_classes=2, seed=0):
@@ -25,3 +34,9 @@ def reloaded(model):
     file = io.BytesIO()
     model.save(file)
     return chartwise.load(file)
+
+
+def npy(array):
+    file = io.BytesIO()
+    np.save(file, array)
+    return file.getvalue()

@@ -12,6 +12,7 @@ import pytest
 
 import chartwise
 from chartwise.kinds import KINDS
+from tests.core.samples import npy
 from tests.examples import EXAMPLES, answers, example_rows, fit_example
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 150))
@@ -42,12 +43,6 @@ def sign(manifest, files):
     with zipfile.ZipFile(file, "w") as archive:
         for name, data in (files | members).items():
             archive.writestr(name, data)
-    return file.getvalue()
-
-
-def npy(array):
-    file = io.BytesIO()
-    np.save(file, array)
     return file.getvalue()
 
 

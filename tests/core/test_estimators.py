@@ -22,14 +22,9 @@ from chartwise.estimators import (
     PipelineRegressor,
 )
 from chartwise.kinds import FITS
+from tests.core.samples import CHART
 
-FIXED = {
-    "geometry": "euclidean",
-    "directions": "pls",
-    "support_size": 20,
-    "dimension": 1,
-    "ridge": 1,
-}
+FIXED = {name: value for name, value in CHART.items() if name != "kind"}
 STEPS = {
     "PipelineClassifier": [{"kind": "pca"}, {"kind": "logistic"}],
     "PipelineRegressor": [{"kind": "pca"}, {"kind": "linear"}],

@@ -9,18 +9,11 @@ from chartwise.calibration import LogisticMap
 from chartwise.evaluation import monitored
 from chartwise.labels import Classes
 from chartwise.recalibration import fit_recalibration
-from tests.core.samples import clouds, logistic_rows, reloaded
+from tests.core.samples import CHART, clouds, logistic_rows, reloaded
 
-CHART = {
-    "kind": "chart",
-    "geometry": "euclidean",
-    "directions": "pls",
-    "support_size": 300,
-    "dimension": 2,
-    "ridge": 1,
-}
+BROAD_CHART = CHART | {"support_size": 300, "dimension": 2}
 SPECS = [
-    CHART,
+    BROAD_CHART,
     {"kind": "logistic", "positive": 0, "threshold": 0.3},
     {"kind": "discriminant", "method": "fisher"},
     {"kind": "pipeline", "steps": [{"kind": "pca"}, {"kind": "logistic", "threshold": 0.3}]},

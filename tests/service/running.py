@@ -17,17 +17,10 @@ import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.components import eventually
+from tests.core.samples import CHART
 
 COMMAND = [sys.executable, "-m", "chartwise_service"]
 OPENAPI_FILE = Path(__file__).parents[2] / "openapi" / "openapi.json"
-CHART = {
-    "kind": "chart",
-    "geometry": "euclidean",
-    "directions": "pls",
-    "support_size": 20,
-    "dimension": 1,
-    "ridge": 1,
-}
 
 
 def labelled_rows(n_rows=60, n_columns=3, seed=0):

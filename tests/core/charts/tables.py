@@ -44,10 +44,6 @@ def saved(model):
     return file.getvalue()
 
 
-def reloaded(model):
-    return chartwise.load(io.BytesIO(saved(model)))
-
-
 def study_rows(n_rows, seed, example="Seam"):
     """Rows on either side of a seam, their outcomes, and their true probabilities."""
     random = np.random.default_rng(seed)

@@ -15,7 +15,8 @@ from chartwise import InvalidArtifact, InvalidInput, LimitExceeded, Limits
 from chartwise.charts import compile_kernels, surface_distances, unfold
 from chartwise.charts.kernels.charts import fit_charts
 from chartwise.geometry import GeometryName, _prepare_rows
-from tests.core.charts.tables import answers, fixed_chart, reloaded, study_rows
+from tests.core.charts.tables import answers, fixed_chart, study_rows
+from tests.core.samples import reloaded
 
 X, Y, _ = study_rows(300, 0)
 QUERIES = study_rows(40, 1)[0]

@@ -14,7 +14,8 @@ from chartwise import InvalidArtifact, InvalidInput, Limits
 from chartwise.base import FitContext
 from chartwise.charts.metric import Metric
 from chartwise.charts.sampling import balanced_sample
-from tests.core.charts.tables import FIXED, answers, reloaded, saved, study_rows
+from tests.core.charts.tables import FIXED, answers, saved, study_rows
+from tests.core.samples import reloaded
 
 X, Y, _ = study_rows(200, 0)
 QUERIES, _, TRUTH = study_rows(300, 1)

@@ -1,6 +1,5 @@
 """What must hold for every projection."""
 
-import io
 
 import numpy as np
 import pytest
@@ -14,6 +13,7 @@ import chartwise
 from chartwise import InvalidInput, LimitExceeded, Limits
 from chartwise.base import FitContext
 from tests.core.projections.plain import signal_table, with_gaps
+from tests.core.samples import reloaded
 
 X = signal_table(41, 9)
 Y = X[:, 0] - X[:, 1]
@@ -31,12 +31,6 @@ SPECS = [
     {"kind": "ispca", "n_components": 3, "n_supervised": 2},
 ]
 every_kind = pytest.mark.parametrize("spec", SPECS, ids=lambda spec: spec["kind"])
-
-
-def reloaded(model):
-    file = io.BytesIO()
-    model.save(file)
-    return chartwise.load(file)
 
 
 @every_kind

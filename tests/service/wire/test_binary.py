@@ -15,6 +15,7 @@ from chartwise.limits import Limits
 from chartwise_service.wire import FitForm, Payload, RowsForm, Undecodable, decode
 from chartwise_service.wire.costs import payload_cost
 from chartwise_service.wire.media import ARROW, NPY, PARQUET
+from tests.core.samples import npy
 from tests.service.wire.sending import arrow, parquet, send
 
 WRITERS = {
@@ -26,12 +27,6 @@ WRITERS = {
 # A memory pool must outlive whatever was allocated from it.
 POOLS = []
 each_format = pytest.mark.parametrize("write", WRITERS.values(), ids=WRITERS)
-
-
-def npy(array):
-    file = io.BytesIO()
-    np.save(file, array)
-    return file.getvalue()
 
 
 @each_format

@@ -92,10 +92,6 @@ class Jobs:
                     return job
         raise NotFound(f"There is no job {quoted([job_id])}.", "job_not_found")
 
-    def unfinished(self, name: str) -> list[Job]:
-        with self._database.read() as connection:
-            return queue.unfinished(connection, check_name(name))
-
     def cancel(self, job_id: str) -> Job:
         """A job that has ended stays as it is."""
         job = self.get(job_id)
