@@ -1,6 +1,5 @@
 """What must hold for every projection."""
 
-
 import numpy as np
 import pytest
 from hypothesis import given, settings

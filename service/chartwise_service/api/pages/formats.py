@@ -11,7 +11,7 @@ from chartwise.plots.text import counted
 
 _UNDEFINED = "–"
 _LONGEST = 160
-_BETWEEN_WORDS = re.compile(r"(?<=[;|])|(?<=[^_]_)(?!_)")
+_BETWEEN_WORDS = re.compile(r"(?<=[;|])|(?<=[^_]{2}_)(?!_)")
 
 
 def number(value: float | None) -> str:
