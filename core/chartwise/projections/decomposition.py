@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
 from chartwise.arrays import FloatArray
-from chartwise.projections.eigen import krylov_eigenpairs, suits_krylov
+from chartwise.projections.eigen import krylov_eigenpairs, leading_eigenpairs, suits_krylov
 from chartwise.projections.gram import products_about, suits_kernel
 from chartwise.projections.scaling import Scaling
 
@@ -14,6 +15,10 @@ _BLOCK_CELLS = 2**16
 # Below this share of the largest, an eigenvalue of ZᵀZ has fewer than nine sound digits.
 _GRAM_RANGE = 1e-7
 _N_PROBES = 32
+_FEWEST_TRUNCATED = 400
+
+_Few: TypeAlias = tuple[FloatArray, FloatArray, float, float]
+"""Leading eigenvalues and vectors, with `total` and `residual_rank`."""
 
 
 @dataclass(frozen=True)
@@ -51,12 +56,18 @@ def decompose(
     def count_kept(squares: FloatArray) -> int:
         return min(keep if isinstance(keep, int) else keep(squares), most)
 
-    found = _truncated(Y, scaling, min(keep, most)) if isinstance(keep, int) else None
+    # A table that is large both ways is spared a full solve, if few components are wanted.
+    few = keep if isinstance(keep, int) and min(Y.shape) >= _FEWEST_TRUNCATED else 0
+    found = _few_from_table(Y, scaling, few) if few and scatter is None else None
+    if not found:
+        gram = _gram(Y, scaling, scatter)
+        found = _few_from_gram(gram, few) if few else None
     if found:
         squares, vectors, total, residual_rank = found
         count = len(squares)
     else:
-        squares, vectors = _by_gram(Y, scaling, scatter)
+        values, vectors = np.linalg.eigh(gram)
+        squares, vectors = np.maximum(values[::-1], 0), vectors[:, ::-1]
         count = count_kept(squares[:most])
         if squares[count - 1] <= _GRAM_RANGE * squares[0]:
             squares, vectors = _by_qr(Y, scaling)
@@ -92,12 +103,13 @@ def decompose(
 
 def orient(components: FloatArray) -> FloatArray:
     """Make each row's first entry of largest magnitude positive, in place. Return the signs."""
-    signs = np.ones(len(components))
-    for index, row in enumerate(components):
-        size = np.abs(row)
-        if row[np.argmax(size >= (1 - 1e-9) * size.max())] < 0:
-            signs[index] = -1.0
-            np.subtract(0.0, row, out=row)
+    high, low = components.max(axis=1, keepdims=True), components.min(axis=1, keepdims=True)
+    bar = (1 - 1e-9) * np.maximum(high, -low)
+    first = ((components >= bar) | (components <= -bar)).argmax(axis=1)
+    flipped = components[np.arange(len(components)), first] < 0
+    # Negating would turn 0 into −0.
+    np.subtract(0.0, components, out=components, where=flipped[:, None])
+    signs: FloatArray = np.where(flipped, -1.0, 1.0)
     return signs
 
 
@@ -113,23 +125,20 @@ def _blocks(Y: FloatArray, scaling: Scaling, depth: int = 1) -> Iterator[FloatAr
             yield scaling.standardize(Y[start : start + step])
 
 
-def _by_gram(
-    Y: FloatArray, scaling: Scaling, scatter: FloatArray | None
-) -> tuple[FloatArray, FloatArray]:
+def _gram(Y: FloatArray, scaling: Scaling, scatter: FloatArray | None) -> FloatArray:
+    """ZᵀZ, or ZZᵀ for a wide table."""
     if scatter is None and suits_kernel(Y.shape):
         scatter = products_about(Y, scaling.offset)[0]
     if scatter is not None:
-        gram = scatter * scaling.inverse_scale * scaling.inverse_scale[:, None]
-    else:
-        gram = np.zeros((min(Y.shape),) * 2)
-        for block in _blocks(Y, scaling):
-            gram += block.T @ block
-    values, vectors = np.linalg.eigh(gram)
-    return np.maximum(values[::-1], 0), vectors[:, ::-1]
+        return scatter * scaling.inverse_scale * scaling.inverse_scale[:, None]
+    gram = np.zeros((min(Y.shape),) * 2)
+    for block in _blocks(Y, scaling):
+        gram += block.T @ block
+    return gram
 
 
 def _by_qr(Y: FloatArray, scaling: Scaling) -> tuple[FloatArray, FloatArray]:
-    """Slower than `_by_gram`, but it does not square the condition number."""
+    """Slower than the Gram matrix's eigenpairs, but it does not square the condition number."""
     triangle = np.empty((0, min(Y.shape)))
     for block in _blocks(Y, scaling, depth=8):
         triangle = np.asarray(np.linalg.qr(np.vstack([triangle, block]), mode="r"))
@@ -137,13 +146,22 @@ def _by_qr(Y: FloatArray, scaling: Scaling) -> tuple[FloatArray, FloatArray]:
     return singular**2, vectors.T
 
 
-def _truncated(
-    Y: FloatArray, scaling: Scaling, count: int
-) -> tuple[FloatArray, FloatArray, float, float] | None:
-    """A few components of a table that is large both ways, if that beats a full solve."""
+def _few_from_gram(gram: FloatArray, count: int) -> _Few | None:
+    # More could reach deep into the noise, where the limit on Q needs the whole spectrum.
+    if 4 * count**2 > len(gram):
+        return None
+    squares, vectors = leading_eigenpairs(gram, count)
+    total = float(np.trace(gram))
+    if min(squares[-1], rest := total - squares.sum()) <= _GRAM_RANGE * squares[0]:
+        return None
+    left_out = (gram - vectors * squares @ vectors.T) / rest
+    return squares, vectors, total, max(1 / float(np.vdot(left_out, left_out)), 1.0)
+
+
+def _few_from_table(Y: FloatArray, scaling: Scaling, count: int) -> _Few | None:
+    """None unless they converge in less time than the Gram matrix would take."""
     short, long = sorted(Y.shape)
-    budget = int(short * min(1 / 8 + short / long, 1 / 2))
-    if short < 400 or not suits_krylov(count, budget):
+    if not suits_krylov(count, budget := short // 8):
         return None
     Z = scaling.standardize(Y)
     total = float(np.vdot(Z, Z))

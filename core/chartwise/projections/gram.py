@@ -14,7 +14,7 @@ _ROW_COST = 0.2
 
 
 def suits_kernel(shape: tuple[int, ...]) -> bool:
-    return shape[1] < 400 and shape[0] >= max(shape[1], 256)
+    return shape[1] <= 640 and shape[0] >= max(shape[1], 256)
 
 
 def gram(Z: FloatArray) -> FloatArray:

@@ -38,7 +38,7 @@ def q_limit(Y: FloatArray, scaling: Scaling, found: Decomposition, seed: int) ->
     # A row lies this much further from the mean of the others.
     inflation = 1.0 if scaling.center is None else n_rows / (n_rows - 1)
     parts, squares = _squared_coordinates(Y, rows, scaling, found)
-    if mean_q > rounding:
+    if mean_q > rounding and squares[count:].any():
         q = inflation * left_out_residuals(inflation * parts, squares, count)
     else:
         q = inflation * _distances_from_span(inflation * parts[:, :count], squares[:count])

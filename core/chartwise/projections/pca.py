@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
-from typing import Annotated, Self
+from functools import cached_property, partial
+from typing import Annotated, Any, Self
 
 import msgspec
 import numpy as np
@@ -162,17 +162,16 @@ class PcaFit(Projection, frozen=True, kw_only=True, tag="pca"):
         self.project(np.ones((1, self.n_features)))
 
     def project(self, X: FloatArray) -> Outputs:
-        Y, limits = self.scaling.geometry.prepare(X), (self.t2_limit, self.q_limit)
-        whiten = self.spec.whiten
-        return _project(Y, self.scaling, self.components, self._inverse_sdev, whiten, limits)
+        return self._projector(self.scaling.geometry.prepare(X))
 
     @cached_property
     def _basis(self) -> FloatArray:
         return self.components * self.sdev[:, None]
 
     @cached_property
-    def _inverse_sdev(self) -> FloatArray:
-        return 1 / self.sdev
+    def _projector(self) -> Callable[[FloatArray], Outputs]:
+        limits = self.t2_limit, self.q_limit
+        return _projector(self.scaling, self.components, self.sdev, self.spec.whiten, limits)
 
 
 def _oriented(spec: PcaSpec, data: Dataset, context: FitContext) -> Dataset:
@@ -239,7 +238,7 @@ def _score_training_rows(
 ) -> tuple[FloatArray, BoolArray]:
     """Their scores, and which are outliers. A wide table's decomposition already holds both."""
     if found.left is None:
-        projected = _project(Y, scaling, found.components, 1 / sdev, whiten, limits)
+        projected = _projector(scaling, found.components, sdev, whiten, limits)(Y)
         return projected["scores"], projected["diagnostics"]["outlier"]
     count = len(sdev)
     white = found.left[:, :count] * np.sqrt(len(Y) - 1)
@@ -248,21 +247,21 @@ def _score_training_rows(
     return scores, (t2 > limits[0]) | (q > limits[1])
 
 
-def _project(
-    Y: FloatArray,
+def _projector(
     scaling: Scaling,
     components: FloatArray,
-    inverse_sdev: FloatArray,
+    sdev: FloatArray,
     whiten: bool,
     limits: tuple[float, float],
-) -> Outputs:
+) -> Callable[[FloatArray], Outputs]:
+    """From prepared rows to the reply. What all requests share is gathered once."""
+    shared = scaling.offset, scaling.inverse_scale, components, 1 / sdev, whiten, *limits
+    return partial(_project, product_cost(components), len(components), shared)
+
+
+def _project(row_cost: float, n_scores: int, shared: tuple[Any, ...], Y: FloatArray) -> Outputs:
     n_rows = len(Y)
-    scores = np.empty((n_rows, len(components)))
+    scores = np.empty((n_rows, n_scores))
     t2, q, outlier = np.empty(n_rows), np.empty(n_rows), np.empty(n_rows, np.bool_)
-    score_and_diagnose_rows.run_by_rows(
-        product_cost(components),
-        Y,
-        (scaling.offset, scaling.inverse_scale, components, inverse_sdev, whiten, *limits),
-        (scores, t2, q, outlier),
-    )
+    score_and_diagnose_rows.run_by_rows(row_cost, Y, shared, (scores, t2, q, outlier))
     return {"scores": scores, "diagnostics": {"t2": t2, "q": q, "outlier": outlier}}

@@ -39,6 +39,12 @@ def test_few_ordinary_new_rows_pass_the_q_limit(n_rows, n_columns, count, scale)
     assert 0 < share < 0.02
 
 
+@pytest.mark.parametrize("count", [10, 25])
+def test_components_in_the_noise_of_a_table_that_is_large_both_ways(count):
+    tables = (signal_table(1900, 400, seed=seed) for seed in range(3))
+    assert 0.001 < np.mean([flagged_by_q(X, 400, n_components=count) for X in tables]) < 0.013
+
+
 @pytest.mark.parametrize("copies", [1, 2])
 def test_components_that_fit_the_rows_exactly_still_tell_odd_rows_from_ordinary(copies):
     X = signal_table(240, 300)
@@ -64,3 +70,17 @@ def test_on_many_normal_rows_the_limit_is_that_of_the_spectrum_or_more(gross):
         second / first * stats.chi2.ppf(0.995, first**2 / second)
     )
     assert 1 - 1e-9 < ratio < (np.inf if gross else 1.05)
+
+
+@given(st.integers(0, 10**6), st.sampled_from([{}, {"scale": True}, {"center": False}]))
+def test_degenerate_tables_get_a_finite_limit(seed, options):
+    random = np.random.default_rng(seed)
+    shape = random.choice([2, 3, 4, 9, 300]), random.integers(1, 12)
+    units = 10.0 ** random.choice([-130, -9, 0, 9, 99], random.choice([1, shape[1]]))
+    X = (random.random(shape) < random.choice([0.1, 0.5])) * units + random.choice([0, 1e9])
+    try:
+        model = chartwise.fit({"kind": "pca", "n_components": 1 + seed % 5, **options}, X)
+    except chartwise.InvalidInput:
+        return
+    model.fit.validate()
+    assert 0 < model.summary()["q_limit"] < np.inf

@@ -43,7 +43,9 @@ def test_identities(n_rows, n_columns, seed, scale, whiten):
     assert_allclose(pca(X[::-1], scale=scale).fitted()["components"], V, atol=1e-6)
 
 
-@pytest.mark.parametrize("shape", [(1500, 900), (900, 1500), (3000, 30), (30, 3000)])
+@pytest.mark.parametrize(
+    "shape", [(500, 400), (400, 500), (1500, 900), (900, 1500), (3000, 30), (30, 3000)]
+)
 def test_every_solver_agrees_with_the_svd(shape):
     X = signal_table(*shape, rank=5)
     model = pca(X + 1e6, n_components=3)
