@@ -3,8 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from chartwise.arrays import AnyArray, FloatArray, IntArray
 from chartwise.charts.kernels import layout
 from chartwise.charts.kernels.directions import (
@@ -29,8 +27,8 @@ from chartwise.charts.kernels.search import (
 )
 from chartwise.charts.kernels.selection import Pool, keep_nearest, new_pool
 from chartwise.charts.kernels.surface import certify, new_origin, set_origin
-from chartwise.charts.kernels.vectors import decay, dot, padded
-from chartwise.compiled import entry_point, inlined
+from chartwise.charts.kernels.vectors import decay, dot, new_rows, padded
+from chartwise.compiled import allocator, entry_point, inlined
 
 _RADIUS_FLOOR = 1.4901161193847656e-8
 # Without any intercept mass, a local constant can be 0 or 1.
@@ -55,24 +53,53 @@ def fit_charts(
     (n_queries, n_charts, n_columns).
     """
     index_fields, option_fields, outcomes, weights = training
-    own_groups, groups = groups[: len(queries)], groups[len(queries) :]
     index, options = Index(*index_fields), Options(*option_fields)
-    n_columns, widest = queries.shape[1], charts[0].support
-    on_surface, has_tree = len(index.faces) > 0, len(index.children) > 0
+    space = _new_workspace(index, charts, len(queries))
+    _fit_rows(
+        index, options, outcomes, weights, charts, queries, groups, detailed, slopes, results, space
+    )
+
+
+@allocator
+def _new_workspace(index: Index, charts: AnyArray, n_queries: int) -> tuple[Any, ...]:
+    n_columns, widest = index.cells.shape[1], charts[0].support
     deepest, largest_pca = 0, 0
     for chart in charts:
         deepest = max(deepest, chart.dimension)
         if chart.dimension and not chart.supervised:
             largest_pca = max(largest_pca, min(chart.support, n_columns))
-    query, spare_row = np.zeros(padded(n_columns)), np.empty(n_columns)
-    origin, spare_origin = new_origin(n_columns), new_origin(n_columns)
-    pool, scratch = new_pool(widest), new_scratch(index, len(queries))
-    patch, frame = (
-        new_patch(widest if deepest else 0, n_columns),
-        new_frame(widest, n_columns, deepest),
+    rows = new_rows(2, n_columns)
+    rows[0] = 0.0
+    return (
+        (rows[0], new_origin(n_columns)),
+        (rows[1, :n_columns], new_origin(n_columns)),
+        (new_pool(widest), new_scratch(index, n_queries)),
+        (new_patch(widest if deepest else 0, n_columns), new_frame(widest, n_columns, deepest)),
+        (new_eigen(largest_pca), new_solver(deepest)),
     )
-    eigen, solver = new_eigen(largest_pca), new_solver(deepest)
 
+
+@inlined
+def _fit_rows(
+    index: Index,
+    options: Options,
+    outcomes: FloatArray,
+    weights: FloatArray,
+    charts: AnyArray,
+    queries: FloatArray,
+    groups: IntArray,
+    detailed: bool,
+    slopes: FloatArray,
+    results: AnyArray,
+    workspace: tuple[Any, ...],
+) -> None:
+    """Apart from its entry point, which would count references to every slice."""
+    (query, origin), (spare_row, spare_origin), (pool, scratch), (patch, frame), (eigen, solver) = (
+        workspace
+    )
+    own_groups, groups = groups[: len(queries)], groups[len(queries) :]
+    n_columns, widest = queries.shape[1], charts[0].support
+    on_surface, has_tree = len(index.faces) > 0, len(index.children) > 0
     for row in range(len(queries)):
         for column in range(n_columns):
             query[column] = queries[row, column]
