@@ -25,14 +25,21 @@ def surface_distances(X: FloatArray, limits: Limits = DEFAULT_LIMITS) -> Outputs
     return {"distances": distances}
 
 
-def unfold(X: FloatArray, query: FloatArray, limits: Limits = DEFAULT_LIMITS) -> Outputs:
+def unfold(
+    X: FloatArray,
+    query: FloatArray,
+    limits: Limits = DEFAULT_LIMITS,
+    *,
+    spec: ChartSpec = _PUBLISHED,
+) -> Outputs:
     """Rotate the rows into the query's face, if that keeps every distance among them.
 
-    Returns `certified`, the `certificate`, and the rows' `coordinates` or None.
+    Returns `certified`, the `certificate`, and the rows' `coordinates` or None. Ties are
+    treated as a model of `spec` treats them.
     """
     rows = _on_surface(X, limits)
     point = _SIMPLEX.prepare(_checked_query(query, rows.shape[1])[None])
-    atlas = Atlas(rows, np.zeros(len(rows)), None, _PUBLISHED, on_surface=True)
+    atlas = Atlas(rows, np.zeros(len(rows)), None, spec, on_surface=True)
     result = atlas.fit(atlas.plan([Chart("pls", len(rows), 0, 0.0)]), point)
     certificate = int(result["certificate"][0, 0])
     certified = certificate < layout.FIRST_FALLBACK

@@ -56,7 +56,7 @@ def _unfolding(sheet: "Sheet", subject: Subject[ChartFit], options: UnfoldingOpt
     row = _telling_row(fit, U, size) if options.row is None else training_row(fit, options.row)
     support = _nearest(U, row, size)
     before, query = U[support], U[row]
-    result = unfold(before, query)
+    result = unfold(before, query, spec=fit.spec)
     home, other = _two_faces(before, query)
     home_name, other_name = subject.names([home, other])
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from chartwise.charts import surface_distances, unfold
+from chartwise.charts import ChartSpec, surface_distances, unfold
 from chartwise.geometry import GeometryName
 from tests.core.charts import reference
 from tests.core.charts.tables import FIXED, answers, fixed_chart, study_rows
@@ -131,3 +131,10 @@ def test_every_certificate_agrees_with_the_reference():
             np.testing.assert_allclose(got["coordinates"], coordinates, atol=1e-15)
         seen.add(certificate)
     assert len(seen) >= 5
+
+
+def test_a_row_on_the_seam_stays_in_place_when_a_tuned_model_unfolds():
+    X, query = [[10, 10, 1], [10, 9, 1]], [9, 10, 1]
+    assert unfold(X, query)["certificate"] == "tied_maxima"
+    coordinates = unfold(X, query, spec=ChartSpec())["coordinates"]
+    np.testing.assert_allclose(coordinates, [[1, 1, 0.1], [1.1, 1, 0.1]])
