@@ -3,7 +3,6 @@
 import os
 import sys
 import time
-import tracemalloc
 
 import numpy as np
 from sklearn.neighbors import KNeighborsClassifier
@@ -12,7 +11,14 @@ from threadpoolctl import threadpool_limits
 from chartwise.charts import compile_kernels
 from tests.benchmarks.timing import Figure, best_seconds, report
 from tests.core.charts import reference
-from tests.core.charts.tables import FIXED, answers, fixed_chart, shared_table, study_rows
+from tests.core.charts.tables import (
+    FIXED,
+    answers,
+    bytes_held,
+    fixed_chart,
+    shared_table,
+    study_rows,
+)
 
 QUERIES = study_rows(10_000, seed=11)[0]
 
@@ -76,11 +82,7 @@ def two_cores(model):
 
 
 def memory(name, X, y):
-    tracemalloc.start()
-    model = fixed_chart(X, y)
-    model.fit.warm_up()
-    held = tracemalloc.get_traced_memory()[0]
-    tracemalloc.stop()
+    held = bytes_held(fixed_chart(X, y))
     return Figure(f"Chart memory over its table's, {name}", held / X.nbytes, 3, at_most=True)
 
 

@@ -12,9 +12,10 @@ from threadpoolctl import threadpool_limits
 
 import chartwise
 from chartwise.charts import compile_kernels
+from chartwise.charts.tuning import SMALL_INDEX_BYTES
 from chartwise.geometry import proportions
 from tests.benchmarks.timing import Figure, best_seconds, report
-from tests.core.charts.tables import MICROBIOME_TABLES, shared_table, study_rows
+from tests.core.charts.tables import MICROBIOME_TABLES, bytes_held, shared_table, study_rows
 
 
 def timed(call):
@@ -32,6 +33,10 @@ def against_forest(name):
     assert model.summary()["validation"]["brier"] < y.var()
     detail = f"{ours:.2f} s against {theirs:.2f}"
     yield Figure(f"Tuned chart fit, {name}", ours / theirs, 2, 0.5, at_most=True, detail=detail)
+    allowed = max(3 * X.nbytes, X.nbytes + SMALL_INDEX_BYTES)
+    held, work = bytes_held(model), f"Tuned chart's memory over its table's, {name}"
+    detail = f"{held / 2**20:.1f} MiB"
+    yield Figure(work, held / X.nbytes, round(allowed / X.nbytes, 1), at_most=True, detail=detail)
 
     ours, theirs = best_seconds(
         lambda: [model.predict(X[at : at + 1]) for at in range(20)],

@@ -1,11 +1,13 @@
 """Tables and specs that the chart tests and benchmarks share."""
 
 import io
+import tracemalloc
 
 import numpy as np
 from scipy.special import expit
 
 import chartwise
+from tests.core.samples import reloaded
 from tests.shared import shared_file
 
 FIXED = {
@@ -42,6 +44,18 @@ def saved(model):
     file = io.BytesIO()
     model.save(file)
     return file.getvalue()
+
+
+def bytes_held(model):
+    """The memory that a model takes once it is loaded and ready."""
+    model.fit.warm_up()
+    tracemalloc.start()
+    try:
+        model = reloaded(model)
+        model.fit.warm_up()
+        return tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
 
 
 def study_rows(n_rows, seed, example="Seam"):

@@ -1,6 +1,5 @@
 """A chart with fixed options, as its users see it."""
 
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import get_args
@@ -15,7 +14,7 @@ from chartwise import InvalidArtifact, InvalidInput, LimitExceeded, Limits
 from chartwise.charts import compile_kernels, surface_distances, unfold
 from chartwise.charts.kernels.charts import fit_charts
 from chartwise.geometry import GeometryName, _prepare_rows
-from tests.core.charts.tables import answers, fixed_chart, study_rows
+from tests.core.charts.tables import answers, bytes_held, fixed_chart, study_rows
 from tests.core.samples import reloaded
 
 X, Y, _ = study_rows(300, 0)
@@ -205,14 +204,7 @@ def test_no_kind_of_array_compiles_anything_more():
 def test_a_model_takes_at_most_three_times_its_table(width):
     table, y, _ = study_rows(20_000, 0)
     table = np.tile(table, width)
-    fixed_chart(X, Y).fit.warm_up()
-    tracemalloc.start()
-    try:
-        model = fixed_chart(table, y)
-        model.fit.warm_up()
-        assert tracemalloc.get_traced_memory()[0] <= 3 * table.nbytes
-    finally:
-        tracemalloc.stop()
+    assert bytes_held(fixed_chart(table, y)) <= 3 * table.nbytes
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """Tuned charts: the grid, the choice, the validation and the workers."""
 
-import tracemalloc
 from dataclasses import replace
 
 import joblib
@@ -14,7 +13,7 @@ from chartwise import InvalidArtifact, InvalidInput, Limits
 from chartwise.base import FitContext
 from chartwise.charts.metric import Metric
 from chartwise.charts.sampling import balanced_sample
-from tests.core.charts.tables import FIXED, answers, saved, study_rows
+from tests.core.charts.tables import FIXED, answers, bytes_held, saved, study_rows
 from tests.core.samples import reloaded
 
 X, Y, _ = study_rows(200, 0)
@@ -271,14 +270,7 @@ def test_the_members_indexes_keep_a_large_model_within_three_times_its_table(mon
 
     def held_over_table():
         model = tuned(table, y, geometry="compositional", support_size=[120], dimension=1, ridge=1)
-        model.fit.warm_up()
-        tracemalloc.start()
-        try:
-            model = reloaded(model)
-            model.fit.warm_up()
-            return tracemalloc.get_traced_memory()[0] / table.nbytes
-        finally:
-            tracemalloc.stop()
+        return bytes_held(model) / table.nbytes
 
     assert held_over_table() > 4
     # Any table now counts as large.
