@@ -52,7 +52,8 @@ class Moments:
             return cls.of(X)
         n_rows = len(X)
         # The nearer this is to the mean, the fewer digits the correction takes.
-        origin = np.median(X[:: max(n_rows // 32, 1)], axis=0)
+        sample = X[:: max(n_rows // 32, 1)]
+        origin = np.sort(sample, axis=0)[len(sample) // 2]
         scatter, total = products_about(X, origin, copy)
         scatter -= np.outer(total, total) / n_rows
         if not (squares := scatter.diagonal()).min() > 0:

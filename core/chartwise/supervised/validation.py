@@ -74,6 +74,11 @@ def optional_validation(warnings: list[str]) -> Iterator[None]:
         warnings.append(f"The model has no validation. {error}")
 
 
+def is_overconfident(n_rows: int, slope: float | None) -> bool:
+    """Whether enough held-out rows bear out less than half of the log odds."""
+    return n_rows >= 100 and slope is not None and slope < 0.5
+
+
 class Validation(msgspec.Struct, frozen=True):
     """A classifier's figures on rows that played no part in fitting or tuning it."""
 
@@ -116,13 +121,19 @@ class Validation(msgspec.Struct, frozen=True):
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        if self.skill.upper is not None and self.skill.upper < 0:
-            return ()
-        return (
-            "The model shows no clear skill: in cross-validation its Brier loss is "
-            f"{self.skill.brier:.3g}, against {self.skill.brier_against:.3g} for the global "
-            "constant, and it does not beat that by more than chance would.",
-        )
+        if self.skill.upper is None or self.skill.upper >= 0:
+            return (
+                "The model shows no clear skill: in cross-validation its Brier loss is "
+                f"{self.skill.brier:.3g}, against {self.skill.brier_against:.3g} for the global "
+                "constant, and it does not beat that by more than chance would.",
+            )
+        if is_overconfident(self.report.n, self.report.slope):
+            return (
+                "The probabilities are too near 0 and 1: in cross-validation their calibration "
+                f"slope is {self.report.slope:.2g}, where 1 is ideal. A logistic model with a "
+                "tuned ridge, or a tuned chart, is usually better calibrated.",
+            )
+        return ()
 
     def summary(self) -> Outputs:
         report: Outputs = msgspec.to_builtins(self.report)

@@ -67,6 +67,16 @@ def test_the_ridge_is_tuned_and_noise_shows_no_skill():
     assert "no clear skill" in noise.warnings[0]
 
 
+def test_a_classifier_that_is_far_too_sure_says_so():
+    random = np.random.default_rng(1)
+    X = random.normal(size=(300, 60))
+    y = X[:, 0] + random.normal(0, 0.3, 300) > 0
+    reckless, tuned = (chartwise.fit({"kind": "logistic", "ridge": r}, X, y) for r in (1e-3, None))
+    assert reckless.summary()["validation"]["slope"] < 0.5
+    assert "too near 0 and 1" in reckless.warnings[-1]
+    assert tuned.warnings == ()
+
+
 def test_groups_keep_a_subjects_rows_from_flattering_the_validation():
     random = np.random.default_rng(0)
     X = np.repeat(random.normal(size=(40, 60)), 4, axis=0) + random.normal(0, 0.01, (160, 60))

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 from chartwise.errors import quoted
 from chartwise.plots.text import counted
 from chartwise.plots.validation import class_words
+from chartwise.supervised import validation as supervised_validation
 from chartwise_service.api.pages.formats import first_row, label, number, percent
 from chartwise_service.storage.records import Version
 from chartwise_service.usecases.monitoring.replies import Calibration
@@ -37,7 +38,7 @@ ENOUGH_OUTCOMES = 100
 """With fewer, a quiet alarm says little."""
 # The alarm's mildest alternatives are a shift of 0.4 and slopes of 0.7 and 1.5. These are halfway.
 _NOTABLE_SHIFT, _FLAT_SLOPE, _STEEP_SLOPE = 0.2, 0.85, 1.25
-_RECKLESS_SLOPE, _WIDE_INTERVAL = 0.5, 0.5
+_WIDE_INTERVAL = 0.5
 _MOST_CLASSES = 8
 
 
@@ -61,8 +62,7 @@ def miscalibration(report: Calibration, version: Version) -> str:
 
 
 def is_overconfident(validation: dict[str, Any]) -> bool:
-    slope = validation["slope"]
-    return validation["n"] >= ENOUGH_OUTCOMES and slope is not None and slope < _RECKLESS_SLOPE
+    return supervised_validation.is_overconfident(validation["n"], validation["slope"])
 
 
 def is_held_up(report: Calibration) -> bool:
