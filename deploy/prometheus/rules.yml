@@ -14,7 +14,7 @@ groups:
       - record: version:chartwise_calibration_alarm:max
         expr: max by (model, version) (chartwise_calibration_alarm)
       - record: version:chartwise_promoted:max
-        expr: max by (model, version) (chartwise_alias{alias!="shadow"})
+        expr: max by (model, version) (chartwise_alias{alias="production"})
       - record: version:chartwise_predictions:increase1h
         expr: sum by (model, version) (increase(chartwise_predictions_total[1h]))
       - record: version_signal:chartwise_rows:increase1h
@@ -51,7 +51,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The probabilities of {{ $labels.model }} version {{ $labels.version }} are no longer true.
-          runbook_url: docs/monitoring.md#chartwisemiscalibrated
+          runbook_url: docs/alerts.md#chartwisemiscalibrated
       - alert: ChartwiseUnpromotedMiscalibrated
         expr: >-
           version:chartwise_calibration_alarm:max == 1
@@ -61,8 +61,8 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: Version {{ $labels.version }} of {{ $labels.model }} is miscalibrated, and is a shadow or called by number.
-          runbook_url: docs/monitoring.md#chartwiseunpromotedmiscalibrated
+          summary: Version {{ $labels.version }} of {{ $labels.model }} is miscalibrated, and is a shadow or in use beside production.
+          runbook_url: docs/alerts.md#chartwiseunpromotedmiscalibrated
       - alert: ChartwiseInputsDrifting
         expr: >-
           version_signal:chartwise_flagged_rows:share1h
@@ -72,7 +72,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.model }} version {{ $labels.version }} flags {{ $value | humanizePercentage }} of its rows as {{ $labels.signal }}."
-          runbook_url: docs/monitoring.md#chartwiseinputsdrifting
+          runbook_url: docs/alerts.md#chartwiseinputsdrifting
       - alert: ChartwiseProbabilitiesDrifting
         expr: >-
           version:chartwise_probability_moved:share1h > 0.25
@@ -81,24 +81,35 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The probabilities of {{ $labels.model }} version {{ $labels.version }} are spread differently than in validation.
-          runbook_url: docs/monitoring.md#chartwiseprobabilitiesdrifting
+          runbook_url: docs/alerts.md#chartwiseprobabilitiesdrifting
       - alert: ChartwiseOutcomesMissing
         expr: >-
-          max by (model, version) (delta(chartwise_calibration_alarm_passed_over[1d]))
+          (max by (model, version) (delta(chartwise_calibration_alarm_passed_over[1d]))
           > max by (model, version) (clamp_min(delta(chartwise_calibration_alarm_pairs[1d]), 20))
+          or max by (model, version) (chartwise_calibration_alarm_one_sided) == 1)
           and on (model, version) version:chartwise_promoted:max
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: Most predictions of {{ $labels.model }} version {{ $labels.version }} get no outcome in time for the alarm.
-          runbook_url: docs/monitoring.md#chartwiseoutcomesmissing
+          summary: Most outcomes of {{ $labels.model }} version {{ $labels.version }}, or all of one class, do not come in time for the alarm.
+          runbook_url: docs/alerts.md#chartwiseoutcomesmissing
+      - alert: ChartwiseShadowFailing
+        expr: >-
+          sum by (model) (increase(chartwise_shadow_rows_total{result!="recorded"}[1h]))
+          / sum by (model) (increase(chartwise_shadow_rows_total[1h])) > 0.5
+          and on (model) chartwise_alias{alias="shadow"}
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The shadow of {{ $labels.model }} misses {{ $value | humanizePercentage }} of its rows.
+          runbook_url: docs/alerts.md#chartwiseshadowfailing
       - alert: ChartwiseGaugesStale
         expr: min by (model, version) (chartwise_calibration_age_seconds) > 120
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: The calibration gauges of {{ $labels.model }} version {{ $labels.version }} are out of date.
-          runbook_url: docs/monitoring.md#chartwisegaugesstale
+          runbook_url: docs/alerts.md#chartwisegaugesstale
 
   - name: chartwise-service
     rules:
@@ -108,7 +119,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No chartwise server can be scraped.
-          runbook_url: docs/monitoring.md#chartwisedown
+          runbook_url: docs/alerts.md#chartwisedown
       # Only servers poll the database, and so only they have chartwise_jobs.
       - alert: ChartwiseDatabaseDown
         expr: chartwise_database_up == 0 and on (job, instance) chartwise_jobs
@@ -116,7 +127,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} cannot reach its database."
-          runbook_url: docs/monitoring.md#chartwisedatabasedown
+          runbook_url: docs/alerts.md#chartwisedatabasedown
       - alert: ChartwiseRecordsLost
         expr: >-
           sum by (reason)
@@ -124,14 +135,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Predictions with ids were not recorded ({{ $labels.reason }}).
-          runbook_url: docs/monitoring.md#chartwiserecordslost
+          runbook_url: docs/alerts.md#chartwiserecordslost
       - alert: ChartwiseVersionBroken
         expr: max(chartwise_broken_versions) > 0
         for: 1m
         labels: {severity: critical}
         annotations:
           summary: An aliased version cannot be loaded.
-          runbook_url: docs/monitoring.md#chartwiseversionbroken
+          runbook_url: docs/alerts.md#chartwiseversionbroken
       - alert: ChartwiseRequestsFailing
         expr: >-
           route:chartwise_http_errors:rate5m{route!="/readyz"}
@@ -140,18 +151,18 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $value | humanizePercentage }} of the requests to {{ $labels.route }} fail."
-          runbook_url: docs/monitoring.md#chartwiserequestsfailing
+          runbook_url: docs/alerts.md#chartwiserequestsfailing
       - alert: ChartwiseOverloaded
         expr: sum(rate(chartwise_http_requests_total{status="429"}[5m])) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: Requests are being refused for want of room.
-          runbook_url: docs/monitoring.md#chartwiseoverloaded
+          runbook_url: docs/alerts.md#chartwiseoverloaded
       - alert: ChartwiseJobsStuck
         expr: max(chartwise_jobs{state="queued"}) > 0 and max(chartwise_jobs{state="running"}) == 0
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: Fits are queued, but no worker takes them.
-          runbook_url: docs/monitoring.md#chartwisejobsstuck
+          runbook_url: docs/alerts.md#chartwisejobsstuck

@@ -6,6 +6,7 @@ from functools import cache
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from chartwise_service.gauges import CalibrationCollector
+from chartwise_service.names import LATEST, Ref
 from chartwise_service.traffic import TrafficCollector
 
 _REQUEST_SECONDS = (0.00025, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 5, 30, 300)
@@ -36,12 +37,13 @@ class Metrics:
         self.unrecorded = self._counter(
             "unrecorded_rows", "Rows with ids that could not be recorded.", "reason"
         )
-        self.shadow_rows = self._counter("shadow_rows", "Rows offered to a shadow.", "result")
+        self._shadow_rows = self._counter(
+            "shadow_rows", "Rows offered to a shadow.", "model", "result"
+        )
+        self._shadowed: set[tuple[str, str]] = set()
         # A series that first appears above 0 would show no increase.
         for reason in ("database_unavailable", "timeout", "queue_full", "version_deleted"):
             self.unrecorded.labels(reason)
-        for result in ("recorded", "dropped", "failed"):
-            self.shadow_rows.labels(result)
         self.queued_records = self._gauge("queued_records", "Rows waiting to be recorded.")
         self.job_seconds = Histogram(
             "chartwise_job_duration_seconds",
@@ -64,9 +66,16 @@ class Metrics:
         count()
         observe(seconds)
 
-    def forget_deleted(self, exists: Callable[[str, int], bool]) -> None:
-        """Drop the series of deleted versions, so that their number stays bounded."""
+    def count_shadow_rows(self, model: str, result: str, n_rows: int) -> None:
+        self._shadowed.add((model, result))
+        self._shadow_rows.labels(model, result).inc(n_rows)
+
+    def forget_deleted(self, exists: Callable[[str, Ref], bool]) -> None:
+        """Drop the series of deleted versions and models, so that their number stays bounded."""
         self.traffic.forget_deleted(exists)
+        for labels in [labels for labels in self._shadowed if not exists(labels[0], LATEST)]:
+            self._shadowed.remove(labels)
+            self._shadow_rows.remove(*labels)
 
     def _counter(self, name: str, description: str, *labels: str) -> Counter:
         return Counter(f"chartwise_{name}", description, labels, registry=self.registry)

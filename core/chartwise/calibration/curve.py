@@ -33,12 +33,13 @@ class Pooled:
 
     @classmethod
     def of(cls, p: FloatArray, y: FloatArray, weights: FloatArray) -> "Pooled":
-        distinct, pool = np.unique(p, return_inverse=True)
-        total, positive, squared = (
-            np.bincount(pool, values).astype(np.float64, copy=False)
-            for values in (weights, weights * y, weights**2)
-        )
-        return cls(distinct, positive / total, total, squared)
+        order = np.argsort(p)
+        p, y, weights = p[order], y[order], weights[order]
+        sums = [weights, weights * y, weights**2]
+        if not (is_first := np.diff(p, prepend=-1.0) != 0).all():
+            starts = np.flatnonzero(is_first)
+            p, sums = p[starts], [np.add.reduceat(values, starts) for values in sums]
+        return cls(p, sums[1] / sums[0], sums[0], sums[2])
 
 
 def isotonic(y: FloatArray, weights: FloatArray) -> FloatArray:

@@ -13,6 +13,8 @@ CLIP = 1e-15
 """Logarithms keep a probability this far from 0 and 1."""
 _LARGEST_LOG_ODDS = math.log((1 - CLIP) / CLIP)
 _MOST_ITERATIONS = 200
+# Few enough for the temporary arrays to stay in the processor's cache.
+_BLOCK_ROWS = 8192
 
 
 def log_odds(p: FloatArray) -> FloatArray:
@@ -92,32 +94,42 @@ def _minimise(
     penalty = 0.0 if fixed else penalty
     reach = float(np.abs(z).max())
 
-    def loss(point: FloatArray) -> float:
-        eta = point[0] + point[1] * z
-        return float(w @ (softplus(eta) - y * eta) + penalty * (point[1] - toward) ** 2 / 2)
+    def measure(point: FloatArray) -> FloatArray:
+        """The loss, its two first derivatives and its three second ones."""
+        off = point[1] - toward
+        sums: FloatArray = penalty * np.array([off**2 / 2, 0, off, 0, 0, 1])
+        for start in range(0, len(z), _BLOCK_ROWS):
+            sums += _log_loss(point, *(each[start : start + _BLOCK_ROWS] for each in (z, y, w)))
+        return sums
 
-    base = math.log(w @ y) - math.log(w @ (1 - y))
+    base, total = math.log(w @ y) - math.log(w @ (1 - y)), w.sum()
     starts = [np.array([base, slope]) for slope in ((toward,) if fixed else (toward, 0.0))]
-    current, point = min(((loss(start), start) for start in starts), key=lambda pair: pair[0])
+    here, point = min(((measure(start), start) for start in starts), key=lambda pair: pair[0][0])
     for _ in range(_MOST_ITERATIONS):
-        p = expit(point[0] + point[1] * z)
-        residual, curvature = w * (p - y), w * np.maximum(p * (1 - p), CLIP)
-        gradient = np.array([residual.sum(), residual @ z + penalty * (point[1] - toward)])
+        loss, gradient, hessian = here[0], here[1:3], here[[3, 4, 4, 5]].reshape(2, 2)
         if fixed:
-            step = np.array([gradient[0] / curvature.sum(), 0.0])
+            step = np.array([gradient[0] / hessian[0, 0], 0.0])
         else:
-            cross = curvature @ z
-            hessian = [[curvature.sum(), cross], [cross, (curvature * z) @ z + penalty]]
             step = np.linalg.lstsq(hessian, gradient)[0].astype(np.float64)
-        rounding = 1e-13 * (current + w.sum())
+        rounding = 1e-13 * (loss + total)
         if gradient @ step <= rounding:
             intercept, slope = point - step
             return float(intercept), float(slope)
         bound = _LARGEST_LOG_ODDS + abs(point[1]) * reach
         step *= min(1.0, bound / (abs(step[0]) + abs(step[1]) * reach))
-        while (lowered := loss(point - step)) > current + rounding:
+        while (here := measure(point - step))[0] > loss + rounding:
             step /= 2
-        current, point = lowered, point - step
+        point = point - step
     raise InvalidInput(
         "No logistic map fits these outcomes; send more of each class.", "not_converged"
     )
+
+
+def _log_loss(point: FloatArray, z: FloatArray, y: FloatArray, w: FloatArray) -> list[float]:
+    eta = point[0] + point[1] * z
+    normaliser = softplus(eta)
+    # Quicker than `expit`, which numpy's vector instructions do not reach.
+    p = np.exp(eta - normaliser)
+    residual, curvature = w * (p - y), w * np.maximum(p * (1 - p), CLIP)
+    first = [residual.sum(), residual @ z]
+    return [w @ (normaliser - y * eta), *first, curvature.sum(), curvature @ z, curvature * z @ z]

@@ -28,10 +28,17 @@ _ARRAY_TYPES: dict[Kind, str] = {
 }
 # The driver keeps a compiled statement for each number of rows, so they must stay small.
 _SQLITE_ROWS = 200
+# SQLite prints a real slowly, and a cast to text would keep only 15 digits. Times this power of
+# two, most probabilities are whole numbers.
+_SCALE = 2**62
+_SCALED = f"{{0}} * {_SCALE}.0"
+_SQLITE_REAL = (
+    f"CASE WHEN {_SCALED} = CAST({_SCALED} AS INTEGER) THEN CAST({_SCALED} AS INTEGER) "
+    f"WHEN {{0}} IS NOT NULL THEN quote(max(-1e308, min({_SCALED}, 1e308))) END"
+)
 _AS_JSON: dict[Kind, tuple[str, str]] = {
     "integer": ("coalesce({0}, -1)", "coalesce({0}, -1)::text"),
-    # A cast to text would keep only 15 digits.
-    "real": ("nullif(quote({0}), 'NULL')", "{0}::text"),
+    "real": (_SQLITE_REAL, "{0}::text"),
     "word": ("'\"' || {0} || '\"'",) * 2,
     "bytes": ("'\"' || nullif(hex({0}), '') || '\"'", "'\"' || encode({0}, 'hex') || '\"'"),
     "json": ("{0}",) * 2,
@@ -79,15 +86,42 @@ def given(
         yield f"unnest({arrays}) AS given ({names})", columns
 
 
+def one_of(
+    connection: sa.Connection, kind: Kind, values: Sequence[Any]
+) -> Iterator[tuple[str, list[Any]]]:
+    """The values, in parts, as a test to follow a column's name, each with its parameters."""
+    if is_sqlite(connection):
+        for table, part in given(connection, (kind,), [(value,) for value in values]):
+            yield f"IN (SELECT column1 FROM {table})", part
+    elif values:
+        yield f"= ANY (%b::{_ARRAY_TYPES[kind]}[])", [list(values)]
+
+
+def probe(
+    connection: sa.Connection, table: str, condition: str, *, keep_unmatched: bool = False
+) -> str:
+    """A join that searches a table's index once for each row before it.
+
+    Left to choose, PostgreSQL would compare every row with every other while its statistics lag.
+    """
+    if is_sqlite(connection):
+        return f"{'LEFT' if keep_unmatched else 'CROSS'} JOIN {table} ON {condition}"
+    found = f"(SELECT * FROM {table} WHERE {condition} OFFSET 0) AS {table}"
+    return f"{'LEFT' if keep_unmatched else ''} JOIN LATERAL {found} ON true"
+
+
 def fetch(connection: sa.Connection, kinds: Mapping[str, Kind], query: str, *values: Any) -> Rows:
     """These columns of a query's result, in no set order. Bytes come as hexadecimal text."""
     aggregates = _aggregates(is_sqlite(connection), tuple(kinds.items()))
     sql = f"SELECT {aggregates} FROM ({query}) AS found"
     (texts,) = execute(connection, sql, *values).fetchall()
-    return {
-        name: np.array(msgspec.json.decode(f"[{text}]") if text else (), _DTYPES.get(kind, object))
-        for (name, kind), text in zip(kinds.items(), texts, strict=True)
-    }
+    rows: Rows = {}
+    for (name, kind), text in zip(kinds.items(), texts, strict=True):
+        cells = msgspec.json.decode(f"[{text}]") if text else ()
+        rows[name] = np.array(cells, _DTYPES.get(kind, object))
+        if kind == "real" and is_sqlite(connection):
+            rows[name] /= float(_SCALE)
+    return rows
 
 
 def take(rows: Rows, selection: AnyArray | slice) -> Rows:

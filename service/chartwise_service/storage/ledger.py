@@ -12,10 +12,10 @@ from chartwise_service.storage.database import Database
 
 _LOCK_CLASS = 0x6D6F6E69
 # Statistics lag behind a table that grows this fast, and every query here has an index.
-_INDEXES_ONLY = ", ".join(
-    f"set_config('{name}', 'off', true)"
-    for name in ("enable_seqscan", "enable_hashjoin", "enable_mergejoin", "jit")
+_PLANNING = {"plan_cache_mode": "force_custom_plan"} | dict.fromkeys(
+    ("enable_seqscan", "enable_hashjoin", "enable_mergejoin", "enable_material", "jit"), "off"
 )
+_INDEXES_ONLY = ", ".join(f"set_config('{name}', '{to}', true)" for name, to in _PLANNING.items())
 # A replica that freezes must soon give the lock back, as recording waits for it.
 _LOCK = (
     "SELECT set_config('idle_in_transaction_session_timeout', '5s', true), "

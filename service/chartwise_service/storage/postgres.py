@@ -16,6 +16,7 @@ _ANSWER_SECONDS = 3
 def create_engine(url: str, wait_seconds: int) -> sa.Engine:
     parsed = _parse_url(url)
     defaults = {
+        "client_encoding": "utf8",
         "connect_timeout": _ANSWER_SECONDS,
         "tcp_user_timeout": 1000 * wait_seconds,
         # Without these, a wait for a reply from a host that has vanished lasts for hours.
@@ -25,6 +26,8 @@ def create_engine(url: str, wait_seconds: int) -> sa.Engine:
     engine = sa.create_engine(
         parsed.set(drivername="postgresql+psycopg"),
         connect_args={name: value for name, value in defaults.items() if name not in parsed.query},
+        # Whatever the server's default. A writer must see all that preceded its lock.
+        isolation_level="READ COMMITTED",
         pool_timeout=wait_seconds,
         hide_parameters=True,
     )
@@ -34,6 +37,13 @@ def create_engine(url: str, wait_seconds: int) -> sa.Engine:
         connection.execute(f"SET lock_timeout = '{wait_seconds}s'")
         # A replica that freezes in a transaction must not keep its locks.
         connection.execute("SET idle_in_transaction_session_timeout = '60s'")
+        # With less, a server rounds the probabilities that it sends.
+        connection.execute("SET extra_float_digits = 1")
+        # A commit must be on disk when it returns. Every other value promises that.
+        connection.execute(
+            "SELECT set_config('synchronous_commit', 'on', false) "
+            "WHERE current_setting('synchronous_commit') = 'off'"
+        )
         connection.commit()
 
     sa.event.listen(engine, "checkout", _ping)

@@ -18,7 +18,9 @@ from chartwise_service.storage.bulk import (
     given,
     is_sqlite,
     joined,
+    one_of,
     or_fail,
+    probe,
     scalar,
     take,
 )
@@ -50,7 +52,6 @@ _KINDS: dict[str, Kind] = {
 }
 _EVERY_KIND = tuple(_KINDS.values())
 _EVERY_NAME = ", ".join(_KINDS)
-_THIS_ROW = "version_id = given.column1 AND made_at = given.column2"
 ANSWER = ("id_key", "group_key", "value", "class_index", "status", "fallback", "out_of_support")
 """What a version said of one id."""
 JUDGED = ("made_at", "value", "outcome", "standing")
@@ -97,11 +98,11 @@ def find(
     """
     owners = "version_id FROM streams" if unswept else "id FROM versions"
     kinds: dict[str, Kind] = {"position": "integer", **_kinds(columns)}
-    parts, room = [], most
+    parts, room, join = [], most, probe(connection, "predictions", f"{by} = column2")
     for table, values in given(connection, ("integer", "bytes"), list(enumerate(keys))):
         query = (
-            f"SELECT column1 AS position, {', '.join(columns)} FROM {table} CROSS JOIN predictions "
-            f"WHERE {by} = column2 AND +version_id IN (SELECT {owners} WHERE model = ?) LIMIT ?"
+            f"SELECT column1 AS position, {', '.join(columns)} FROM {table} {join} "
+            f"WHERE +version_id IN (SELECT {owners} WHERE model = ?) LIMIT ?"
         )
         parts.append(fetch(connection, kinds, query, *values, model, room))
         room -= len(parts[-1]["position"])
@@ -132,10 +133,11 @@ def between(
     values = [version_id, after, up_to, most]
     if against is not None:
         kinds |= {"their_value": "real", "their_outcome": "real"}
+        same_id = "predictions.id_key = ours.id_key AND +predictions.version_id = ?"
+        join = probe(connection, "predictions", same_id, keep_unmatched=True)
         query = (
-            "SELECT ours.*, theirs.value AS their_value, theirs.outcome AS their_outcome "
-            f"FROM ({query}) AS ours LEFT JOIN predictions AS theirs "
-            "ON theirs.id_key = ours.id_key AND +theirs.version_id = ?"
+            "SELECT ours.*, predictions.value AS their_value, predictions.outcome AS their_outcome "
+            f"FROM ({query}) AS ours {join}"
         )
         values.append(against)
     rows = fetch(connection, kinds, query, *values)
@@ -172,29 +174,29 @@ def set_outcomes(connection: sa.Connection, rows: Sequence[tuple[Any, ...]]) -> 
     for table, values in given(connection, ("integer",) * 3 + ("json", "real"), rows):
         changes = "standing = column3, label = column4, outcome = column5"
         sql = f"UPDATE {or_fail(connection)} predictions SET {changes} FROM {table}"
-        execute(connection, f"{sql} WHERE {_THIS_ROW}", *values)
+        execute(connection, f"{sql} WHERE version_id = column1 AND made_at = column2", *values)
 
 
-def mark_repeats(connection: sa.Connection, version_id: int, times: Iterable[int]) -> None:
-    for table, values in given(connection, ("integer",) * 2, [(version_id, at) for at in times]):
-        sql = f"UPDATE predictions SET standing = {REPEAT} FROM {table} WHERE {_THIS_ROW}"
-        execute(connection, sql, *values)
+def mark_repeats(connection: sa.Connection, version_id: int, times: Sequence[int]) -> None:
+    for test, values in one_of(connection, "integer", times):
+        sql = f"UPDATE predictions SET standing = {REPEAT} WHERE version_id = ? AND made_at {test}"
+        execute(connection, sql, version_id, *values)
 
 
 def reopen_groups(connection: sa.Connection, version_id: int, groups: Iterable[str]) -> None:
     """Let the alarm choose a first pair again for these groups, in hexadecimal."""
-    for table, values in given(connection, ("bytes",), [(bytes.fromhex(g),) for g in groups]):
+    for test, values in one_of(connection, "bytes", list(map(bytes.fromhex, groups))):
         sql = (
-            f"UPDATE predictions SET standing = {IN_TURN} WHERE standing = {REPEAT} "
-            f"AND +version_id = ? AND group_key IN (SELECT column1 FROM {table})"
+            f"UPDATE predictions SET standing = {IN_TURN} "
+            f"WHERE standing = {REPEAT} AND +version_id = ? AND group_key {test}"
         )
         execute(connection, sql, version_id, *values)
 
 
-def delete(connection: sa.Connection, version_id: int, times: Iterable[int]) -> None:
-    for table, values in given(connection, ("integer",), [(at,) for at in times]):
-        sql = "DELETE FROM predictions WHERE version_id = ? AND made_at IN "
-        execute(connection, f"{sql}(SELECT column1 FROM {table})", version_id, *values)
+def delete(connection: sa.Connection, version_id: int, times: Sequence[int]) -> None:
+    for test, values in one_of(connection, "integer", times):
+        sql = f"DELETE FROM predictions WHERE version_id = ? AND made_at {test}"
+        execute(connection, sql, version_id, *values)
 
 
 def delete_up_to(connection: sa.Connection, version_id: int, up_to: int) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from chartwise import InvalidInput
 from chartwise_service.storage.bulk import execute
 from chartwise_service.storage.private import make_private_file
 
@@ -62,6 +63,11 @@ def begin(connection: sa.Connection) -> AbstractContextManager[object]:
 
 
 def create_engine(path: Path, wait_seconds: int) -> sa.Engine:
+    if sqlite3.sqlite_version_info < (3, 35):
+        raise InvalidInput(
+            f"This Python has SQLite {sqlite3.sqlite_version}; use one with 3.35 or later, "
+            "or set a database URL."
+        )
     # SQLite gives its log and its index the permissions of this file.
     make_private_file(path)
     engine = sa.create_engine(

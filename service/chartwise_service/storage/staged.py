@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import sqlalchemy as sa
 
 from chartwise_service.storage import clock
-from chartwise_service.storage.bulk import Kind, Rows, execute, fetch, given, joined, scalar
+from chartwise_service.storage.bulk import Kind, Rows, execute, fetch, given, joined, one_of, scalar
 
 State: TypeAlias = Literal["open", "accepted", "refused"]
 
@@ -63,11 +63,10 @@ def add(connection: sa.Connection, batch_id: int, rows: Sequence[tuple[bytes, st
 
 def among(connection: sa.Connection, batch_id: int, keys: Sequence[bytes]) -> Rows:
     """A batch's `id_key` and `label` for those of the keys that it has."""
-    query = "SELECT id_key, label FROM {} CROSS JOIN staged_outcomes"
-    query += " WHERE batch_id = ? AND id_key = column1"
-    tables = given(connection, ("bytes",), [(key,) for key in keys])
+    query = "SELECT id_key, label FROM staged_outcomes WHERE batch_id = ? AND id_key "
+    tests = one_of(connection, "bytes", keys)
     return joined(
-        [fetch(connection, _KINDS, query.format(table), *at, batch_id) for table, at in tables]
+        [fetch(connection, _KINDS, query + test, batch_id, *part) for test, part in tests]
     )
 
 
@@ -80,6 +79,6 @@ def following(connection: sa.Connection, batch_id: int, after: bytes, most: int)
 
 
 def remove(connection: sa.Connection, batch_id: int, keys: Sequence[bytes]) -> None:
-    for table, values in given(connection, ("bytes",), [(key,) for key in keys]):
-        sql = "DELETE FROM staged_outcomes WHERE batch_id = ? AND id_key IN "
-        execute(connection, f"{sql}(SELECT column1 FROM {table})", batch_id, *values)
+    for test, values in one_of(connection, "bytes", keys):
+        sql = f"DELETE FROM staged_outcomes WHERE batch_id = ? AND id_key {test}"
+        execute(connection, sql, batch_id, *values)

@@ -15,7 +15,7 @@ from chartwise_service.storage.records import (
     ModelIndex,
     Version,
 )
-from chartwise_service.usecases.monitoring.watch import State
+from chartwise_service.usecases.monitoring.state import State
 
 PAGE_SIZE = 25
 MOST_MOVES = 20

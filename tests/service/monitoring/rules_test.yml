@@ -18,12 +18,12 @@ tests:
           - exp_labels: {model: m, version: "1", severity: critical}
             exp_annotations:
               summary: The probabilities of m version 1 are no longer true.
-              runbook_url: docs/monitoring.md#chartwisemiscalibrated
+              runbook_url: docs/alerts.md#chartwisemiscalibrated
     promql_expr_test:
       - {expr: &firing 'count by (alertname) (ALERTS{alertstate="firing"})', eval_time: 0m}
       - {expr: *firing, eval_time: 17m}
 
-  - name: a shadow, and a version that is called by number
+  - name: a shadow and a version in use warn, and one that an alias merely keeps does not
     interval: 1m
     input_series:
       - *alive
@@ -31,11 +31,38 @@ tests:
       - {series: 'chartwise_calibration_alarm{model="m",version="2"}', values: 1x30}
       - {series: 'chartwise_calibration_alarm{model="m",version="3"}', values: 1x30}
       - {series: 'chartwise_alias{model="m",alias="shadow",version="2"}', values: 1x30}
+      - {series: 'chartwise_alias{model="m",alias="previous",version="3"}', values: 1x30}
       - {series: 'chartwise_predictions_total{model="m",version="1"}', values: 0+1x30}
     promql_expr_test:
       - expr: *firing
         eval_time: 12m
         exp_samples: [{labels: '{alertname="ChartwiseUnpromotedMiscalibrated"}', value: 2}]
+
+  - name: a shadow that fails every row, beside one that works and one that was removed
+    interval: 1m
+    input_series:
+      - *alive
+      - {series: 'chartwise_alias{model="bad",alias="shadow",version="2"}', values: 1x30}
+      - {series: 'chartwise_shadow_rows_total{model="bad",result="failed"}', values: 1+1x30}
+      - {series: 'chartwise_alias{model="good",alias="shadow",version="2"}', values: 1x30}
+      - {series: 'chartwise_shadow_rows_total{model="good",result="failed"}', values: 1+1x30}
+      - {series: 'chartwise_shadow_rows_total{model="good",result="recorded"}', values: 1+99x30}
+      - {series: 'chartwise_shadow_rows_total{model="gone",result="failed"}', values: 1+1x5 6x30}
+    promql_expr_test:
+      - expr: count by (alertname, model) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{alertname="ChartwiseShadowFailing",model="bad"}', value: 1}]
+
+  - name: only one class is reported
+    interval: 1m
+    input_series:
+      - *alive
+      - {series: 'chartwise_alias{model="m",alias="production",version="1"}', values: 1x90}
+      - {series: 'chartwise_calibration_alarm_one_sided{model="m",version="1"}', values: 1x90}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 70m
+        exp_samples: [{labels: '{alertname="ChartwiseOutcomesMissing"}', value: 1}]
 
   - name: shares count against the version's own, and only on enough rows
     interval: 1m

@@ -77,6 +77,7 @@ def test_every_query_of_the_dashboards_has_an_answer(model, prometheus):
     server, seeds = model.server, count()
     chart = Watched(server, "chart", CHART)
     server.fit("pca", {"kind": "pca"})
+    expect(200, server.promote("chart", server.fit("chart")["version"], "shadow"))
     files = sorted((DEPLOY / "grafana").glob("*.json"))
     dashboards = [json.loads(file.read_text()) for file in files]
     assert len(dashboards) == 2
@@ -120,9 +121,9 @@ def test_the_rules_pass_their_own_tests():
 
 
 def test_each_alert_is_tested_and_links_to_its_entry_in_the_manual():
-    rules, manual = RULES.read_text(), (DEPLOY.parent / "docs" / "monitoring.md").read_text()
+    rules, manual = RULES.read_text(), (DEPLOY.parent / "docs" / "alerts.md").read_text()
     alerts = re.findall(r"alert: (\w+)", rules)
 
-    assert re.findall(r"runbook_url: docs/monitoring.md#(\w+)", rules) == [*map(str.lower, alerts)]
+    assert re.findall(r"runbook_url: docs/alerts.md#(\w+)", rules) == [*map(str.lower, alerts)]
     assert re.findall(r"^### (Chartwise\w+)$", manual, re.MULTILINE) == alerts
     assert all(name in Path(__file__).with_name("rules_test.yml").read_text() for name in alerts)

@@ -33,16 +33,20 @@ def test_a_shadow_gathers_evidence_even_if_the_outcomes_come_first(model):
 @pytest.mark.setups("folder")
 def test_a_shadow_that_cannot_take_the_rows_harms_no_request(model):
     def failed():
-        return model.server.samples("chartwise_shadow_rows_total", result="failed")[0].value
+        labels = {"model": model.name, "result": "failed"}
+        return [
+            each.value for each in model.server.samples("chartwise_shadow_rows_total", **labels)
+        ]
 
     model.server.fit(model.name, LOGISTIC, **labelled_rows(n_columns=5))
     expect(200, model.server.promote(model.name, 2, "shadow"))
-    before = failed()
 
     model.traffic(3)
 
-    eventually(lambda: failed() == before + 3)
+    eventually(lambda: failed() == [3])
     assert model.get("comparison", against=2)["n"] == 0
+    expect(204, model.server.http.delete(f"/v1/models/{model.name}?force=true"))
+    eventually(lambda: failed() == [])
 
 
 @pytest.mark.setups("folder")

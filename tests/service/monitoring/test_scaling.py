@@ -1,11 +1,16 @@
 """Work must follow the rows at hand, not all that are stored. SQLite counts its own steps."""
 
+from contextlib import closing
+
 import numpy as np
+import pytest
 import sqlalchemy as sa
 
 import chartwise
 from chartwise_service.settings import Settings
-from chartwise_service.storage import clock
+from chartwise_service.storage import bulk, clock, predictions, streams
+from chartwise_service.storage.database import Database
+from chartwise_service.storage.ledger import Ledger
 from chartwise_service.storage.records import as_time
 from chartwise_service.usecases.monitoring.reading import Span
 from chartwise_service.usecases.monitoring.writing import Batch, write
@@ -63,3 +68,19 @@ def test_no_operation_on_new_rows_grows_with_the_old_ones(tmp_path):
     services.database.close()
 
     assert (found[1] <= 1.2 * found[0] + 5).all(), found
+
+
+@pytest.mark.setups("shared")
+def test_postgresql_reads_only_the_ids_at_hand_though_it_has_no_statistics(store):
+    keys = [predictions.as_key(text) for text in new_ids(5000)]
+    records = [(1, at, key, None, 0.5, 1, "", 0, 0, 0, None, None) for at, key in enumerate(keys)]
+    with closing(Database(Settings(database_url=store.settings["database_url"]))) as database:
+        database.migrate()
+        with Ledger(database).locked("risk") as connection:
+            predictions.insert(connection, records)
+            streams.extend(connection, 1, "risk", 5000, 0)
+            found = predictions.find(
+                connection, "risk", "id_key", keys[:1000], ["value"], unswept=True
+            )
+            sql = "SELECT pg_stat_get_xact_tuples_returned('predictions_by_id'::regclass)"
+            assert len(found["value"]) == bulk.scalar(connection, sql) == 1000

@@ -3,13 +3,18 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pytest
+import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from hypothesis import given
+from hypothesis import strategies as st
 
 from chartwise import InvalidInput
 from chartwise.extras import MissingExtra
 from chartwise_service.settings import Settings
+from chartwise_service.storage import bulk
 from chartwise_service.storage.database import Database
 from chartwise_service.storage.inventory import keys_in_trash
 from chartwise_service.storage.objects import Objects
@@ -129,3 +134,30 @@ def test_a_write_that_fails_leaves_nothing_and_frees_the_writer(tmp_path):
             connection.execute(trash.insert().values(key="kept", due_at=0))
         with database.read() as connection:
             assert keys_in_trash(connection) == {"kept"}
+
+
+@pytest.mark.setups("shared")
+def test_a_servers_own_defaults_weaken_nothing(store, postgres):
+    url = store.settings["database_url"]
+    lax = {
+        "synchronous_commit": "off",
+        "default_transaction_isolation": "serializable",
+        "extra_float_digits": "0",
+        "client_encoding": "LATIN1",
+    }
+    for name, value in lax.items():
+        postgres.execute(f"ALTER DATABASE {url.rpartition('/')[2]} SET {name} = '{value}'")
+    lax["transaction_isolation"] = lax.pop("default_transaction_isolation")
+
+    with closing(Database(Settings(database_url=url))) as database, database.write() as connection:
+        found = [bulk.scalar(connection, f"SHOW {name}") for name in lax]
+
+    assert found == ["on", "1", "UTF8", "read committed"]
+
+
+@given(st.lists(st.none() | st.floats(0, 1) | st.floats(-1e280, 1e280), min_size=1))
+def test_reals_come_out_of_sqlite_as_they_went_in(values):
+    with sa.create_engine("sqlite://", poolclass=sa.NullPool).connect() as connection:
+        ((table, cells),) = bulk.given(connection, ("real",), [(value,) for value in values])
+        rows = bulk.fetch(connection, {"column1": "real"}, f"SELECT * FROM {table}", *cells)
+    np.testing.assert_allclose(rows["column1"], np.array(values, float), rtol=3e-16)

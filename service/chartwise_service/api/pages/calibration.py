@@ -13,7 +13,7 @@ from chartwise_service.api.contract import Contract
 from chartwise_service.api.pages import links
 from chartwise_service.api.pages.rendering import image, page
 from chartwise_service.api.requests import AnyRequest, Query
-from chartwise_service.api.routes.monitoring import parse_span_query
+from chartwise_service.api.spans import parse_span_query
 from chartwise_service.names import parse_ref
 from chartwise_service.usecases.browsing import VersionView
 from chartwise_service.usecases.monitoring.reading import Span

@@ -1,7 +1,11 @@
 """What a job does: from an uploaded request to a stored artifact."""
 
+import threading
+import time
 from collections.abc import Callable
+from contextlib import closing, suppress
 from functools import partial
+from typing import Any
 
 import chartwise
 from chartwise.base import FitContext
@@ -62,6 +66,7 @@ def _with_cluster(scheduler: str, fit: Callable[[], chartwise.Model]) -> chartwi
     try:
         with Client(scheduler, timeout=_CLUSTER_SECONDS) as client:
             client.wait_for_workers(1, timeout=_CLUSTER_SECONDS)
+            threading.Thread(target=_close_once_deserted, args=[client], daemon=True).start()
             with joblib.parallel_config(backend="dask", n_jobs=-1):
                 return fit()
     except (chartwise.ChartwiseError, MemoryError):
@@ -69,6 +74,15 @@ def _with_cluster(scheduler: str, fit: Callable[[], chartwise.Model]) -> chartwi
     except Exception as error:
         log.warning("fitting without the cluster", cause=repr(error))
     return fit()
+
+
+def _close_once_deserted(client: Any) -> None:
+    """Dask would wait for ever for new workers. Closing cancels the tasks."""
+    # The wait also fails once the fit has ended, and has closed the client itself.
+    with suppress(Exception), closing(client):
+        while client.status != "closed":
+            client.wait_for_workers(1, timeout=_CLUSTER_SECONDS)
+            time.sleep(1)
 
 
 def _upload(objects: Objects, task: Task) -> bytes:

@@ -14,8 +14,8 @@ from chartwise_service.storage.predictions import JUDGED
 from chartwise_service.usecases.artifacts import load_model
 from chartwise_service.usecases.monitoring.reading import Span, read
 from chartwise_service.usecases.monitoring.reports import Reports
+from chartwise_service.usecases.monitoring.state import Spans
 from chartwise_service.usecases.monitoring.tally import is_pending
-from chartwise_service.usecases.monitoring.watch import Spans
 from chartwise_service.usecases.versions import Versions
 
 # Enough to fix two numbers, and it bounds the time that the serving process spends on them.

@@ -30,8 +30,8 @@ from chartwise_service.usecases.monitoring.replies import (
     Overview,
     Waiting,
 )
+from chartwise_service.usecases.monitoring.state import Spans, State
 from chartwise_service.usecases.monitoring.tally import count_pending
-from chartwise_service.usecases.monitoring.watch import Spans, State
 from chartwise_service.usecases.monitoring.watcher import Watcher
 
 PERIODS = 40

@@ -38,7 +38,7 @@ class Shadow:
         self, catalog: Catalog, cache: ModelCache, recorder: Recorder, metrics: Metrics
     ) -> None:
         self._catalog, self._cache = catalog, cache
-        self._recorder, self._rows = recorder, metrics.shadow_rows
+        self._recorder, self._count = recorder, metrics.count_shadow_rows
         self._queue: dict[Entry, list[_Request]] = defaultdict(list)
         self._cells = 0
         self._scorer: asyncio.Task[None] | None = None
@@ -51,7 +51,7 @@ class Shadow:
             return
         cells = request.table.values.size + _ROW_CELLS * len(request.ids) + _REQUEST_CELLS
         if self._cells and self._cells + cells > _MOST_CELLS:
-            self._rows.labels("dropped").inc(len(request.ids))
+            self._count(entry.model, "dropped", len(request.ids))
             return
         self._cells += cells
         self._queue[entry].append(_Request(request, model.features, request.ids, too_late, cells))
@@ -72,7 +72,7 @@ class Shadow:
             except Exception as error:
                 if not isinstance(error, ChartwiseError):
                     log.exception("shadow fault", model=entry.model)
-                self._rows.labels("failed").inc(sum(len(request.ids) for request in requests))
+                self._count(entry.model, "failed", sum(len(request.ids) for request in requests))
             self._cells -= sum(request.cells for request in requests)
         self._scorer = None
 
@@ -94,7 +94,7 @@ class Shadow:
                 result = "recorded"
             except NotRecorded:
                 result = "dropped"
-        self._rows.labels(result).inc(len(request.ids))
+        self._count(entry.model, result, len(request.ids))
 
 
 def _predict(model: Model, request: _Request) -> Outputs | None:

@@ -5,84 +5,16 @@ import numpy as np
 import sqlalchemy as sa
 
 from chartwise.arrays import BoolArray
-from chartwise.calibration import AlarmStatus, StreamAlarm, first_of_each_group, settled_count
+from chartwise.calibration import first_of_each_group, settled_count
 from chartwise_service.storage import policies, predictions, streams
 from chartwise_service.storage.bulk import Rows, take
-from chartwise_service.storage.clock import NEVER, microseconds
-from chartwise_service.storage.policies import MonitoringSettings
-from chartwise_service.storage.predictions import IN_TURN, JUDGED, OVERDUE, REPEAT
+from chartwise_service.storage.clock import NEVER
+from chartwise_service.storage.predictions import JUDGED, REPEAT
 from chartwise_service.storage.streams import Stream
-from chartwise_service.usecases.monitoring.tally import Tally
+from chartwise_service.usecases.monitoring.state import Progress, Spans, State, is_in_turn, is_pair
 
 STEP_ROWS = 4000
 """The most rows that are handled under the lock at a time."""
-
-
-class Progress(msgspec.Struct, frozen=True):
-    """The alarm, once it has passed every prediction up to the time `at`."""
-
-    at: int = 0
-    alarm: StreamAlarm = StreamAlarm()
-    passed_over: int = 0
-
-    def past(self, rows: Rows) -> "Progress":
-        if not len(rows["made_at"]):
-            return self
-        counted = _is_pair(rows)
-        missed = (_is_in_turn(rows) & ~counted) | (rows["standing"] == OVERDUE)
-        columns = rows["value"], np.where(counted, rows["outcome"], np.nan), rows["made_at"] / 1e6
-        return Progress(
-            int(rows["made_at"][-1]),
-            self.alarm.update(*(column[counted | missed] for column in columns)),
-            self.passed_over + int(missed.sum()),
-        )
-
-
-class State(msgspec.Struct, kw_only=True):
-    """The stored form. Times are those of predictions, in microseconds."""
-
-    seen_to: int = 0
-    """Later rows have yet to be taken into account."""
-    window_from: int = 0
-    window: Tally = msgspec.field(default_factory=Tally)
-    """The rows after `window_from`."""
-    reset_at: int = 0
-    origin: Progress = Progress()
-    """Where a replay starts. It keeps the evidence of rows that retention has deleted."""
-    progress: Progress = Progress()
-    passed_to: int = 0
-    """The furthest that the alarm has come. It never waits for these rows again."""
-    before_replay: Progress | None = None
-    """Shown until a replay has caught up, so that a firing alarm does not flicker."""
-    waiting: int = 0
-    """The pairs after `passed_to`."""
-    waiting_at: int | None = None
-
-    @classmethod
-    def decode(cls, text: str | None) -> "State":
-        return cls() if text is None else msgspec.json.decode(text, type=cls)
-
-    @property
-    def shown(self) -> Progress:
-        return self.before_replay or self.progress
-
-    @property
-    def alarm(self) -> AlarmStatus:
-        return self.shown.alarm.status()
-
-
-class Spans(msgspec.Struct, frozen=True):
-    """The settings in microseconds. Nothing is waited for, or looked at, once it is deleted."""
-
-    wait: int
-    window: int
-    retention: int
-
-    @classmethod
-    def of(cls, settings: MonitoringSettings) -> "Spans":
-        kept = NEVER if settings.retention is None else microseconds(settings.retention)
-        wait, window = microseconds(settings.outcome_wait), microseconds(settings.window)
-        return cls(min(wait, kept), min(window, kept), kept)
 
 
 class Watch:
@@ -115,11 +47,11 @@ class Watch:
         if state.waiting_at is not None and old["made_at"].min() <= state.waiting_at:
             state.waiting_at = None
         passed = (old["made_at"] > state.origin.at) & (old["made_at"] <= state.progress.at)
-        if (passed & _is_pair(old)).any():
+        if (passed & is_pair(old)).any():
             state.before_replay, state.progress = state.shown, state.origin
             state.waiting_at = None
         if new is None:
-            counted = _is_pair(old) & (old["made_at"] <= state.passed_to)
+            counted = is_pair(old) & (old["made_at"] <= state.passed_to)
             groups = set(old["group_key"][counted]) - {None}
             predictions.reopen_groups(self._connection, self._id, groups)
 
@@ -170,7 +102,7 @@ class Watch:
         rows = self._rows(state.progress.at, state.seen_to, (*JUDGED, "group_key"))
         times, repeats = rows["made_at"], self._repeats(rows)
         rows["standing"][repeats] = REPEAT
-        awaited = _is_in_turn(rows) & np.isnan(rows["outcome"]) & (times > state.passed_to)
+        awaited = is_in_turn(rows) & np.isnan(rows["outcome"]) & (times > state.passed_to)
         count = settled_count(~awaited, (self._now - times).astype(np.float64), self._spans.wait)
         passed = take(rows, slice(count))
         predictions.mark_repeats(
@@ -187,13 +119,13 @@ class Watch:
 
     def _repeats(self, rows: Rows) -> BoolArray:
         """The rows that follow their group's first pair. The alarm need not wait for them."""
-        groups, in_turn = rows["group_key"], _is_in_turn(rows)
+        groups, in_turn = rows["group_key"], is_in_turn(rows)
         if not (names := set(groups[in_turn]) - {None}):
             return np.zeros(len(groups), np.bool_)
         span = self.state.reset_at, self.state.progress.at
         seen = predictions.groups_counted(self._connection, self._id, names, *span)
         # A row that is already a repeat speaks for a first pair that retention has deleted.
-        pairs = np.flatnonzero(_is_pair(rows) | (rows["standing"] == REPEAT))
+        pairs = np.flatnonzero(is_pair(rows) | (rows["standing"] == REPEAT))
         firsts = pairs[first_of_each_group(groups[pairs], seen)].tolist()
         first = dict.fromkeys(seen, -1) | {groups[at]: at for at in firsts if groups[at]}
         follows = [at > first.get(key, at) for at, key in enumerate(groups)]
@@ -239,14 +171,3 @@ class Watch:
 
 def _is_last(rows: Rows) -> bool:
     return len(rows["made_at"]) < STEP_ROWS
-
-
-def _is_in_turn(rows: Rows) -> BoolArray:
-    in_turn: BoolArray = (rows["standing"] == IN_TURN) & ~np.isnan(rows["value"])
-    return in_turn
-
-
-def _is_pair(rows: Rows) -> BoolArray:
-    """Whether the alarm counts each row, when it comes to it."""
-    is_pair: BoolArray = _is_in_turn(rows) & ~np.isnan(rows["outcome"])
-    return is_pair

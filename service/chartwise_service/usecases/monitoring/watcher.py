@@ -22,8 +22,9 @@ from chartwise_service.storage.policies import MonitoringSettings
 from chartwise_service.storage.streams import Stream
 from chartwise_service.usecases.catalog import Catalog
 from chartwise_service.usecases.monitoring.judging import Judge, open_watch
+from chartwise_service.usecases.monitoring.state import State
 from chartwise_service.usecases.monitoring.tally import Tally
-from chartwise_service.usecases.monitoring.watch import STEP_ROWS, State
+from chartwise_service.usecases.monitoring.watch import STEP_ROWS
 
 _ROUND_SECONDS = 4.0
 _UNALIASED_SHOWN = 5
