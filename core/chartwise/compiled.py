@@ -13,6 +13,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # The rest of fastmath would assume away the NaNs and infinities that the kernels test for.
 _ARITHMETIC = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
 _INTERNAL = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, **_ARITHMETIC}
+_SHARED_SOURCES = Path(__file__), Path(__file__).with_name("lanes.py")
 
 
 def kernel(function: Function) -> Function:
@@ -37,11 +38,12 @@ def entry_point(function: Function) -> Function:
     """Compile a function that Python calls, and keep its machine code on disk.
 
     numba notices a change to the function's own file, but not to a file that it calls into. So
-    in a package named `kernels`, the cache's name also has a digest of the whole package.
+    the cache's name has a digest of what all kernels share and, in a package named `kernels`, of
+    that whole package.
     """
     folder = Path(function.__code__.co_filename).parent
     sources = sorted(folder.glob("*.py")) if folder.name == "kernels" else []
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in (Path(__file__), *sources)))
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in (*_SHARED_SOURCES, *sources)))
     function.__qualname__ += f"_{digest.hexdigest()[:12]}"
     compiled = numba.njit(function, nogil=True, no_cfunc_wrapper=True, **_ARITHMETIC)
     # Where no folder is writable, each process compiles for itself.

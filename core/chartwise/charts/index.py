@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from chartwise.arrays import AnyArray, FloatArray, IntArray
-from chartwise.charts.kernels.lanes import WIDTH
 from chartwise.charts.kernels.layout import BLOCK, Index
 from chartwise.charts.kernels.search import LARGEST_SCREENED
 from chartwise.charts.metric import Metric
+from chartwise.lanes import WIDTH
 from chartwise.threads import one_blas_thread
 
 MOST_TREE_COLUMNS = 12

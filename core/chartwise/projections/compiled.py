@@ -4,10 +4,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, cast
 
-from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from chartwise.arrays import AnyArray
 from chartwise.compiled import entry_point
@@ -71,24 +68,6 @@ def kernel(*arguments: Any) -> Callable[[Callable[..., None]], Kernel]:
         return KERNELS[-1]
 
     return declare
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def prefetch(typing: Any, array: Any, start: Any, count: Any) -> Any:
-    """Start reading `count` cells from a flat position, which may lie beyond the array's end."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        cells = context.make_array(array)(context, builder, values[0]).data
-        flag, address = ir.IntType(32), cgutils.voidptr_t
-        shape = ir.FunctionType(ir.VoidType(), [address, flag, flag, flag])
-        hint = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
-        end, cache_line = builder.add(values[1], values[2]), values[1].type(8)
-        with cgutils.for_range_slice(builder, values[1], end, cache_line) as (position, _):
-            line = builder.bitcast(builder.gep(cells, [position]), address)
-            # For reading, into the second cache, as data.
-            builder.call(hint, [line, flag(0), flag(2), flag(1)])
-
-    return types.void(array, types.intp, types.intp), generate
 
 
 def compile_kernels() -> None:

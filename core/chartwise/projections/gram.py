@@ -3,9 +3,9 @@
 import numpy as np
 
 from chartwise.arrays import FloatArray
-from chartwise.charts.kernels.lanes import WIDTH, load, store
 from chartwise.compiled import inlined
-from chartwise.projections.compiled import MATRIX, OUT_MATRIX, VECTOR, kernel, prefetch
+from chartwise.lanes import WIDTH, load, prefetch, store
+from chartwise.projections.compiled import MATRIX, OUT_MATRIX, VECTOR, kernel
 from chartwise.threads import map_slices
 
 _BLOCK_ROWS = 128

@@ -15,7 +15,6 @@ from chartwise.charts.kernels.directions import (
     variance_fraction,
 )
 from chartwise.charts.kernels.eigen import new_eigen
-from chartwise.charts.kernels.lanes import WIDTH, if_less, load, square_root, store
 from chartwise.charts.kernels.layout import Index, Options
 from chartwise.charts.kernels.newton import Solver, minimise, new_solver, standard_error
 from chartwise.charts.kernels.search import (
@@ -29,6 +28,7 @@ from chartwise.charts.kernels.selection import Pool, keep_nearest, new_pool
 from chartwise.charts.kernels.surface import certify, new_origin, set_origin
 from chartwise.charts.kernels.vectors import decay, dot, new_rows, padded
 from chartwise.compiled import allocator, entry_point, inlined
+from chartwise.lanes import WIDTH, if_less, load, square_root, store
 
 _RADIUS_FLOOR = 1.4901161193847656e-8
 # Without any intercept mass, a local constant can be 0 or 1.

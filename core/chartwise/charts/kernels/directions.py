@@ -7,16 +7,6 @@ import numpy as np
 
 from chartwise.arrays import FloatArray, IntArray
 from chartwise.charts.kernels.eigen import Eigen, next_eigenvector
-from chartwise.charts.kernels.lanes import (
-    WIDTH,
-    filled,
-    if_less,
-    load,
-    lowest_bit,
-    pick,
-    store,
-    total,
-)
 from chartwise.charts.kernels.layout import BLOCK, Index, cell, position
 from chartwise.charts.kernels.vectors import (
     add,
@@ -29,6 +19,16 @@ from chartwise.charts.kernels.vectors import (
     weighted_dot,
 )
 from chartwise.compiled import allocator, inlined, kernel
+from chartwise.lanes import (
+    WIDTH,
+    filled,
+    if_less,
+    load,
+    lowest_bit,
+    pick,
+    store,
+    total,
+)
 
 _LEAST_COVARIANCE = 1e-12
 _LEAST_VARIANCE = 1e-14

@@ -7,7 +7,6 @@ import numpy as np
 
 from chartwise.arrays import FloatArray
 from chartwise.charts.kernels.directions import Frame
-from chartwise.charts.kernels.lanes import WIDTH, Lanes, filled, if_less, load, store, total
 from chartwise.charts.kernels.layout import (
     CONVERGED,
     ITERATION_LIMIT,
@@ -17,6 +16,7 @@ from chartwise.charts.kernels.layout import (
 )
 from chartwise.charts.kernels.vectors import decay, dot, logistic, weighted_dot
 from chartwise.compiled import allocator, inlined, kernel
+from chartwise.lanes import WIDTH, Lanes, filled, if_less, load, store, total
 
 _LOSS_ROUNDING = 1e-12
 _SMALLEST_STEP = 2.0**-40

@@ -9,7 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from chartwise.arrays import AnyArray, FloatArray, IntArray
-from chartwise.charts.kernels.lanes import (
+from chartwise.charts.kernels.layout import BLOCK, TREE_DEPTH, Index
+from chartwise.charts.kernels.selection import FAR, Pool, flag_block, keep_nearest, tighten
+from chartwise.charts.kernels.surface import Origin, detour, straight_squared
+from chartwise.compiled import allocator, entry_point, inlined, kernel
+from chartwise.lanes import (
     WIDTH,
     WIDTH_32,
     at_most,
@@ -20,10 +24,6 @@ from chartwise.charts.kernels.lanes import (
     store,
     total,
 )
-from chartwise.charts.kernels.layout import BLOCK, TREE_DEPTH, Index
-from chartwise.charts.kernels.selection import FAR, Pool, flag_block, keep_nearest, tighten
-from chartwise.charts.kernels.surface import Origin, detour, straight_squared
-from chartwise.compiled import allocator, entry_point, inlined, kernel
 
 BATCH = 16
 """Queries that read each tile of the screen while it is in the cache."""

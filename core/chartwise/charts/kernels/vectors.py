@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from chartwise.arrays import FloatArray
-from chartwise.charts.kernels.lanes import (
+from chartwise.compiled import allocator, inlined
+from chartwise.lanes import (
     WIDTH,
     Lanes,
     filled,
@@ -16,7 +17,6 @@ from chartwise.charts.kernels.lanes import (
     store,
     total,
 )
-from chartwise.compiled import allocator, inlined
 
 _LOG_2 = math.log(2)
 _TAYLOR = tuple((1 / math.factorial(n), 1 / math.factorial(n + 1)) for n in range(12, -1, -2))

@@ -1,8 +1,8 @@
 """Vectors of 512 bits as a numba type, with arithmetic, loads and stores.
 
-A support has a few dozen rows, too few for the compiler's own vectorised loops to pay. The kernels
-pad their arrays to whole vectors instead, and step through them `WIDTH` entries at a time. LLVM
-splits these vectors on processors that have narrower ones.
+A chart's support has a few dozen rows, too few for the compiler's own vectorised loops to pay.
+Kernels pad their arrays to whole vectors instead, and step through them `WIDTH` entries at a time.
+LLVM splits these vectors on processors that have narrower ones.
 """
 
 import operator
@@ -223,3 +223,21 @@ def power_of_two(typing: Any, lanes: Any) -> Any:
         return builder.bitcast(exponents, values[0].type)
 
     return lanes(_LanesType(types.float64)), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def prefetch(typing: Any, array: Any, start: Any, count: Any) -> Any:
+    """Start reading `count` cells from a flat position, which may lie beyond the array's end."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        cells = context.make_array(array)(context, builder, values[0]).data
+        flag, address = ir.IntType(32), cgutils.voidptr_t
+        shape = ir.FunctionType(ir.VoidType(), [address, flag, flag, flag])
+        hint = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+        end, cache_line = builder.add(values[1], values[2]), values[1].type(8)
+        with cgutils.for_range_slice(builder, values[1], end, cache_line) as (position, _):
+            line = builder.bitcast(builder.gep(cells, [position]), address)
+            # For reading, into the second cache, as data.
+            builder.call(hint, [line, flag(0), flag(2), flag(1)])
+
+    return types.void(array, types.intp, types.intp), generate
