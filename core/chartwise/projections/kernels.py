@@ -4,6 +4,7 @@ import numpy as np
 
 from chartwise.arrays import BoolArray, FloatArray
 from chartwise.compiled import inlined
+from chartwise.lanes import prefetch
 from chartwise.projections.compiled import (
     FLAG,
     MATRIX,
@@ -13,7 +14,6 @@ from chartwise.projections.compiled import (
     OUT_VECTOR,
     VECTOR,
     kernel,
-    prefetch,
 )
 
 _LARGEST = float(np.finfo(np.float64).max)
