@@ -80,7 +80,7 @@ def _row_span(D: FloatArray) -> tuple[FloatArray, Callable[[FloatArray], FloatAr
     least = _SMALLEST_PIVOT * products.diagonal().max()
     lower, order, found, _ = dpstrf(products.T, least, lower=True, overwrite_a=True)
     if not 0 < rank <= found:
-        axes = principal_axes(D, rank)[0]
+        axes = _axes_in_any_units(D)
         return D @ axes.T, lambda slopes: slopes @ axes
     # With DDᵀ = LLᵀ, the basis is L⁻¹D. It is as large as the table, and is never formed.
     lower, order = np.tril(lower[:, :rank]), order - 1
@@ -92,3 +92,15 @@ def _row_span(D: FloatArray) -> tuple[FloatArray, Callable[[FloatArray], FloatAr
         return mixes @ D
 
     return lower[np.argsort(order)], rotate_back
+
+
+def _axes_in_any_units(D: FloatArray) -> FloatArray:
+    """Orthonormal rows that span centred ones, in which no column is lost beside a larger one."""
+    from scipy.linalg import qr
+
+    sizes = np.abs(D).max(axis=0)
+    rank = len(principal_axes(D / np.where(sizes > 0, sizes, 1.0), len(D) - 1)[0])
+    # Sorted and pivoted, Householder's method rounds each column in proportion to its own size.
+    order = np.argsort(-sizes, kind="stable")
+    basis = qr(D[:, order].T, overwrite_a=True, mode="economic", pivoting=True)[0]
+    return np.asarray(basis[np.argsort(order), :rank].T)

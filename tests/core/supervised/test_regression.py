@@ -166,3 +166,15 @@ def test_a_row_without_weight_has_no_part_in_a_wide_fit():
     weighted = chartwise.fit({"kind": "linear"}, X, y, weights=np.arange(20) > 4)
     without = chartwise.fit({"kind": "linear"}, X[5:], y[5:])
     np.testing.assert_allclose(weighted.fitted()["coefficients"], without.fitted()["coefficients"])
+
+
+@pytest.mark.parametrize("kind", ["linear", "logistic"])
+@pytest.mark.parametrize("unit", [1e10, 1e18])
+def test_one_huge_column_does_not_hide_the_others_in_a_wide_fit(kind, unit):
+    X, y = np.random.default_rng(0).normal(size=(30, 80)), np.arange(30) % 2
+    # From a unit of a thousand up, the column is as good as free of the ridge.
+    expected, got = (
+        chartwise.fit({"kind": kind, "ridge": 1}, X * units, y).fitted()["coefficients"] * units
+        for units in (np.r_[np.ones(79), 1e3], np.r_[np.ones(79), unit])
+    )
+    np.testing.assert_allclose(got, expected, atol=1e-5)
