@@ -84,6 +84,10 @@ def decompose(
         for block in _blocks(Y, scaling):
             np.matmul(mixes, block.T, out=components[:, start : start + len(block)])
             start += len(block)
+        if count and squares[count - 1] <= _GRAM_RANGE * squares[0]:
+            # Rounding leaves a trace of the large components in the small, and swamps their scores.
+            basis, triangle = np.linalg.qr(components.T)
+            components = np.ascontiguousarray((basis * np.sign(triangle.diagonal()) + 0.0).T)
     else:
         components = vectors[:, :count].T.copy()
     # Rounding around a large offset is no structure.

@@ -63,6 +63,16 @@ def test_columns_in_very_different_units_keep_their_small_components():
     assert_allclose(pca(X).summary()["explained_variance"], singular**2 / 199, rtol=1e-6)
 
 
+@pytest.mark.parametrize("count", [3, None])
+def test_a_wide_table_with_one_huge_column_scores_its_own_rows(count):
+    X = np.random.default_rng(0).normal(size=(40, 300))
+    X[:, 0] *= 1e9
+    model = pca(X, n_components=count, whiten=True)
+    projected = model.project(X)
+    assert_allclose(projected["scores"], model.fitted()["scores"], atol=1e-4)
+    assert not projected["diagnostics"]["outlier"].any()
+
+
 def test_diagnostics_follow_their_definitions_and_flag_about_one_row_in_a_hundred():
     X = signal_table(22_000, 12)
     model = pca(X[:2_000], n_components=3)
