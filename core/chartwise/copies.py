@@ -10,6 +10,8 @@ from chartwise.folds import Folds, is_fractional, renumbered
 from chartwise.geometry import proportions
 
 _FEWEST_ORIGINALS, _MANY_ORIGINALS = 5, 20
+_FEW_COPIES = 5
+_ROWS_PER_COLUMN = 10
 
 
 def with_copies_grouped(data: Dataset, folds: Folds | None, compositional: bool = False) -> Dataset:
@@ -23,19 +25,17 @@ def with_copies_grouped(data: Dataset, folds: Folds | None, compositional: bool 
     X = data.X
     if data.origin:
         X, compositional = data.origin.data.X, data.origin.is_compositional
+    if compositional and np.isnan(X).any():
+        # The fit will name the gap.
+        return data
     # Rounding hides the last digits, in which the proportions of multiples differ.
     rows = proportions(X).astype(np.float32) if compositional else X
-    if len(np.unique(rows[:, 0])) == len(rows):
+    firsts, y = _first_copies(rows), data.y
+    originals = np.flatnonzero(firsts == np.arange(len(X)))
+    if not (folds or _FEWEST_ORIGINALS) <= len(originals) < len(X):
         return data
-    seen: dict[int, int] = {}
-    # Adding 0 turns -0 into 0.
-    firsts = np.array([seen.setdefault(hash(row.tobytes()), at) for at, row in enumerate(rows + 0)])
-    y = data.y
-    if not (folds or _FEWEST_ORIGINALS) <= len(seen) < len(X):
-        return data
-    originals = np.array(list(seen.values()))
     signs = [_outcomes_repeat(y, firsts), *_columns_are_fine(X[originals])]
-    if len(seen) >= _MANY_ORIGINALS:
+    if len(originals) >= _MANY_ORIGINALS:
         are_copies = sum(signs) >= 2
     else:
         are_copies = all(signs) and not _has_a_lone_class(y[originals])
@@ -46,6 +46,30 @@ def with_copies_grouped(data: Dataset, folds: Folds | None, compositional: bool 
     is_category = is_mixed & (np.bincount(firsts) > len(X) / _MANY_ORIGINALS)
     groups = np.where(is_category[firsts], np.arange(len(X)), firsts)
     return replace(data, groups=renumbered(groups))
+
+
+def count_copies(X: FloatArray, sample: IntArray) -> IntArray:
+    """How many rows must be left out with each sampled row, itself included, to make it new."""
+    n_rows, n_columns = X.shape
+    alone = np.ones(len(sample), np.int64)
+    # Among many more distinct rows than columns, no row and its copies can shape a linear fit.
+    if len(sample) < n_rows:
+        n_distinct = len(np.unique(_first_copies(X[sample])))
+        if n_distinct >= min(len(sample), _ROWS_PER_COLUMN * n_columns):
+            return alone
+    firsts = _first_copies(X)
+    counts = np.bincount(firsts)[firsts[sample]]
+    # A common row, such as one of zeros, is a category that new rows will repeat.
+    return np.where(counts > max(n_rows / _MANY_ORIGINALS, _FEW_COPIES), alone, counts)
+
+
+def _first_copies(rows: AnyArray) -> IntArray:
+    """For each row, the first that equals it."""
+    if len(np.unique(rows[:, 0])) == len(rows):
+        return np.arange(len(rows))
+    seen: dict[int, int] = {}
+    # Adding 0 turns -0 into 0.
+    return np.array([seen.setdefault(hash(row.tobytes()), at) for at, row in enumerate(rows + 0)])
 
 
 def _outcomes_repeat(y: AnyArray, firsts: IntArray) -> bool:

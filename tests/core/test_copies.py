@@ -88,5 +88,32 @@ def test_a_common_row_with_mixed_outcomes_is_shared_among_the_folds():
     assert with_copies_grouped(Dataset(X, y=COINS), 5).groups.max() + 1 == 150 + 25
 
 
+@pytest.mark.parametrize("kind", ["chart", "logistic", "discriminant"])
+def test_a_gap_in_a_composition_is_called_a_gap(kind):
+    X = np.exp(MEASURED)
+    X[7, 1] = np.nan
+    with pytest.raises(chartwise.InvalidInput, match=r"row 7, column 1.*a number in every cell"):
+        chartwise.fit({"kind": kind, "geometry": "hellinger"}, X, COINS)
+
+
+@pytest.mark.parametrize("options", [{}, {"n_components": 40}, {"n_components": 40, "scale": True}])
+@pytest.mark.parametrize("most", [3, 60])
+def test_copied_rows_do_not_make_new_rows_outliers(options, most):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(1060, 100))
+    copied = np.repeat(X[:60], random.integers(1, most + 1, 60), axis=0)
+    model = chartwise.fit({"kind": "pca", **options}, copied)
+    q, limit = model.project(X[60:])["diagnostics"]["q"], model.summary()["q_limit"]
+    assert np.quantile(q, 0.97) < limit < 1.5 * q.max()
+
+
+def test_a_common_row_leaves_the_limit_on_q_tight():
+    model = chartwise.fit({"kind": "pca"}, np.eye(4)[ORIGINALS % 4])
+    assert model.project([[1, 0, 0, 0], [1, 0.1, 0, 0]])["diagnostics"]["outlier"].tolist() == [
+        0,
+        1,
+    ]
+
+
 def test_listed_folds_are_kept():
     assert with_copies_grouped(Dataset(MEASURED, y=ORIGINALS % 2), ((0, 1),)).groups is None

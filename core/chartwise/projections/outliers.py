@@ -3,6 +3,7 @@
 import numpy as np
 
 from chartwise.arrays import FloatArray, IntArray
+from chartwise.copies import count_copies
 from chartwise.projections.decomposition import Decomposition
 from chartwise.projections.scaling import Scaling
 from chartwise.projections.training import sample_rows
@@ -19,7 +20,7 @@ def t2_limit(n_rows: int, count: int) -> float:
 
 
 def q_limit(Y: FloatArray, scaling: Scaling, found: Decomposition, seed: int) -> float:
-    """Box's scaled χ² limit, with the moments of Q among rows that are left out in turn.
+    """Box's scaled χ² limit, with the moments of Q among rows left out in turn, with any copies.
 
     The components are fitted to the training rows, whose own residuals are therefore too small.
     Those only set a floor, since a gross outlier can take the χ²'s freedom, and its limit, to 0.
@@ -35,15 +36,18 @@ def q_limit(Y: FloatArray, scaling: Scaling, found: Decomposition, seed: int) ->
     floor = max(rounding, _scaled_chi_square(mean_q, found.residual_rank, _TAIL))
 
     rows = sample_rows(n_rows, seed, _MOST_LEFT_OUT_ROWS)
+    copies = count_copies(Y, rows)
     # A row lies this much further from the mean of the others.
-    inflation = 1.0 if scaling.center is None else n_rows / (n_rows - 1)
+    inflation = 1.0 if scaling.center is None else n_rows / (n_rows - copies)
     parts, squares = _squared_coordinates(Y, rows, scaling, found)
+    parts *= (inflation * copies)[:, None]
     if mean_q > rounding and squares[count:].any():
-        q = inflation * left_out_residuals(inflation * parts, squares, count)
+        q = left_out_residuals(parts, squares, count)
     else:
-        q = inflation * _distances_from_span(inflation * parts[:, :count], squares[:count])
+        q = _distances_from_span(parts[:, :count], squares[:count])
+    q *= inflation / copies
     if scaling.scale is not None:
-        q *= _rescaling(scaling.standardize(Y[rows]), n_rows)
+        q *= _rescaling(scaling.standardize(Y[rows]), n_rows, copies[:, None])
     if not (mean := float(q.mean())) > rounding:
         return floor
     # As in Student's prediction interval, moments from a few rows call for a wider margin.
@@ -96,10 +100,11 @@ def _squared_coordinates(
     return np.column_stack([parts, rest]), np.append(squares, typical)
 
 
-def _rescaling(Z: FloatArray, n_rows: int) -> FloatArray:
+def _rescaling(Z: FloatArray, n_rows: int, copies: IntArray) -> FloatArray:
     """How much each row's squared length grows once it has no part in the columns' deviations."""
     squares = np.square(Z, out=Z)
-    variances = (n_rows - 1 - squares * (n_rows / (n_rows - 1))) / max(n_rows - 2, 1)
+    n_others = n_rows - copies
+    variances = (n_rows - 1 - squares * (copies * n_rows / n_others)) / np.maximum(n_others - 1, 1)
     # A column that varies in this row alone has no deviation without it.
     variances[variances < 1e-9] = 1.0
     growth: FloatArray = (squares / variances).sum(axis=1) / np.maximum(squares.sum(axis=1), 1e-300)
