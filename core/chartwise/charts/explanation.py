@@ -11,7 +11,7 @@ from chartwise.geometry import proportions
 
 _EXPLAINED_COLUMNS = 5
 _STEP = 1e-7
-_LEAST_RELATIVE_STEP = 1e-9
+_LEAST_RELATIVE_STEP = 1e-12
 
 
 class Explanation(NamedTuple):

@@ -87,6 +87,16 @@ def test_the_column_that_matters_is_named_first(geometry):
     assert (np.diff(np.abs(explanation["effects"])) <= 0).all()
 
 
+def test_slopes_among_ranks_survive_a_large_offset():
+    table = np.random.default_rng(0).normal(size=(300, 3)) + 1e9
+    options = {"geometry": "standardized", "metric": ["ranks"], "support_size": 300}
+    got, expected = (
+        answers(fixed_chart(rows, table[:, 0] + Y > 1e9, **options), rows[:3], ["explanation"])
+        for rows in (table, table - 1e9)
+    )
+    assert got["explanation"]["slopes"] == pytest.approx(expected["explanation"]["slopes"], 0.01)
+
+
 def test_a_constant_names_no_column():
     explanation = answers(fixed_chart(X, Y, dimension=0), QUERIES, ["explanation"])["explanation"]
     assert set(explanation["columns"].flat) == {None}
