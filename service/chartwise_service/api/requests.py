@@ -1,5 +1,6 @@
 """Reading the parts of a request, for Litestar's handlers and for plain ASGI ones alike."""
 
+from functools import lru_cache
 from typing import Annotated, Any, TypeVar
 from urllib.parse import parse_qsl
 
@@ -17,6 +18,7 @@ from chartwise_service.wire.fields import by_name
 
 T = TypeVar("T")
 AnyRequest = Request[Any, Any, Any]
+_MOST_CACHED_BYTES = 200
 _SMALL_BODY_BYTES = 2**16
 
 
@@ -57,9 +59,15 @@ def header(scope: Scope, name: bytes) -> str:
 
 
 def query_of(scope: Scope) -> dict[str, str]:
-    if not scope["query_string"]:
-        return {}
-    return by_name(parse_qsl(scope["query_string"].decode(errors="replace"), True))
+    query: bytes = scope["query_string"]
+    parse = _parsed if len(query) <= _MOST_CACHED_BYTES else _parsed.__wrapped__
+    return parse(query).copy() if query else {}
+
+
+@lru_cache(256)
+def _parsed(query: bytes) -> dict[str, str]:
+    """A caller sends the same few words with every row."""
+    return by_name(parse_qsl(query.decode(errors="replace"), True))
 
 
 def parse_query(request: AnyRequest, query_type: type[T]) -> T:

@@ -128,7 +128,7 @@ class Reports:
         with self._ledger.read() as connection:
             wait = Spans.of(policies.settings_of(connection, version.model)).wait
         rows, statuses = records
-        pairs, left_out = take(rows, ~np.isnan(rows["outcome"])), rows["standing"] == LEFT_OUT
+        paired, left_out = ~np.isnan(rows["outcome"]), rows["standing"] == LEFT_OUT
         at, shown = state.waiting_at, state.shown
         waiting = Waiting(
             state.waiting,
@@ -138,9 +138,9 @@ class Reports:
             shown.alarm.is_one_sided,
         )
         report = compute_report(
-            pairs["value"],
-            pairs["outcome"],
-            statuses=pairs["status"],
+            rows["value"][paired],
+            rows["outcome"][paired],
+            statuses=rows["status"][paired],
             pending=count_pending(rows),
             alarm=state.alarm,
             notes=_notes(version, waiting, int(left_out.sum())),
