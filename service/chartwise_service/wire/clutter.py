@@ -8,6 +8,7 @@ from chartwise_service.wire.layout import Layout
 from chartwise_service.wire.text import BLANK, whole_lines
 
 _SAMPLE_BYTES = 4096
+_QUOTED = re.compile(rb'"[^"\n]*"')
 _SPACES = re.compile(rb'("[^"]*+")|(?<=\n) ++| ++(?=\r?$)|(?<= ) ++', re.MULTILINE)
 
 
@@ -15,10 +16,10 @@ def is_padded(data: bytes, layout: Layout) -> bool:
     """Whether spaces come before quotes, or align the columns."""
     sample = data[layout.start : layout.start + _SAMPLE_BYTES]
     if layout.separator != " ":
-        return f'{layout.separator} "'.encode() in sample
+        return f'{layout.separator} "'.encode() in _QUOTED.sub(b'"', sample)
     # Otherwise, two spaces have a gap between them.
     lines = sample.splitlines()[: -1 if len(sample) == _SAMPLE_BYTES else None] or [sample]
-    rows = (re.sub(rb'"[^"]*"', b"x", line) for line in lines if line.strip() and line[:1] != b"#")
+    rows = (_QUOTED.sub(b"x", line) for line in lines if line.strip() and line[:1] != b"#")
     return any(row.count(b" ") + 1 != len(layout.first_row) for row in rows)
 
 
@@ -30,13 +31,17 @@ def without_clutter(data: bytes, layout: Layout, keeps_blanks: bool) -> Iterator
     separator, padded = layout.separator.encode(), is_padded(data, layout)
     width = len(layout.first_row)
     clutter = _clutter(layout.separator, width if keeps_blanks and width > 1 else None)
+    reopening = b""
     for lines in whole_lines(data, layout.start):
-        rows = b"\n" + lines.removesuffix(b"\n")
+        rows = reopening + b"\n" + lines.removesuffix(b"\n")
         if padded and separator == b" ":
             rows = _SPACES.sub(rb"\1", rows)
         elif padded:
             rows = rows.replace(separator + b' "', separator + b'"')
-        yield clutter.sub(b"", rows)
+        # An empty last line is clutter, unless it lies in a cell that goes on in the next slice.
+        kept = b"".join(filter(None, clutter.split(rows + b"\n")))
+        yield kept[len(reopening) :].removesuffix(b"\n")
+        reopening = b'\n"' if kept.endswith(b"\n") else b""
     yield b"\n"
 
 
@@ -60,6 +65,7 @@ def _empty_row(separator: str, width: int) -> str:
 
 @lru_cache(maxsize=16)
 def _clutter(separator: str, spared_width: int | None) -> re.Pattern[bytes]:
+    """Matches a line of clutter, or captures a row with quotes, whose cells may span lines."""
     s = re.escape(separator)
     # A lone "" is a gap in a table of one column.
     blank = rf'[ \t{s}]*+|(?:""{s})++(?:"")?'
@@ -68,4 +74,6 @@ def _clutter(separator: str, spared_width: int | None) -> re.Pattern[bytes]:
     remark = rf"#(?![0-9]|N/A|[A-Z/0]++[!?])[^{s}\n]*+{s}*+"
     sentence = rf'# (?![0-9])(?![^\n]*{s} *"?-?[0-9.,]+"? *(?:{s}|\r?$))[^\n]*+'
     pattern = rf'\n{spared}(?:{blank}|{remark}|{sentence}|"?#q2:[^\n]*+)\r?$'
-    return re.compile(pattern.encode(), re.MULTILINE)
+    cell = rf'(?<=[\n{s}])"[^"]*+(?:""[^"]*+)*+"?'
+    row = rf'\n(?:[^"\n]*+(?:{cell}|"))++'
+    return re.compile(f"{pattern}|({row})".encode(), re.MULTILINE)

@@ -398,6 +398,19 @@ def test_what_is_not_a_table():
         send("--b\r\n", content_type="multipart/form-data; boundary=b")
 
 
+@pytest.mark.parametrize("n_rows", [3, 20_000])
+@pytest.mark.parametrize("note", ["seen\n#urgent", "a\n\n,,\n# b\nc", 'a, "b"'])
+def test_the_lines_of_a_quoted_cell_are_not_clutter(note, n_rows):
+    frame = pd.DataFrame(
+        {"a": range(n_rows), "b": 1, "note": [f"{at}{note}" for at in range(n_rows)]}
+    )
+
+    request = send(frame.to_csv(index=False).replace("\n", '\n# A 5" disk\n', 1), id="note")
+
+    assert request.ids == frame["note"].tolist()
+    assert request.table.values.tolist() == frame[["a", "b"]].to_numpy().tolist()
+
+
 def test_limits():
     limits = Limits(rows=100, columns=10, cells=500, artifact_bytes=10_000)
     assert len(send("a,b\r\n" + "1,2\r\n\r\n" * 100, limits=limits).table.values) == 100
