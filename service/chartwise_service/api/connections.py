@@ -4,6 +4,7 @@ import asyncio
 import time
 from typing import Any, cast
 
+import httptools
 import msgspec
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -71,9 +72,40 @@ class Connection(HttpToolsProtocol):
     def data_received(self, data: bytes) -> None:
         self._received += len(data)
         self._idle_since = None
-        super().data_received(data)
+        while data:
+            data = self._parse(data)
         if self._in_headers and self._received - self._received_before_headers > _MOST_HEADER_BYTES:
             self.transport.abort()
+
+    def _parse(self, data: bytes) -> bytes:
+        """Returns what is left to parse.
+
+        Java's HttpClient and `curl --http2` offer to upgrade to HTTP/2. The parser then skips the
+        request's body, so a new one reads the request again, without the offer.
+        """
+        try:
+            self.parser.feed_data(data)
+        except httptools.HttpParserError:
+            self._refuse()
+        except httptools.HttpParserUpgrade as offer:
+            if (method := self.parser.get_method()) != b"CONNECT":
+                lines = [
+                    b"%s %s HTTP/%s" % (method, self.url, self.parser.get_http_version().encode())
+                ]
+                lines += [b"%s: %s" % header for header in self.headers if header[0] != b"upgrade"]
+                self.parser = httptools.HttpRequestParser(self)
+                self.parser.set_dangerous_leniencies(lenient_data_after_close=True)
+                return b"\r\n".join([*lines, b"", data[offer.args[0] :]])
+            self._refuse()
+        return b""
+
+    def eof_received(self) -> bool:  # type: ignore[override]
+        """A client such as netcat closes its half of the connection, and then awaits the reply."""
+        if self.cycle is None or self.cycle.response_complete or self.cycle.more_body:
+            self.transport.close()
+            return False
+        self.cycle.keep_alive = False
+        return True
 
     def on_message_begin(self) -> None:
         self._in_headers, self._received_before_headers = True, self._received
@@ -82,7 +114,12 @@ class Connection(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         self._in_headers = False
-        super().on_headers_complete()
+        if not self.parser.should_upgrade():
+            super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            super().on_message_complete()
 
     def on_body(self, body: bytes) -> None:
         # uvicorn copies each piece into a bytearray and out again. As bytes, a lone one is shared.
@@ -94,13 +131,14 @@ class Connection(HttpToolsProtocol):
         super().on_body(body)
 
     def on_response_complete(self) -> None:
+        # Without a pipeline, uvicorn would start a timer for each request.
         if self.pipeline:
             super().on_response_complete()
         else:
             self.flow.resume_reading()
             self._idle_since = time.monotonic()
 
-    def send_400_response(self, msg: str) -> None:
+    def _refuse(self) -> None:
         """uvicorn's own reply is plain text."""
         error = Undecodable("The request is not valid HTTP, or its URL is over 65,535 bytes.")
         body = msgspec.json.encode(as_problem(error))
