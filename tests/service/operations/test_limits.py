@@ -200,9 +200,12 @@ def test_bodies_and_requests_in_progress_are_bounded(tight):
         body = json.dumps({"X": ROW}).ljust(padding)
         return tight.http.post(path, content=body).status_code
 
-    with connect(tight, head(path, 60 * MIB) + bytes(3 * MIB)):
-        eventually(lambda: status(2 * MIB) == 429)
-        assert status(0) == 200
+    def beside_a_stalled_body():
+        with connect(tight, head(path, 60 * MIB) + bytes(3 * MIB)):
+            return status(2 * MIB), status(0)
+
+    # The two large bodies race, and it may be the stalled one that is refused.
+    eventually(lambda: beside_a_stalled_body() == (429, 200))
     with ExitStack() as stack:
         for _ in range(40):
             stack.enter_context(connect(tight, head(path, 10)))
