@@ -131,7 +131,7 @@ def _documented(app: Litestar) -> Iterator[tuple[str, str, Any]]:
     for route in app.routes:
         assert isinstance(route, HTTPRoute)
         for method, (handler, _) in sorted(route.route_handler_map.items()):
-            if "contract" in handler.opt and handler.opt["contract"].replies:
+            if method != "HEAD" and "contract" in handler.opt and handler.opt["contract"].replies:
                 yield route.path_format, method.lower(), handler
 
 

@@ -24,6 +24,14 @@ def test_the_services_own_pages_are_answered(server, host):
     expect(200, server.http.get("/v1/models", headers={"Host": host, "Origin": f"http://{host}"}))
 
 
+@pytest.mark.parametrize("probe", ["/healthz", "/readyz"])
+def test_probes_answer_head_as_they_answer_get(server, probe):
+    head, get = server.http.head(probe), server.http.get(probe)
+
+    assert (head.status_code, head.content) == (200, b"")
+    assert head.headers["Content-Length"] == get.headers["Content-Length"]
+
+
 def test_without_keys_it_refuses_to_listen_beyond_loopback(tmp_path):
     settings = environment({"host": "0.0.0.0", "data_dir": tmp_path})
     result = subprocess.run([*COMMAND, "serve"], env=settings, capture_output=True, text=True)

@@ -88,6 +88,7 @@ def test_a_stopping_server_fails_readiness_answers_meanwhile_and_hands_back_its_
         server.process.terminate()
 
         eventually(lambda: server.http.get("/readyz").status_code == 503)
+        assert server.http.head("/readyz").status_code == 503
         reply = predict(server, "model")
         assert (reply.status_code, reply.headers["Connection"]) == (200, "close")
         expect_problem(503, "stopping", waiting.result())

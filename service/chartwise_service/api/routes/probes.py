@@ -4,7 +4,7 @@ import asyncio
 from typing import Literal
 
 import msgspec
-from litestar import Response, get
+from litestar import HttpMethod, Response, get, route
 from litestar.di import NamedDependency
 from prometheus_client import generate_latest
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
@@ -14,18 +14,21 @@ from chartwise_service.api.requests import AnyRequest
 from chartwise_service.errors import Unavailable
 from chartwise_service.usecases.services import Services
 
+# Some load balancers probe with HEAD.
+_METHODS = (HttpMethod.GET, HttpMethod.HEAD)
+
 
 class Health(msgspec.Struct):
     status: Literal["ok"]
 
 
-@get("/healthz", contract=Contract(None, {200: Health}))
+@route("/healthz", http_method=_METHODS, contract=Contract(None, {200: Health}))
 async def health() -> Health:
     """Answer while the process is alive."""
     return Health("ok")
 
 
-@get("/readyz", contract=Contract(None, {200: Health}))
+@route("/readyz", http_method=_METHODS, contract=Contract(None, {200: Health}))
 async def readiness(request: AnyRequest, services: NamedDependency[Services]) -> Health:
     """Answer once the aliased versions are loaded, and until the server starts to stop."""
     check_ready(request, services)
