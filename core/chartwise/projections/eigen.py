@@ -11,16 +11,23 @@ _FEWEST_BLOCKS = 8
 _FEWEST_LANCZOS_ROWS = 64
 
 
-def leading_eigenpairs(matrix: FloatArray, count: int) -> tuple[FloatArray, FloatArray]:
-    """The `count` largest eigenvalues, descending, and their vectors as columns."""
+def leading_eigenpairs(
+    matrix: FloatArray, count: int, *, may_repeat: bool = True
+) -> tuple[FloatArray, FloatArray]:
+    """The `count` largest eigenvalues, descending, and their vectors as columns.
+
+    Unless an eigenvalue `may_repeat`, the search for a copy that was passed over is spared.
+    """
     is_few = len(matrix) >= max(_FEWEST_LANCZOS_ROWS, 4 * count)
-    if is_few and (found := _by_lanczos(matrix, count)):
+    if is_few and (found := _by_lanczos(matrix, count, may_repeat)):
         return found
     values, vectors = np.linalg.eigh(matrix)
     return values[::-1][:count], vectors[:, ::-1][:, :count]
 
 
-def _by_lanczos(matrix: FloatArray, count: int) -> tuple[FloatArray, FloatArray] | None:
+def _by_lanczos(
+    matrix: FloatArray, count: int, may_repeat: bool
+) -> tuple[FloatArray, FloatArray] | None:
     """ARPACK, or None if it is in doubt or would take longer than a full solve."""
     from scipy.linalg.blas import dsymv
     from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
@@ -28,16 +35,33 @@ def _by_lanczos(matrix: FloatArray, count: int) -> tuple[FloatArray, FloatArray]
     # ARPACK's test of convergence has an absolute floor.
     unit = float(np.abs(matrix.diagonal()).max()) or 1.0
     columns = np.asfortranarray(matrix.T)
-    operator = LinearOperator(matrix.shape, lambda v: dsymv(1 / unit, columns, v), dtype=float)
     most_restarts = 2 * len(matrix) // max(count, 10)
+
+    def multiply(v: FloatArray) -> FloatArray:
+        return dsymv(1 / unit, columns, v)
+
+    def solve(
+        product: Callable[[FloatArray], FloatArray], k: int, tolerance: float, seed: int
+    ) -> tuple[FloatArray, FloatArray]:
+        operator = LinearOperator(matrix.shape, product, dtype=float)
+        values, vectors = eigsh(
+            operator, k, which="LA", maxiter=most_restarts, tol=tolerance, rng=seed
+        )
+        order = np.argsort(-values, kind="stable")
+        return values[order], vectors[:, order]
+
     try:
-        values, vectors = eigsh(operator, count, which="LA", maxiter=most_restarts, rng=0)
+        values, vectors = solve(multiply, count, 0, seed=0)
+        # It finds the copies of a repeated eigenvalue one by one, and may stop before the last.
+        if np.isclose(values[1:], values[:-1], 1e-9, 0).any():
+            return None
+        if may_repeat and count > 1:
+            rest = solve(lambda v: multiply(v) - vectors @ (values * (v @ vectors)), 1, 1e-4, 1)
+            if rest[0][0] > values[-1]:
+                return None
     except ArpackError:
         return None
-    order = np.argsort(-values, kind="stable")
-    values, vectors = values[order], vectors[:, order]
-    # It finds the copies of a repeated eigenvalue one by one, and may stop before the last.
-    return None if np.isclose(values[1:], values[:-1], 1e-9, 0).any() else (values * unit, vectors)
+    return values * unit, vectors
 
 
 def suits_krylov(count: int, budget: int) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, TypeAlias
 
 import numpy as np
@@ -139,10 +140,12 @@ def fill(
 
 def _factors(Z: FloatArray, rank: int) -> tuple[FloatArray, FloatArray]:
     """A and B such that ABᵀ is the best approximation of this rank."""
+    # The hidden cells break any symmetry of the table.
+    leading = partial(leading_eigenpairs, count=rank, may_repeat=False)
     if Z.shape[0] < Z.shape[1]:
-        vectors = np.ascontiguousarray(leading_eigenpairs(Z @ Z.T, rank)[1])
+        vectors = np.ascontiguousarray(leading(Z @ Z.T)[1])
         return vectors, Z.T @ vectors
-    vectors = np.ascontiguousarray(leading_eigenpairs(gram(Z), rank)[1])
+    vectors = np.ascontiguousarray(leading(gram(Z))[1])
     scores = Scaling.identity(Z.shape[1]).score(Z, vectors.T)
     return scores, vectors
 

@@ -23,3 +23,10 @@ def test_finds_the_largest_whatever_their_copies_and_units(size, count, copies, 
         np.testing.assert_allclose(matrix @ vectors, vectors * spectrum[:count], atol=1e-10)
         np.testing.assert_allclose(vectors.T @ vectors, np.eye(count), atol=1e-10)
         np.testing.assert_array_equal(leading_eigenpairs(matrix * unit, count)[1], vectors)
+
+
+def test_a_lone_repeat_is_found_though_the_rest_converge_at_once():
+    for repeated in range(1, 11):
+        spectrum = np.r_[np.linspace(1, 0.88, 12), np.linspace(0.01, 0.001, 68)]
+        spectrum[repeated] = spectrum[repeated - 1]
+        np.testing.assert_allclose(leading_eigenpairs(np.diag(spectrum), 11)[0], spectrum[:11])
