@@ -51,7 +51,9 @@ def find_layout(data: bytes, header: bool | None, transpose: bool, limits: Limit
         raise InvalidInput("The file is empty; send a header and rows.", "empty_table")
     if header is False or (header is None and any(map(_SAVETXT.fullmatch, rows[0].cells[:16]))):
         first = next((row for row in rows if not row.is_comment or _is_data(row, 2)), rows[0])
-        return Layout(separator, None, first.cells, first.start)
+        # Rows of gaps may come before it.
+        start = max((row.end for row in rows if row.end <= first.start), default=0)
+        return Layout(separator, None, first.cells, start)
 
     at = _header_index(rows)
     names = rows[at].cells

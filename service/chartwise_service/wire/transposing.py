@@ -14,7 +14,7 @@ from chartwise_service.wire.dialects import ANNOTATIONS, GENE_PLACES
 from chartwise_service.wire.forms import FileOptions
 from chartwise_service.wire.impostors import refuse_total_column
 from chartwise_service.wire.sheet import ROW_NAMES, Sheet, joined, numbered, tidied
-from chartwise_service.wire.spelling import GAPS, TRUTHS, is_number
+from chartwise_service.wire.spelling import GAPS, TRUTHS, are_numbers, is_number
 
 # More than can be the rows of a target, ids and groups.
 _TELLING_ROWS = 5
@@ -26,7 +26,7 @@ def transposed(sheet: Sheet, options: FileOptions) -> tuple[Sheet, FileOptions]:
     `drop` may name its columns as well as its rows. The options come back without the former.
     """
     named_by = sheet.positions.get(sheet.index[0], 0) if sheet.index else 0
-    has_names = sheet.has_header or pa.types.is_string(sheet.column(named_by).type)
+    has_names = sheet.has_header or _are_names(sheet.column(named_by))
     names = _texts(sheet.column(named_by)) if has_names else []
     row_names = set(map(fold, names)) if options.drop and sheet.has_header else set()
     dropped = {
@@ -60,6 +60,20 @@ def transposed(sheet: Sheet, options: FileOptions) -> tuple[Sheet, FileOptions]:
     sheet = replace(sheet, content=cells, names=names, index=tuple(index), has_header=has_names)
     drop = tuple(name for name in options.drop if name not in dropped)
     return tidied(sheet), msgspec.structs.replace(options, drop=drop)
+
+
+def _are_names(column: Any) -> bool:
+    """Whether the first column of a file without a header names the features, or is a sample."""
+    if not pa.types.is_string(column.type):
+        return False
+    cells = list(map(str.strip, _texts(column)))
+    if all(map(str.isdecimal, cells)) and len(set(cells)) == len(cells):
+        raise InvalidInput(
+            f"The first column ({quoted(cells, 4)}) may name the features, or be a sample. Give "
+            "the file both a header and a first column of names.",
+            "ambiguous_header",
+        )
+    return not all(are_numbers(cells))
 
 
 def _turned(columns: list[Any], decimal: str) -> list[Any]:

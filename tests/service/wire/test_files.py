@@ -411,6 +411,24 @@ def test_the_lines_of_a_quoted_cell_are_not_clutter(note, n_rows):
     assert request.table.values.tolist() == frame[["a", "b"]].to_numpy().tolist()
 
 
+@pytest.mark.parametrize("above", ["", "\n", "# A note\n"])
+def test_a_file_without_a_header_may_start_with_a_row_of_gaps(above):
+    values = send(above + ",\n1,2\n3,4\n", header="false").table.values
+
+    np.testing.assert_array_equal(values, [[np.nan, np.nan], [1, 2], [3, 4]])
+
+
+def test_a_bare_matrix_keeps_its_first_sample_when_it_is_transposed():
+    def turned(text):
+        return send(text, transpose="true", header="false").table
+
+    assert turned("0.5,2,3\n4,5,6\n").values.tolist() == [[0.5, 4], [2, 5], [3, 6]]
+    assert turned("0,2\n0,5\n7,1\n").values.tolist() == [[0, 0, 7], [2, 5, 1]]
+    assert turned("a,2,3\nb,5,6\n").columns == ("a", "b")
+    with pytest.raises(InvalidInput, match="may name the features, or be a sample"):
+        turned("1017,2,3\n7157,5,6\n")
+
+
 def test_limits():
     limits = Limits(rows=100, columns=10, cells=500, artifact_bytes=10_000)
     assert len(send("a,b\r\n" + "1,2\r\n\r\n" * 100, limits=limits).table.values) == 100
