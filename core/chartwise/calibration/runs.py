@@ -2,7 +2,8 @@
 
 That shows as a run of the other class, too long for the model, with outcomes missing all through
 it. In such a run, each missing outcome is taken to be whichever speaks more for the model, so the
-evidence is at most what the true outcomes would have given.
+evidence is at most what the true outcomes would have given. A second such run that follows at
+once is not excused: the other class is then being reported, and is rarer than the model says.
 """
 
 from itertools import pairwise
@@ -19,6 +20,8 @@ from chartwise.calibration.maps import softplus
 
 _EXTREME = 10.0
 """Minus the log of a run's probability under the model."""
+_RESPITE = 30
+"""The fewest pairs between an extreme run and the next one to be excused."""
 
 
 class Run(msgspec.Struct, frozen=True):
@@ -27,6 +30,7 @@ class Run(msgspec.Struct, frozen=True):
     is_positive: bool
     wary: Alarm
     """After them, with each missing outcome taken in the model's favour."""
+    is_excused: bool = True
     surprise: float = 0.0
 
 
@@ -78,10 +82,11 @@ class RunAlarm(Alarm, frozen=True):
             part, run = ratios[:, start:stop], alarm.run
             if run is None or run.is_positive != is_positive[start]:
                 alarm = alarm._ended()
-                run = Run(bool(is_positive[start]), alarm.plain())
+                is_excused = not alarm.extreme_to or alarm.n - alarm.extreme_to >= _RESPITE
+                run = Run(bool(is_positive[start]), alarm.plain(), is_excused)
             alarm = alarm.advanced(part)
             if start in notable:
-                wary = run.wary.advanced(part + doubts[:, start:stop])
+                wary = run.wary.advanced(part + run.is_excused * doubts[:, start:stop])
                 run = replace(run, wary=wary, surprise=run.surprise + float(notable[start]))
                 extreme_to = alarm.n if run.surprise > _EXTREME else alarm.extreme_to
                 alarm = replace(alarm, run=run, extreme_to=extreme_to)

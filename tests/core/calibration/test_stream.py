@@ -67,6 +67,21 @@ def test_a_few_missing_outcomes_do_not_excuse_a_model_that_is_always_wrong():
     assert StreamAlarm().update(np.full(100, 0.1), y).status().firing
 
 
+@pytest.mark.parametrize(("mean", "shift", "lost"), [(-3, -4, 0.3), (3, 4, 0.3), (-0.5, -6, 0.5)])
+def test_lost_outcomes_do_not_hide_a_class_that_is_far_rarer_than_predicted(mean, shift, lost):
+    for seed in range(5):
+        p, y = pairs(5000, shift, seed, mean)
+        y[np.random.default_rng(seed + 100).random(len(y)) < lost] = np.nan
+        assert StreamAlarm().update(p, y).status().firing
+
+
+def test_a_class_may_go_unreported_again_later():
+    p, y = pairs(4000)
+    for rows in (y[500:1500], y[2000:3000]):
+        rows[rows == 1] = np.nan
+    assert not StreamAlarm().update(p, y).status().firing
+
+
 @given(st.lists(st.integers(0, 2400), max_size=6), st.sampled_from([1, 5, 500]))
 def test_it_is_the_same_however_the_stream_is_cut_and_stored(cuts, pace):
     parts = [pairs(600), in_sorted_requests(*pairs(600, seed=1), 20), pairs(1200, seed=2)]
