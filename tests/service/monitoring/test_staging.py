@@ -5,28 +5,37 @@ from itertools import count
 
 import pytest
 
-from chartwise_service.errors import Conflict, Unavailable
+from chartwise_service.errors import Conflict, NotFound, Unavailable
 from chartwise_service.settings import Settings
 from chartwise_service.storage.database import Database
 from chartwise_service.storage.ledger import Ledger
 from chartwise_service.usecases.monitoring.outcomes import Outcomes
 from tests.components import eventually
 from tests.service.monitoring.watching import LOGISTIC, Watched, new_ids
-from tests.service.running import expect_problem
+from tests.service.running import expect, expect_problem
 
 # The first opens the batch, and the next three check it. The fourth also accepts it.
 N_IDS, BEFORE_ACCEPTING, AFTER_ACCEPTING = 4500, 4, 5
 
 
 @pytest.fixture
-def batch(server, name):
+def database(server):
+    folder, url = str(server.settings["data_dir"]), server.settings.get("database_url")
+    with closing(Database(Settings(data_dir=folder, database_url=url))) as database:
+        yield database
+
+
+def n_batches(database, condition):
+    with database.read() as connection:
+        query = f"SELECT count(*) FROM outcome_batches WHERE {condition}"
+        return connection.exec_driver_sql(query).scalar()
+
+
+@pytest.fixture
+def batch(server, name, database):
     """A model, its ids, and a call that labels them 0, with an event before one transaction."""
     model, ids = Watched(server, name, LOGISTIC), new_ids(N_IDS)
     model.predict(ids)
-    settings = server.settings
-    database = Database(
-        Settings(data_dir=str(settings["data_dir"]), database_url=settings.get("database_url"))
-    )
 
     def send(transaction, event):
         numbers = count(1)
@@ -41,15 +50,8 @@ def batch(server, name):
 
         return Outcomes(Interrupted(database)).add(name, ids, [0] * N_IDS, overwrite=False)
 
-    def n_decided():
-        with database.read() as connection:
-            return connection.exec_driver_sql(
-                "SELECT count(*) FROM outcome_batches WHERE state != 'open'"
-            ).scalar()
-
-    with closing(database):
-        yield model, ids, send
-        eventually(lambda: n_decided() == 0)
+    yield model, ids, send
+    eventually(lambda: n_batches(database, "state != 'open'") == 0)
 
 
 def outage():
@@ -100,6 +102,17 @@ def test_once_accepted_it_stands_before_later_requests(batch):
     send(AFTER_ACCEPTING, event)
 
     assert model.label(ids[:2], [0, 1])["repeated"] == 2
+
+
+def test_the_deletion_of_its_model_clears_it_away(batch, server, name, database):
+    *_, send = batch
+
+    def event():
+        expect(204, server.http.delete(f"/v1/models/{name}", params={"force": True}))
+        eventually(lambda: n_batches(database, f"model = '{name}'") == 0)
+
+    with pytest.raises(NotFound):
+        send(BEFORE_ACCEPTING, event)
 
 
 @pytest.mark.setups("folder")

@@ -46,7 +46,7 @@ class Outcomes:
         try:
             for start in range(0, len(batch.rows), STEP_IDS):
                 with ledger.locked(model, in_turns=True) as connection:
-                    _require_open(connection, batch_id)
+                    _require_open(connection, model, batch_id)
                     batch.stage(connection, batch.rows[start : start + STEP_IDS], batch_id)
                     if start + STEP_IDS >= len(batch.rows):
                         staged.decide(connection, batch_id, "accepted")
@@ -91,8 +91,9 @@ class _Batch:
         return Receipt(accepted, sum(key not in missing for key in self._ids) - accepted, unknown)
 
 
-def _require_open(connection: sa.Connection, batch_id: int) -> None:
+def _require_open(connection: sa.Connection, model: str, batch_id: int) -> None:
     if staged.state_of(connection, batch_id) != "open":
+        registry.model_index(connection, model).require_model()
         raise Conflict(
             "Another request gave one of these ids a different outcome while this batch was being "
             "checked, so none of it is stored. Send it again to learn which.",

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 from chartwise.arrays import AnyArray
 from chartwise.labels import as_outcomes
-from chartwise_service.storage import clock, staged
+from chartwise_service.storage import clock, registry, staged
 from chartwise_service.storage.bulk import Rows
 from chartwise_service.storage.ledger import Ledger
 from chartwise_service.storage.staged import StagedBatch
@@ -47,10 +47,11 @@ def finish(ledger: Ledger, model: str | None = None, deadline: float = math.inf)
     """Apply the accepted batches of a model, or of all, and clear away those that have failed."""
     with ledger.read() as connection:
         batches = staged.batches(connection, model)
+        gone = {b.model for b in batches if not registry.model_index(connection, b.model).entries}
     for batch in batches:
         if batch.state != "open":
             _drain(ledger, batch, deadline)
-        elif batch.expires_at < clock.now():
+        elif batch.expires_at < clock.now() or batch.model in gone:
             with ledger.locked(batch.model) as connection:
                 staged.decide(connection, batch.id, "refused")
 
