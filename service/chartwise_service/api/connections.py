@@ -1,4 +1,4 @@
-"""A connection with bounds on its headers and on its client's pace, which uvicorn lacks."""
+"""uvicorn's connection, made to bear with real clients and to bound their headers and pace."""
 
 import asyncio
 import time
@@ -8,46 +8,12 @@ import httptools
 import msgspec
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from chartwise_service.api.gathering import Gathering
 from chartwise_service.api.problems import MEDIA_TYPE, as_problem
 from chartwise_service.wire.errors import Undecodable
 
 _MOST_HEADER_BYTES = 2**20
 _LEAST_BYTES_PER_SECOND = 1024
-_MOST_GATHERED_BYTES = 2**14
-
-
-class _Gathering:
-    """A transport that sends the small writes of one turn of the loop together.
-
-    uvicorn writes a reply's head and body apart, at a system call and a packet each.
-    """
-
-    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
-        self._transport, self._soon = transport, loop.call_soon
-        self._pieces: list[bytes] = []
-        self._size = 0
-        self.is_closing = transport.is_closing
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
-
-    def write(self, data: bytes) -> None:
-        if not self._pieces:
-            self._soon(self._flush)
-        self._pieces.append(data)
-        self._size += len(data)
-        # Only the real transport can tell a sender to pause.
-        if self._size > _MOST_GATHERED_BYTES:
-            self._flush()
-
-    def close(self) -> None:
-        self._flush()
-        self._transport.close()
-
-    def _flush(self) -> None:
-        pieces, self._pieces, self._size = self._pieces, [], 0
-        if pieces and not self.is_closing():
-            self._transport.writelines(pieces)
 
 
 class Connection(HttpToolsProtocol):
@@ -63,7 +29,7 @@ class Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
-        self.transport = cast("asyncio.Transport", _Gathering(transport, self.loop))
+        self.transport = cast("asyncio.Transport", Gathering(transport, self.loop))
 
     @property
     def unsent_bytes(self) -> int:
