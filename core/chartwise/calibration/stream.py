@@ -89,6 +89,10 @@ class StreamAlarm(RunAlarm, frozen=True):
     def status(self) -> AlarmStatus:
         return self._closed().settled().status()
 
+    def latched(self) -> Self:
+        """If it is firing, a state in which the rest of the hour cannot explain that away."""
+        return self._closed() if self.status().firing else self
+
     @property
     def is_one_sided(self) -> bool:
         return self._closed().is_held

@@ -52,6 +52,13 @@ def test_a_true_alarm_stays_on(first, then):
     assert alarm.update(*pairs(3000, then, seed=1)).status().fired_at == alarm.fired_at
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_a_latched_alarm_stays_on_whatever_follows(seed):
+    alarm = StreamAlarm().update(*pairs(200, 3, seed)).latched()
+    status = alarm.update(*pairs(2000, -0.3, seed + 10)).status()
+    assert status.firing and status.fired_at == alarm.fired_at
+
+
 @pytest.mark.parametrize("reported", [0, 1])
 def test_an_unreported_class_holds_it_back_and_leaves_no_trace(reported):
     p, y = pairs(3000)

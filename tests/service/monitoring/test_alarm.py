@@ -57,6 +57,17 @@ def test_rows_sorted_by_class_over_many_requests_raise_no_alarm(model):
     assert (alarm["n"], alarm["firing"]) == (1000, False)
 
 
+def test_an_alarm_that_has_fired_stays_on_though_the_opposite_error_follows(model):
+    reports = []
+    for label in (1, 0):
+        model.predict(ids := new_ids(500))
+        model.label(ids, np.full(500, label))
+        reports.append(model.get()["alarm"])
+
+    assert reports[0]["firing"] and reports[1]["firing"]
+    assert reports[1]["fired_at"] == reports[0]["fired_at"]
+
+
 def test_a_class_that_is_never_reported_holds_the_alarm_back_and_says_so(model):
     y = outcomes(model.predict(ids := new_ids(1000)))
     model.label(np.array(ids)[y == 1], y[y == 1])

@@ -113,6 +113,10 @@ class Watch:
         state.passed_to = max(state.passed_to, state.progress.at)
         state.waiting_at = int(times[count]) if count < len(times) else None
         done = state.waiting_at is not None or _is_last(rows)
+        if done:
+            # From here on, people may have seen it fire.
+            alarm = state.progress.alarm.latched()
+            state.progress = msgspec.structs.replace(state.progress, alarm=alarm)
         if done or state.progress.at == state.passed_to:
             state.before_replay = None
         return done
