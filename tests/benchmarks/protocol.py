@@ -44,7 +44,7 @@ def per_second(server, path, body, headers):
 
     before = counts()
     run_wrk(
-        server.url + path, [body], headers, connections=16 if len(body) < 2000 else 2, seconds=2
+        server.url + path, [body], headers, connections=16 if len(body) < 2000 else 2, seconds=1
     )
     requests, seconds = counts() - before
     return requests / seconds
@@ -57,7 +57,7 @@ def compared(server, name, rows, is_binary):
     v2 = f"/v2/models/{name}/infer", *as_inference(rows, array, is_binary)
     first, second = (server.http.post(p, content=b, headers=h) for p, b, h in (v1, v2))
     np.testing.assert_array_equal(cells(second, array), main_array(first, array).ravel())
-    old, new = np.max([[per_second(server, *each) for each in (v1, v2)] for _ in range(2)], axis=0)
+    old, new = np.max([[per_second(server, *each) for each in (v1, v2)] for _ in range(6)], axis=0)
     work = f"{name}, {len(rows):,} × {rows.shape[1]}, {'binary' if is_binary else 'JSON'}: × /v1"
     return Figure(work, new / old, 0.8, 1, detail=f"requests/s: {new:,.0f}; /v1 {old:,.0f}")
 

@@ -26,7 +26,8 @@ from tests.service.running import Server
 NPY, ARROW = "application/x-npy", "application/vnd.apache.arrow.stream"
 SPECS = {"chart": FIXED, "pca": {"kind": "pca", "n_components": 10}}
 OPERATIONS = {"chart": ("predict", "probabilities"), "pca": ("project", "scores")}
-ROUNDS = 2
+# A shared machine's speed drifts, so the servers take many short turns.
+ROUNDS, ROUND_SECONDS = 6, 1
 
 
 def as_body(rows, media_type="application/json"):
@@ -80,7 +81,7 @@ class Contest:
         expected = getattr(chartwise.fit(SPECS[name], *self.training[name]), operation)(batches[0])
         served = httpx.post(url, content=bodies[0], headers=headers).raise_for_status()
         np.testing.assert_allclose(main_array(served, array), expected[array], atol=1e-9)
-        return n_rows * run_wrk(url, bodies, headers, connections=connections).per_second
+        return n_rows * _per_second(url, bodies, headers, connections)
 
     def peer(self, base_url, name, n_rows, connections, suffix=""):
         """Rows a second."""
@@ -89,7 +90,11 @@ class Contest:
         served = httpx.post(url, content=bodies[0], headers=JSON).raise_for_status()
         expected = self.peer_answers[name](batches[0]).ravel()
         np.testing.assert_allclose(served.json()["outputs"][0]["data"], expected, atol=1e-6)
-        return n_rows * run_wrk(url, bodies, connections=connections).per_second
+        return n_rows * _per_second(url, bodies, JSON, connections)
+
+
+def _per_second(url, bodies, headers, connections):
+    return run_wrk(url, bodies, headers, connections=connections, seconds=ROUND_SECONDS).per_second
 
 
 def throughput(contest, folder):
