@@ -25,7 +25,8 @@ from tests.service.monitoring.watching import Watched
 from tests.service.running import Server
 
 SIZES = (100_000, 1_000_000)
-ROUNDS = 6
+# A shared machine's speed drifts, so the two loads take many short turns, all of which count.
+ROUNDS = 24
 
 
 def fsync_seconds(folder):
@@ -73,15 +74,15 @@ def recording(folder):
         rates, costs, n_recorded = {False: [], True: []}, {False: [], True: []}, 0
         for recorded in (False, True) * ROUNDS:
             before, cpu = answered(server), cpu_seconds(server)
-            rates[recorded].append(load(model, recorded=recorded).per_second)
+            rates[recorded].append(load(model, recorded=recorded, seconds=1).per_second)
             n_answered = answered(server) - before
             costs[recorded].append((cpu_seconds(server) - cpu) / n_answered)
             n_recorded += recorded * n_answered
         assert model.get()["pending"] == n_recorded
-    plain, durable = max(rates[False]), max(rates[True])
+    plain, durable = np.mean(rates[False]), np.mean(rates[True])
     detail = (
-        f"{durable:,.0f} against {plain:,.0f} requests/s; {1e6 * min(costs[True]):.0f} against "
-        f"{1e6 * min(costs[False]):.0f} µs of CPU; fsync {1e3 * fsync_seconds(folder):.2f} ms"
+        f"{durable:,.0f} against {plain:,.0f} requests/s; {1e6 * np.mean(costs[True]):.0f} against "
+        f"{1e6 * np.mean(costs[False]):.0f} µs of CPU; fsync {1e3 * fsync_seconds(folder):.2f} ms"
     )
     yield Figure("One row with ids, against none", durable / plain, 0.5, 0.7, detail=detail)
 

@@ -5,8 +5,6 @@ from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from chartwise import InvalidInput, Model
 from chartwise.arrays import Outputs
 from chartwise.table import Table
@@ -150,4 +148,4 @@ def _n_rows(table: Table | None) -> int:
 
 
 def _with_ids(outputs: Outputs, ids: list[str] | None) -> Outputs:
-    return outputs if ids is None else outputs | {"ids": np.array(ids, dtype=object)}
+    return outputs if ids is None else outputs | {"ids": ids}
