@@ -74,7 +74,8 @@ def score_candidates(
         np.block([[part[field] for part in spaces] for spaces in by_fold]) for field in (0, 1)
     )
     order = np.argsort(folds, kind="stable")
-    index_bytes = len(data.X) * np.max([[part[2] for part in spaces] for spaces in by_fold], axis=0)
+    row_bytes = np.array([[part[2] for part in spaces] for spaces in by_fold], np.float64)
+    index_bytes: FloatArray = len(data.X) * row_bytes.max(axis=0)
     weights = weights[rows] * stands_for
     return Scores(rows[order], folds[order], weights[order], answers, constants, index_bytes)
 

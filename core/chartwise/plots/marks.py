@@ -74,7 +74,7 @@ def class_dots(
         style = {"zorder": 3 - rows.mean()} | group.style
         if len(groups[-1].codes) > 1 == len(group.codes):
             # The few named classes must stand out from the crowd.
-            style |= {"markersize": min(dot_size(rows.sum()), 3.8), "alpha": 1}
+            style |= {"markersize": min(dot_size(int(rows.sum())), 3.8), "alpha": 1}
         sheet.key(group.label, dots(axes, x[rows], y[rows], len(x), **style))
 
 

@@ -71,7 +71,7 @@ def listed_reference(
     """Check a spec's cells, and return them as indices into the flattened table."""
     rows = as_indices(name, [row for row, _ in cells], X.shape[0], "row")
     columns = as_indices(name, [column for _, column in cells], X.shape[1], "column")
-    flat = np.sort(rows * X.shape[1] + columns)
+    flat: IntArray = np.sort(rows * X.shape[1] + columns)
     for fault, wrong in (
         ("twice", flat[1:][np.diff(flat) == 0]),
         ("though it is a gap", flat[np.isnan(X.ravel()[flat])]),

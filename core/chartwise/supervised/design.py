@@ -78,7 +78,7 @@ def _row_span(D: FloatArray) -> tuple[FloatArray, Callable[[FloatArray], FloatAr
 
     rank, products = len(D) - 1, D @ D.T
     least = _SMALLEST_PIVOT * products.diagonal().max()
-    lower, order, found, _ = dpstrf(products.T, least, lower=True, overwrite_a=True)
+    lower, order, found, _ = dpstrf(products.T, tol=least, lower=True, overwrite_a=True)
     if not 0 < rank <= found:
         axes = _axes_in_any_units(D)
         return D @ axes.T, lambda slopes: slopes @ axes
