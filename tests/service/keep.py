@@ -1,14 +1,13 @@
-"""Keeps this release's stored forms, for later releases to open: `python -m tests.service.keep`.
+"""Keeps a release's stored forms, for later ones to open: `python -m tests.service.keep NAME`.
 
-It rewrites the folder of this release alone. Once a release is out, its folder never changes.
+Run it on the released commit, and name the folder after that. A kept folder never changes.
 """
 
 import io
 import json
-import shutil
+import sys
 import tempfile
 from contextlib import closing
-from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -53,8 +52,8 @@ def fill(server):
         yield "GET", url + path, None
 
 
-def main():
-    folder = KEPT / version("chartwise")
+def main(release):
+    folder = KEPT / release
     with tempfile.TemporaryDirectory() as scratch:
         data = Path(scratch, "data")
         with closing(Server(Path(scratch, "log"), data_dir=data)) as server:
@@ -62,10 +61,9 @@ def main():
                 [method, path, body, expect(200, server.http.request(method, path, json=body))]
                 for method, path, body in list(fill(server))
             ]
-        shutil.rmtree(folder, ignore_errors=True)
         run("backup", folder, data_dir=data).check_returncode()
     (folder / "exchanges.jsonl").write_text("".join(json.dumps(each) + "\n" for each in exchanges))
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])
