@@ -8,11 +8,11 @@ from typing import IO, Any, get_args
 import msgspec
 import numpy as np
 
-from chartwise.arrays import AnyArray, IntArray
-from chartwise.columns import Columns
+from chartwise.data.columns import Columns
 from chartwise.errors import InvalidArtifact, LimitExceeded
-from chartwise.kinds import AnyFit
+from chartwise.kinds.registry import AnyFit
 from chartwise.limits import Limits
+from chartwise.numerics.arrays import AnyArray, IntArray
 from chartwise.recalibration import Recalibration
 
 FORMAT_VERSION = 1

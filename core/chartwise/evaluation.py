@@ -4,7 +4,6 @@ from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
-from chartwise.arrays import AnyArray, FloatArray, IntArray, Outputs
 from chartwise.calibration import (
     Alarm,
     Report,
@@ -12,8 +11,9 @@ from chartwise.calibration import (
     first_of_each_group,
     prevalence_shift,
 )
+from chartwise.data.labels import Classes
 from chartwise.errors import InvalidInput, quoted
-from chartwise.labels import Classes
+from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray, Outputs
 
 Sampling: TypeAlias = Literal["population", "case_control"]
 TOP_LABEL_NOTE = "With more than two classes, the figures are those of each row's top label."

@@ -12,17 +12,17 @@ import msgspec
 import numpy as np
 
 from chartwise import artifact, evaluation
-from chartwise.arrays import FloatArray, IntArray, Outputs
-from chartwise.base import ClassifierSpec, Extra, Fit, FitContext, Operation, Spec
-from chartwise.columns import Absent, Columns, Unknown
-from chartwise.components import chosen_scores, used_components
-from chartwise.dataset import Dataset, as_keys, check_lengths, group_numbers
+from chartwise.data.columns import Absent, Columns, Unknown
+from chartwise.data.dataset import Dataset, as_keys, check_lengths, group_numbers
+from chartwise.data.labels import Classes, as_outcomes
+from chartwise.data.table import as_table, refuse_gaps
 from chartwise.errors import InvalidInput, UnsupportedOperation, quoted
-from chartwise.kinds import FITS, as_spec
-from chartwise.labels import Classes, as_outcomes
+from chartwise.kinds.base import ClassifierSpec, Extra, Fit, FitContext, Operation, Spec
+from chartwise.kinds.registry import FITS, as_spec
 from chartwise.limits import DEFAULT_LIMITS, Limits
+from chartwise.numerics.arrays import FloatArray, IntArray, Outputs
+from chartwise.projections.components import chosen_scores, used_components
 from chartwise.recalibration import Recalibration
-from chartwise.table import as_table, refuse_gaps
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 import msgspec
 import numpy as np
 
-from chartwise.arrays import AnyArray, FloatArray, IntArray, Outputs
 from chartwise.calibration import (
     BrierDifference,
     LogisticMap,
@@ -13,10 +12,11 @@ from chartwise.calibration import (
     fit_logistic_map,
     log_odds,
 )
+from chartwise.data.folds import held_out_rows
+from chartwise.data.labels import Classes
 from chartwise.errors import InvalidInput
 from chartwise.evaluation import monitored
-from chartwise.folds import held_out_rows
-from chartwise.labels import Classes
+from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray, Outputs
 
 FEWEST_PAIRS = 50
 FEWEST_OF_EACH_OUTCOME = 5

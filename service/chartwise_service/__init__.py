@@ -1,1 +1,1 @@
-"""The chartwise service: routes, use cases, wire formats and storage."""
+"""The chartwise service: routes, use cases, codecs and storage."""

@@ -19,9 +19,9 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 
 from chartwise import Model
-from chartwise.arrays import AnyArray, Outputs
 from chartwise.calibration import Histogram
 from chartwise.evaluation import monitored
+from chartwise.numerics.arrays import AnyArray, Outputs
 
 _MOST_VERSIONS_OF_A_MODEL = 12
 _VERSION = ["model", "version"]

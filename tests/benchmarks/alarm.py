@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import expit, logit
 
 from chartwise.calibration import Alarm, StreamAlarm, compute_report, hashed_order, settled_count
+from chartwise.data.labels import Classes
 from chartwise.evaluation import evaluate
-from chartwise.labels import Classes
 from tests.benchmarks.timing import Figure, best_seconds, report
 
 N = 5000

@@ -18,7 +18,7 @@ from sklearn.preprocessing import scale
 from threadpoolctl import threadpool_limits
 
 import chartwise
-from chartwise.geometry import Geometry, proportions
+from chartwise.preprocessing.geometry import Geometry, proportions
 from tests.benchmarks.timing import Figure, report
 from tests.core.charts.tables import (
     FIXED,

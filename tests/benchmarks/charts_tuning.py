@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 import chartwise
 from chartwise.charts import compile_kernels
 from chartwise.charts.tuning import SMALL_INDEX_BYTES
-from chartwise.geometry import proportions
+from chartwise.preprocessing.geometry import proportions
 from tests.benchmarks.timing import Figure, best_seconds, report
 from tests.core.charts.tables import MICROBIOME_TABLES, bytes_held, shared_table, study_rows
 

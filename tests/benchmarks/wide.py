@@ -20,12 +20,12 @@ import pyarrow as pa
 import pyarrow.csv
 
 import chartwise
-from chartwise.steps import compile_kernels
+from chartwise.kinds.steps import compile_kernels
 from chartwise_service.api.app import create_app
+from chartwise_service.codecs.media import ARROW, CSV, JSON, NPY, PARQUET
 from chartwise_service.runtime import building_for_good, tune_for_serving
 from chartwise_service.settings import Settings
 from chartwise_service.usecases.services import Services
-from chartwise_service.wire.media import ARROW, CSV, JSON, NPY, PARQUET
 from tests.benchmarks.formats import written
 from tests.benchmarks.protocol import LENGTH, as_inference
 from tests.benchmarks.serving import SPECS

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import chartwise
-from chartwise.kinds import KINDS
+from chartwise.kinds.registry import KINDS
 from tests.core.samples import npy
 from tests.examples import EXAMPLES, answers, example_rows, fit_example
 

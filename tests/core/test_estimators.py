@@ -21,7 +21,7 @@ from chartwise.estimators import (
     PipelineClassifier,
     PipelineRegressor,
 )
-from chartwise.kinds import FITS
+from chartwise.kinds.registry import FITS
 from tests.core.samples import CHART
 
 FIXED = {name: value for name, value in CHART.items() if name != "kind"}

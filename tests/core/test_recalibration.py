@@ -6,8 +6,8 @@ from scipy.special import expit, logit
 import chartwise
 from chartwise import InvalidInput
 from chartwise.calibration import LogisticMap
+from chartwise.data.labels import Classes
 from chartwise.evaluation import monitored
-from chartwise.labels import Classes
 from chartwise.recalibration import fit_recalibration
 from tests.core.samples import CHART, clouds, logistic_rows, reloaded
 

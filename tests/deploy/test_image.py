@@ -26,7 +26,7 @@ if hidden := sys.argv[1]:
 kernels.choose_cache(pathlib.Path("data"))
 
 import numba
-from chartwise.compiled import entry_point
+from chartwise.numerics.compilation import entry_point
 
 @entry_point
 def double(number):

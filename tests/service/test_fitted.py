@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from chartwise_service.codecs import NotAcceptable
+from chartwise_service.codecs.media import CSV, NPY
 from chartwise_service.usecases.fitted import encode_fitted
-from chartwise_service.wire import NotAcceptable
-from chartwise_service.wire.media import CSV, NPY
 from tests.examples import EXAMPLES, fit_example
 
 

@@ -11,8 +11,8 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from chartwise.arrays import FloatArray, IntArray
 from chartwise.calibration.maps import log_odds, softplus
+from chartwise.numerics.arrays import FloatArray, IntArray
 
 FIRES_AT = 20.0
 # Each alternative replaces logit p by a + b·logit p. Stored states depend on this order.

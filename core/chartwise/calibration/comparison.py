@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 from scipy.special import stdtrit
 
-from chartwise.arrays import FloatArray, IntArray
+from chartwise.numerics.arrays import FloatArray, IntArray
 
 
 class BrierDifference(msgspec.Struct, frozen=True):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
-from chartwise.arrays import FloatArray, IntArray
+from chartwise.numerics.arrays import FloatArray, IntArray
 
 _MOST_POINTS = 101
 _MOST_CELLS = 500

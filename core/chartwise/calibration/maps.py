@@ -6,8 +6,8 @@ import msgspec
 import numpy as np
 from scipy.special import expit
 
-from chartwise.arrays import FloatArray
 from chartwise.errors import InvalidInput
+from chartwise.numerics.arrays import FloatArray
 
 CLIP = 1e-15
 """Logarithms keep a probability this far from 0 and 1."""

@@ -5,7 +5,7 @@ from collections.abc import Container, Hashable, Iterable
 
 import numpy as np
 
-from chartwise.arrays import BoolArray, FloatArray, IntArray
+from chartwise.numerics.arrays import BoolArray, FloatArray, IntArray
 
 
 def hashed_order(ids: Iterable[str]) -> IntArray:

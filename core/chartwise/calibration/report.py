@@ -5,11 +5,11 @@ import math
 import msgspec
 import numpy as np
 
-from chartwise.arrays import AnyArray, FloatArray, IntArray
 from chartwise.calibration.alarm import AlarmStatus
 from chartwise.calibration.curve import Curve, Pooled, isotonic, reliability_curve
 from chartwise.calibration.maps import CLIP, fit_logistic_map, log_odds
 from chartwise.errors import InvalidInput
+from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray
 
 _EDGES = np.arange(11) / 10
 

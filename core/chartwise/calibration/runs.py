@@ -14,9 +14,9 @@ import numpy as np
 from msgspec.structs import replace
 from scipy.special import entr
 
-from chartwise.arrays import FloatArray
 from chartwise.calibration.alarm import NO_EVIDENCE, Alarm, log_ratios
 from chartwise.calibration.maps import softplus
+from chartwise.numerics.arrays import FloatArray
 
 _EXTREME = 10.0
 """Minus the log of a run's probability under the model."""

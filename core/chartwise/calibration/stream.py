@@ -12,10 +12,10 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from chartwise.arrays import FloatArray
 from chartwise.calibration.alarm import NO_EVIDENCE, Alarm, AlarmStatus, log_ratios
 from chartwise.calibration.maps import log_odds
 from chartwise.calibration.runs import RunAlarm
+from chartwise.numerics.arrays import FloatArray
 
 _SPELL_SECONDS = 3600
 _RETURN_DEVIATIONS = 3.0

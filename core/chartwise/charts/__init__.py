@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from chartwise.base import Fit
 from chartwise.calibration import LogisticMap
 from chartwise.charts.atlas import Atlas
 from chartwise.charts.blending import Blender
@@ -11,6 +10,7 @@ from chartwise.charts.kernels.layout import RESULT
 from chartwise.charts.metric import Metric
 from chartwise.charts.spec import ChartSpec
 from chartwise.charts.surface import surface_distances, unfold
+from chartwise.kinds.base import Fit
 
 __all__ = ["FITS", "ChartFit", "ChartSpec", "compile_kernels", "surface_distances", "unfold"]
 

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
-from chartwise.arrays import AnyArray, FloatArray, IntArray
-from chartwise.base import Count, Index
 from chartwise.charts.index import Span, build_index
 from chartwise.charts.kernels import layout
 from chartwise.charts.kernels.charts import fit_charts
 from chartwise.charts.kernels.search import find_leaves
 from chartwise.charts.spec import ChartSpec, Directions, Penalty
+from chartwise.kinds.base import Count, Index
+from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray
 
 _MOST_SPANNED_ROWS = 1000
 _CACHED_BYTES = 2**23

@@ -4,11 +4,11 @@ import msgspec
 import numpy as np
 from scipy.special import expit
 
-from chartwise.arrays import AnyArray, FloatArray, IntArray, Outputs
 from chartwise.calibration import LogisticMap
 from chartwise.charts.kernels.blend import blend
 from chartwise.charts.kernels.layout import VERDICT_NAMES
 from chartwise.charts.stacking import MEMBER_LOG_ODDS
+from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray, Outputs
 
 _NORMAL_95 = 1.959963984540054
 

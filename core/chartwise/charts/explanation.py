@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chartwise.arrays import AnyArray, FloatArray, IntArray
 from chartwise.charts.view import LiveView, spaced_rows
-from chartwise.geometry import proportions
+from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray
+from chartwise.preprocessing.geometry import proportions
 
 _EXPLAINED_COLUMNS = 5
 _STEP = 1e-7

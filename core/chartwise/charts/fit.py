@@ -6,8 +6,6 @@ from typing import Annotated, Self
 import numpy as np
 from msgspec import Meta
 
-from chartwise.arrays import AnyArray, FloatArray, Outputs, check_array
-from chartwise.base import Extra, Fit, FitContext, Operation
 from chartwise.calibration import LogisticMap
 from chartwise.charts.blending import Blender
 from chartwise.charts.explanation import Explainer
@@ -16,11 +14,13 @@ from chartwise.charts.stacking import PLACES
 from chartwise.charts.training import fitted_fields
 from chartwise.charts.tuning import Tuning, describe
 from chartwise.charts.view import LiveView, View, members_of
-from chartwise.dataset import Dataset
-from chartwise.geometry import check_compositions
-from chartwise.labels import Classes
-from chartwise.table import LARGEST_CELL
-from chartwise.threads import map_slices
+from chartwise.data.dataset import Dataset
+from chartwise.data.labels import Classes
+from chartwise.data.table import LARGEST_CELL
+from chartwise.kinds.base import Extra, Fit, FitContext, Operation
+from chartwise.numerics.arrays import AnyArray, FloatArray, Outputs, check_array
+from chartwise.numerics.threads import map_slices
+from chartwise.preprocessing.geometry import check_compositions
 
 _OPERATIONS: frozenset[Operation] = frozenset({"predict"})
 _EXTRAS: frozenset[Extra] = frozenset({"details", "interval", "explanation"})

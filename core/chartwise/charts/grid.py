@@ -8,8 +8,8 @@ from chartwise.charts.atlas import Chart
 from chartwise.charts.metric import MetricName
 from chartwise.charts.spec import ChartSpec, Directions
 from chartwise.errors import InvalidInput
-from chartwise.geometry import COMPOSITIONAL, GeometryName
 from chartwise.limits import Limits
+from chartwise.preprocessing.geometry import COMPOSITIONAL, GeometryName
 
 Option = TypeVar("Option")
 

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chartwise.arrays import AnyArray, FloatArray, IntArray
 from chartwise.charts.kernels.layout import BLOCK, Index
 from chartwise.charts.kernels.search import LARGEST_SCREENED
 from chartwise.charts.metric import Metric
-from chartwise.lanes import WIDTH
-from chartwise.threads import one_blas_thread
+from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray
+from chartwise.numerics.simd import WIDTH
+from chartwise.numerics.threads import one_blas_thread
 
 MOST_TREE_COLUMNS = 12
 

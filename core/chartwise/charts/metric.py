@@ -5,9 +5,9 @@ from typing import Literal, TypeAlias
 import msgspec
 import numpy as np
 
-from chartwise.arrays import FloatArray, IntArray, check_array
 from chartwise.charts.kernels.mapping import map_rows
-from chartwise.table import LARGEST_CELL
+from chartwise.data.table import LARGEST_CELL
+from chartwise.numerics.arrays import FloatArray, IntArray, check_array
 
 MetricName: TypeAlias = Literal[
     "plain", "sparse", "linear", "relevance", "ranks", "thresholds", "whitened"

@@ -8,10 +8,10 @@ import numpy as np
 from msgspec.structs import replace
 from scipy.special import chdtri, expit
 
-from chartwise.arrays import FloatArray, IntArray
 from chartwise.calibration.maps import softplus
 from chartwise.charts.metric import Metric, MetricName
 from chartwise.charts.sampling import balanced_sample
+from chartwise.numerics.arrays import FloatArray, IntArray
 
 _SAMPLE_CELLS = 2_000_000
 _KERNEL_ROWS = 1000

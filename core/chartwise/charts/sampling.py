@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from chartwise.arrays import FloatArray, IntArray
+from chartwise.numerics.arrays import FloatArray, IntArray
 
 
 def balanced_sample(

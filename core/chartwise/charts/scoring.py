@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from chartwise.arrays import AnyArray, FloatArray, IntArray
-from chartwise.base import FitContext
 from chartwise.charts.atlas import Atlas, Chart
 from chartwise.charts.grid import Space
 from chartwise.charts.sampling import balanced_sample
 from chartwise.charts.spec import ChartSpec
 from chartwise.charts.view import View
-from chartwise.dataset import Dataset
+from chartwise.data.dataset import Dataset
+from chartwise.data.folds import divide, held_out_rows
 from chartwise.errors import InvalidInput
-from chartwise.folds import divide, held_out_rows
-from chartwise.threads import in_parallel
+from chartwise.kinds.base import FitContext
+from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray
+from chartwise.numerics.threads import in_parallel
 
 ANSWER = np.dtype([("log_odds", "f4"), ("status", "i1"), ("out_of_support", "?")])
 _MOST_SCORED_ROWS = 6000

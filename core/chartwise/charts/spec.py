@@ -4,11 +4,11 @@ from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Meta
 
-from chartwise.base import ClassifierSpec, Count, Index
 from chartwise.charts.kernels.layout import KernelName
 from chartwise.charts.metric import MetricName
-from chartwise.folds import Folds
-from chartwise.geometry import GeometryName
+from chartwise.data.folds import Folds
+from chartwise.kinds.base import ClassifierSpec, Count, Index
+from chartwise.preprocessing.geometry import GeometryName
 
 Directions: TypeAlias = Literal["pca", "pls"]
 Penalty: TypeAlias = Annotated[float, Meta(ge=0, le=1e12)]

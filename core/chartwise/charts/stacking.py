@@ -11,11 +11,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, softmax
 
-from chartwise.arrays import BoolArray, FloatArray, IntArray
 from chartwise.calibration import LogisticMap, fit_logistic_map, log_odds
 from chartwise.calibration.maps import softplus
 from chartwise.charts.atlas import Chart
 from chartwise.charts.grid import Space
+from chartwise.numerics.arrays import BoolArray, FloatArray, IntArray
 
 MEMBER_LOG_ODDS = 12.0
 """Members are held within this, so that one wild extrapolation cannot outvote the rest."""

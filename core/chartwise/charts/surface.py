@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from chartwise.arrays import FloatArray, Outputs
 from chartwise.charts.atlas import Atlas, Chart
 from chartwise.charts.kernels import layout
 from chartwise.charts.kernels.surface import pairwise_distances
 from chartwise.charts.spec import ChartSpec
+from chartwise.data.table import LARGEST_CELL, as_table, refuse_gaps
 from chartwise.errors import InvalidInput
-from chartwise.geometry import Geometry
 from chartwise.limits import DEFAULT_LIMITS, Limits
-from chartwise.table import LARGEST_CELL, as_table, refuse_gaps
+from chartwise.numerics.arrays import FloatArray, Outputs
+from chartwise.preprocessing.geometry import Geometry
 
 _SIMPLEX = Geometry("simplex")
 _PUBLISHED = ChartSpec(geometry="simplex", directions="pls", support_size=1, dimension=0, ridge=0)

@@ -6,25 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from chartwise.arrays import FloatArray
-from chartwise.base import FitContext
 from chartwise.calibration import LogisticMap
 from chartwise.charts.grid import candidate_grid, geometries
 from chartwise.charts.scoring import score_candidates
 from chartwise.charts.spec import ChartSpec
 from chartwise.charts.tuning import Choice, choose
 from chartwise.charts.view import fit_view, spaced_rows
-from chartwise.copies import with_copies_grouped
-from chartwise.dataset import Dataset
-from chartwise.geometry import COMPOSITIONAL, check_compositions
+from chartwise.data.dataset import Dataset
+from chartwise.data.duplicates import with_duplicates_grouped
+from chartwise.kinds.base import FitContext
+from chartwise.numerics.arrays import FloatArray
+from chartwise.numerics.threads import in_parallel, one_blas_thread
+from chartwise.preprocessing.geometry import COMPOSITIONAL, check_compositions
 from chartwise.supervised.classifier import Outcomes
-from chartwise.threads import in_parallel, one_blas_thread
 
 
 def fitted_fields(spec: ChartSpec, data: Dataset, context: FitContext) -> dict[str, Any]:
     compositional = any(geometry in COMPOSITIONAL for geometry in geometries(spec))
     if spec.is_tuned:
-        data = with_copies_grouped(data, spec.folds, compositional)
+        data = with_duplicates_grouped(data, spec.folds, compositional)
     every_class = spec.is_tuned or spec.prevalence is not None
     outcomes = Outcomes.of(spec, data, context.limits, every_class=every_class)
     y = outcomes.classes.second_class_share(data.require_y("chart")).copy()

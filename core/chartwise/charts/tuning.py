@@ -7,7 +7,6 @@ import msgspec
 import numpy as np
 from scipy.special import expit
 
-from chartwise.arrays import AnyArray, FloatArray, IntArray, Outputs
 from chartwise.calibration import LogisticMap
 from chartwise.charts.atlas import Chart
 from chartwise.charts.blending import Blender
@@ -17,7 +16,8 @@ from chartwise.charts.metric import MetricName
 from chartwise.charts.scoring import Scores
 from chartwise.charts.stacking import MEMBER_LOG_ODDS, Budget, Stack, log_prior, stack
 from chartwise.errors import InvalidInput
-from chartwise.geometry import GeometryName
+from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray, Outputs
+from chartwise.preprocessing.geometry import GeometryName
 from chartwise.supervised.classifier import Outcomes
 from chartwise.supervised.validation import Validation
 

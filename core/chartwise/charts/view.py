@@ -7,14 +7,14 @@ import msgspec
 import numpy as np
 from msgspec import Meta
 
-from chartwise.arrays import AnyArray, FloatArray
 from chartwise.charts.atlas import Atlas, Chart
 from chartwise.charts.grid import Space
 from chartwise.charts.metric import Metric
 from chartwise.charts.metric_learning import learn_metric
 from chartwise.charts.spec import ChartSpec
-from chartwise.dataset import Dataset
-from chartwise.geometry import Geometry, GeometryName
+from chartwise.data.dataset import Dataset
+from chartwise.numerics.arrays import AnyArray, FloatArray
+from chartwise.preprocessing.geometry import Geometry, GeometryName
 
 
 class Member(msgspec.Struct, frozen=True):

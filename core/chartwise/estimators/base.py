@@ -11,12 +11,12 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
 
 import chartwise
-from chartwise.arrays import AnyArray
-from chartwise.base import Spec
+from chartwise.data.table import frame_names, unmasked
 from chartwise.errors import InvalidInput
-from chartwise.kinds import FITS, as_spec
+from chartwise.kinds.base import Spec
+from chartwise.kinds.registry import FITS, as_spec
 from chartwise.model import Model
-from chartwise.table import frame_names, unmasked
+from chartwise.numerics.arrays import AnyArray
 
 _FIT_OF_KIND = {spec.__struct_config__.tag: fit for spec, fit in FITS.items()}
 _SPEC_OF_KIND = {spec.__struct_config__.tag: spec for spec in FITS}

@@ -6,10 +6,10 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
 
-from chartwise.arrays import AnyArray, FloatArray
 from chartwise.errors import InvalidInput
 from chartwise.estimators.base import Estimator
 from chartwise.model import Model
+from chartwise.numerics.arrays import AnyArray, FloatArray
 
 
 class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]

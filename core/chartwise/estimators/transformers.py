@@ -5,9 +5,9 @@ from typing import Any
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from chartwise.arrays import AnyArray, FloatArray
 from chartwise.estimators.base import Estimator
 from chartwise.model import Model
+from chartwise.numerics.arrays import AnyArray, FloatArray
 
 
 class Projection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type: ignore[misc]

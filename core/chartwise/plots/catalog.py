@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 import msgspec
 
 from chartwise.artifact import Contents
-from chartwise.columns import Columns
+from chartwise.data.columns import Columns
 from chartwise.errors import InvalidInput, quoted
+from chartwise.kinds.pipeline import PipelineFit
 from chartwise.model import Model
-from chartwise.pipeline import PipelineFit
 from chartwise.plots import (
     columns,
     discriminants,

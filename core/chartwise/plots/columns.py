@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import numpy as np
 from msgspec import Meta
 
-from chartwise.arrays import FloatArray, IntArray
+from chartwise.numerics.arrays import FloatArray, IntArray
 from chartwise.plots import marks
 from chartwise.plots.palette import BLUE, GREY, INK, PALE, VERMILION
 from chartwise.plots.plot import Options, Plot, Subject, bad_option, chosen_components, never

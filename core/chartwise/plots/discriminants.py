@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from chartwise.arrays import FloatArray, IntArray
+from chartwise.numerics.arrays import FloatArray, IntArray
 from chartwise.plots import marks
 from chartwise.plots.palette import DASHES, GREY, INK
 from chartwise.plots.plot import Options, Plot, Subject, always

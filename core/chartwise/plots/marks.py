@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from chartwise.arrays import FloatArray, IntArray
+from chartwise.numerics.arrays import FloatArray, IntArray
 from chartwise.plots.palette import MARKERS, PALE, class_style
 from chartwise.plots.text import shown_names
 

@@ -7,11 +7,11 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from chartwise.arrays import FloatArray, IntArray
 from chartwise.charts.fit import ChartFit
 from chartwise.charts.view import spaced_rows
-from chartwise.geometry import proportions
+from chartwise.numerics.arrays import FloatArray, IntArray
 from chartwise.plots.plot import Options, Subject, bad_option
+from chartwise.preprocessing.geometry import proportions
 
 _POINTS = 160
 _MOST_CELLS = 2_000_000

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, cast
 
 import msgspec
 
-from chartwise.base import Fit
 from chartwise.errors import InvalidInput, quoted
+from chartwise.kinds.base import Fit
 from chartwise.model import Model
 from chartwise.plots.text import BESIDE_AXIS, shown_names
 

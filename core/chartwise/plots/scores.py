@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import numpy as np
 from msgspec import Meta
 
-from chartwise.arrays import FloatArray
+from chartwise.numerics.arrays import FloatArray
 from chartwise.plots import marks
 from chartwise.plots.palette import BLUE, FAINT
 from chartwise.plots.plot import Options, Plot, Subject, always, bad_option, chosen_components

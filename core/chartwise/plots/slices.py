@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from chartwise.arrays import BoolArray, FloatArray
 from chartwise.charts.fit import ChartFit
+from chartwise.numerics.arrays import BoolArray, FloatArray
 from chartwise.plots.palette import BLUE, FAINT, GREY, INK, ORANGE, VERMILION
 from chartwise.plots.paths import Path, SliceOptions, choose_path
 from chartwise.plots.plot import Plot, Subject, always

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from chartwise.arrays import Outputs
 from chartwise.charts.fit import ChartFit
 from chartwise.charts.kernels.layout import FIRST_FALLBACK, VERDICTS
 from chartwise.charts.view import spaced_rows
+from chartwise.numerics.arrays import Outputs
 from chartwise.plots import marks
 from chartwise.plots.palette import BLUE, GREEN, GREY, INK, ORANGE, PALE, SKY, VERMILION
 from chartwise.plots.plot import Options, Plot, Subject, never

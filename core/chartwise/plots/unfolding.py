@@ -5,18 +5,18 @@ from typing import TYPE_CHECKING, Annotated
 import numpy as np
 from msgspec import Meta
 
-from chartwise.arrays import FloatArray, IntArray
 from chartwise.charts.atlas import Atlas, Chart
 from chartwise.charts.fit import ChartFit
 from chartwise.charts.kernels.layout import ONE_FACE, TWO_FACES
 from chartwise.charts.surface import surface_distances, unfold
 from chartwise.charts.view import Member
-from chartwise.geometry import Geometry
+from chartwise.numerics.arrays import FloatArray, IntArray
 from chartwise.plots import marks
 from chartwise.plots.palette import GREY, INK, PALE
 from chartwise.plots.paths import some_rows, training_row
 from chartwise.plots.plot import Options, Plot, Subject, always
 from chartwise.plots.text import counted
+from chartwise.preprocessing.geometry import Geometry
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

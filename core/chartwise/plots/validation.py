@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from chartwise.arrays import Outputs
-from chartwise.base import Fit
-from chartwise.labels import Label
+from chartwise.data.labels import Label
+from chartwise.kinds.base import Fit
+from chartwise.numerics.arrays import Outputs
 from chartwise.plots.palette import BLUE, GREY, INK, PALE
 from chartwise.plots.plot import Options, Plot, Subject, never
 from chartwise.plots.text import counted, shown

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import numpy as np
 from msgspec import Meta
 
-from chartwise.arrays import FloatArray
+from chartwise.numerics.arrays import FloatArray
 from chartwise.plots.palette import BLUE, DASHES, GREY, INK, PALE, class_style
 from chartwise.plots.plot import Options, Plot, Subject, never
 from chartwise.plots.text import counted, percent

@@ -1,6 +1,6 @@
 """Projections: PCA with rank selection, EOF and DINEOF for gappy tables, and supervised PCA."""
 
-from chartwise.base import Fit
+from chartwise.kinds.base import Fit
 from chartwise.projections.compiled import compile_kernels
 from chartwise.projections.dineof import DineofFit
 from chartwise.projections.eof import EofFit

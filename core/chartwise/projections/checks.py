@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from chartwise.arrays import IntArray, check_array
 from chartwise.errors import InvalidInput, LimitExceeded
 from chartwise.limits import Limits
+from chartwise.numerics.arrays import IntArray, check_array
 
 # Some minutes of one core at the default limit, and enough for a full PCA of any permitted table.
 _OPERATIONS_PER_CELL = 20_000

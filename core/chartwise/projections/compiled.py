@@ -6,9 +6,9 @@ from typing import Any, cast
 
 from numba import types
 
-from chartwise.arrays import AnyArray
-from chartwise.compiled import entry_point
-from chartwise.threads import map_slices
+from chartwise.numerics.arrays import AnyArray
+from chartwise.numerics.compilation import entry_point
+from chartwise.numerics.threads import map_slices
 
 # Microseconds. A small request skips even the arithmetic of splitting.
 _LEAST_SPLIT_COST = 1_000

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from chartwise.arrays import FloatArray, IntArray
-from chartwise.base import FitContext
-from chartwise.compiled import inlined
-from chartwise.geometry import Geometry
+from chartwise.kinds.base import FitContext
+from chartwise.numerics.arrays import FloatArray, IntArray
+from chartwise.numerics.compilation import inlined
+from chartwise.preprocessing.geometry import Geometry
 from chartwise.projections.checks import check_work
 from chartwise.projections.compiled import FLAG, MATRIX, OUT_MATRIX, VECTOR, kernel
 from chartwise.projections.decomposition import decompose

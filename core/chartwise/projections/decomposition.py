@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from chartwise.arrays import FloatArray
+from chartwise.numerics.arrays import FloatArray
 from chartwise.projections.eigen import krylov_eigenpairs, leading_eigenpairs, suits_krylov
 from chartwise.projections.gram import products_about, suits_kernel
 from chartwise.projections.scaling import Scaling

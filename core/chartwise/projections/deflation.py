@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from chartwise.arrays import FloatArray, IntArray
-from chartwise.base import FitContext
-from chartwise.columns import Columns
-from chartwise.dataset import Dataset
+from chartwise.data.columns import Columns
+from chartwise.data.dataset import Dataset
 from chartwise.errors import InvalidInput, quoted
-from chartwise.geometry import Geometry
+from chartwise.kinds.base import FitContext
+from chartwise.numerics.arrays import FloatArray, IntArray
+from chartwise.preprocessing.geometry import Geometry
 from chartwise.projections.checks import (
     as_indices,
     check_stored_size,

@@ -5,9 +5,9 @@ from typing import Self
 import msgspec
 import numpy as np
 
-from chartwise.arrays import FloatArray, IntArray, Outputs, check_array
-from chartwise.base import Count, FitContext
-from chartwise.dataset import Dataset
+from chartwise.data.dataset import Dataset
+from chartwise.kinds.base import Count, FitContext
+from chartwise.numerics.arrays import FloatArray, IntArray, Outputs, check_array
 from chartwise.projections import filling
 from chartwise.projections.checks import check_stored_size
 from chartwise.projections.decomposition import decompose

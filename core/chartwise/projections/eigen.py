@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from chartwise.arrays import FloatArray
+from chartwise.numerics.arrays import FloatArray
 
 _SPARE_VECTORS = 6
 _FEWEST_BLOCKS = 8

@@ -5,9 +5,9 @@ from typing import Self
 import numpy as np
 from msgspec import structs
 
-from chartwise.arrays import FloatArray, Outputs
-from chartwise.base import Count, FitContext
-from chartwise.dataset import Dataset
+from chartwise.data.dataset import Dataset
+from chartwise.kinds.base import Count, FitContext
+from chartwise.numerics.arrays import FloatArray, Outputs
 from chartwise.projections.checks import check_stored_size, check_work, shortfall
 from chartwise.projections.compiled import FLAG, MATRIX, OUT_MATRIX, kernel
 from chartwise.projections.decomposition import decompose, orient

@@ -8,16 +8,16 @@ from typing import Annotated, TypeAlias
 import numpy as np
 from msgspec import Meta
 
-from chartwise.arrays import FloatArray, IntArray
-from chartwise.base import Index
+from chartwise.data.table import place
 from chartwise.errors import InvalidInput
+from chartwise.kinds.base import Index
 from chartwise.limits import Limits
+from chartwise.numerics.arrays import FloatArray, IntArray
 from chartwise.projections.checks import as_indices, check_work, work_allowed
 from chartwise.projections.compiled import INDICES, MATRIX, OUT_MATRIX, kernel
 from chartwise.projections.eigen import leading_eigenpairs
 from chartwise.projections.gram import gram
 from chartwise.projections.scaling import Scaling
-from chartwise.table import place
 
 Cells: TypeAlias = Annotated[tuple[tuple[Index, Index], ...], Meta(min_length=1)]
 Tolerance: TypeAlias = Annotated[float, Meta(gt=0, le=1)]

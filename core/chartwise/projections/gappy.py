@@ -2,10 +2,10 @@
 
 from typing import ClassVar
 
-from chartwise.arrays import Outputs
-from chartwise.dataset import Dataset
+from chartwise.data.dataset import Dataset
 from chartwise.errors import InvalidInput, quoted
-from chartwise.geometry import Geometry
+from chartwise.numerics.arrays import Outputs
+from chartwise.preprocessing.geometry import Geometry
 from chartwise.projections.checks import column_names
 from chartwise.projections.projection import (
     CenteringSpec,

@@ -6,9 +6,9 @@ from typing import Annotated, Self
 import numpy as np
 from msgspec import Meta
 
-from chartwise.arrays import FloatArray, IntArray, Outputs, check_array
-from chartwise.base import FitContext, Index
-from chartwise.dataset import Dataset
+from chartwise.data.dataset import Dataset
+from chartwise.kinds.base import FitContext, Index
+from chartwise.numerics.arrays import FloatArray, IntArray, Outputs, check_array
 from chartwise.projections import screening
 from chartwise.projections.checks import check_indices, check_work
 from chartwise.projections.deflation import Deflation

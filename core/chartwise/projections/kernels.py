@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from chartwise.arrays import BoolArray, FloatArray
-from chartwise.compiled import inlined
-from chartwise.lanes import prefetch
+from chartwise.numerics.arrays import BoolArray, FloatArray
+from chartwise.numerics.compilation import inlined
+from chartwise.numerics.simd import prefetch
 from chartwise.projections.compiled import (
     FLAG,
     MATRIX,

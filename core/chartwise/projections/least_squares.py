@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from chartwise.arrays import BoolArray, FloatArray
-from chartwise.compiled import inlined
+from chartwise.numerics.arrays import BoolArray, FloatArray
+from chartwise.numerics.compilation import inlined
 from chartwise.projections.compiled import (
     MATRIX,
     OUT_FLAGS,

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from chartwise.arrays import FloatArray, IntArray
-from chartwise.copies import count_copies
+from chartwise.data.duplicates import count_copies
+from chartwise.numerics.arrays import FloatArray, IntArray
 from chartwise.projections.decomposition import Decomposition
 from chartwise.projections.scaling import Scaling
 from chartwise.projections.training import sample_rows

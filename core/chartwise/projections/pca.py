@@ -9,11 +9,11 @@ import msgspec
 import numpy as np
 from msgspec import Meta
 
-from chartwise.arrays import BoolArray, FloatArray, Outputs, check_array
-from chartwise.base import Count, FitContext
-from chartwise.dataset import Dataset
+from chartwise.data.dataset import Dataset
 from chartwise.errors import InvalidInput
-from chartwise.geometry import Geometry, LinearGeometryName
+from chartwise.kinds.base import Count, FitContext
+from chartwise.numerics.arrays import BoolArray, FloatArray, Outputs, check_array
+from chartwise.preprocessing.geometry import Geometry, LinearGeometryName
 from chartwise.projections import outliers
 from chartwise.projections.checks import check_stored_size, shortfall
 from chartwise.projections.compiled import product_cost

@@ -4,9 +4,9 @@ from functools import cached_property
 
 import numpy as np
 
-from chartwise.arrays import FloatArray, IntArray, Outputs, check_array
-from chartwise.base import Fit, Operation, Spec
-from chartwise.geometry import check_compositions
+from chartwise.kinds.base import Fit, Operation, Spec
+from chartwise.numerics.arrays import FloatArray, IntArray, Outputs, check_array
+from chartwise.preprocessing.geometry import check_compositions
 from chartwise.projections.compiled import product_cost
 from chartwise.projections.kernels import combine_patterns
 from chartwise.projections.least_squares import fit_observed, solve_normal_equations

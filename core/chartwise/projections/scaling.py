@@ -7,9 +7,9 @@ from functools import cached_property
 import msgspec
 import numpy as np
 
-from chartwise.arrays import FloatArray, IntArray, Outputs, check_array
 from chartwise.errors import InvalidInput, quoted
-from chartwise.geometry import Geometry
+from chartwise.numerics.arrays import FloatArray, IntArray, Outputs, check_array
+from chartwise.preprocessing.geometry import Geometry
 from chartwise.projections.checks import check_indices, column_names
 from chartwise.projections.compiled import MATRIX, OUT_MATRIX, VECTOR, kernel, product_cost
 from chartwise.projections.gram import products_about, suits_kernel

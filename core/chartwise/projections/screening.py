@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from chartwise.arrays import AnyArray, FloatArray, IntArray
-from chartwise.base import FitContext
+from chartwise.data.labels import Classes
 from chartwise.errors import InvalidInput
-from chartwise.labels import Classes
+from chartwise.kinds.base import FitContext
 from chartwise.limits import Limits
+from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray
 from chartwise.projections.checks import check_work
 
 _BATCH_CELLS = 2**20

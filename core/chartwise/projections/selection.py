@@ -6,10 +6,10 @@ import msgspec
 import numpy as np
 from msgspec import Meta
 
-from chartwise.arrays import BoolArray, FloatArray, IntArray, Outputs, check_array
-from chartwise.base import Count, FitContext, Index
-from chartwise.dataset import Dataset
+from chartwise.data.dataset import Dataset
 from chartwise.errors import InvalidInput
+from chartwise.kinds.base import Count, FitContext, Index
+from chartwise.numerics.arrays import BoolArray, FloatArray, IntArray, Outputs, check_array
 from chartwise.projections import filling
 from chartwise.projections.checks import as_indices, check_work
 from chartwise.projections.cross_validation import k_fold_curves, leave_one_out_curves

@@ -5,9 +5,9 @@ from typing import Annotated, Self
 import numpy as np
 from msgspec import Meta, structs
 
-from chartwise.arrays import FloatArray, IntArray, Outputs, check_array
-from chartwise.base import Count, FitContext, Index
-from chartwise.dataset import Dataset
+from chartwise.data.dataset import Dataset
+from chartwise.kinds.base import Count, FitContext, Index
+from chartwise.numerics.arrays import FloatArray, IntArray, Outputs, check_array
 from chartwise.projections import screening
 from chartwise.projections.deflation import Deflation
 from chartwise.projections.projection import check_centering

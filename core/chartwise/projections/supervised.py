@@ -2,9 +2,9 @@
 
 from functools import cached_property
 
-from chartwise.arrays import FloatArray, IntArray, Outputs, check_array
-from chartwise.base import Count, Index, Spec
-from chartwise.geometry import LinearGeometryName
+from chartwise.kinds.base import Count, Index, Spec
+from chartwise.numerics.arrays import FloatArray, IntArray, Outputs, check_array
+from chartwise.preprocessing.geometry import LinearGeometryName
 from chartwise.projections.checks import check_indices
 from chartwise.projections.kernels import score_rows
 from chartwise.projections.projection import Projection

@@ -3,7 +3,7 @@
 import msgspec
 import numpy as np
 
-from chartwise.arrays import AnyArray, FloatArray, IntArray, Outputs, check_array
+from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray, Outputs, check_array
 from chartwise.projections.checks import check_indices
 from chartwise.projections.scaling import Moments
 

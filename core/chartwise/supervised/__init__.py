@@ -1,6 +1,6 @@
 """The supervised kinds: discriminants, and linear and logistic regression."""
 
-from chartwise.base import Fit
+from chartwise.kinds.base import Fit
 from chartwise.supervised.discriminant import DiscriminantFit
 from chartwise.supervised.linear import LinearFit
 from chartwise.supervised.logistic import LogisticFit

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from chartwise.arrays import FloatArray
+from chartwise.numerics.arrays import FloatArray
 
 
 def factor(matrix: FloatArray, least_ratio: float) -> FloatArray | None:

@@ -6,15 +6,15 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit
 
-from chartwise.arrays import AnyArray, FloatArray, IntArray, Outputs
-from chartwise.base import ClassifierSpec, Fit
 from chartwise.calibration import prevalence_shift, prevalence_weights
-from chartwise.dataset import Dataset
+from chartwise.data.dataset import Dataset
+from chartwise.data.folds import Folds
+from chartwise.data.labels import Classes
 from chartwise.errors import InvalidInput, quoted
-from chartwise.folds import Folds
-from chartwise.geometry import Geometry, LinearGeometryName
-from chartwise.labels import Classes
+from chartwise.kinds.base import ClassifierSpec, Fit
 from chartwise.limits import Limits
+from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray, Outputs
+from chartwise.preprocessing.geometry import Geometry, LinearGeometryName
 from chartwise.supervised.newton import softmax
 from chartwise.supervised.validation import Validation
 

@@ -3,8 +3,8 @@
 import msgspec
 import numpy as np
 
-from chartwise.arrays import FloatArray, check_array
 from chartwise.errors import InvalidInput
+from chartwise.numerics.arrays import FloatArray, check_array
 from chartwise.projections.decomposition import decompose
 from chartwise.projections.gram import gram
 from chartwise.projections.scaling import Scaling

@@ -7,14 +7,14 @@ from typing import Annotated, Literal, Self, TypeAlias
 import numpy as np
 from msgspec import Meta
 
-from chartwise.arrays import AnyArray, FloatArray, IntArray, Outputs, check_array
-from chartwise.base import Extra, FitContext, Operation, Share
 from chartwise.calibration import LogisticMap, fit_logistic_map
-from chartwise.copies import with_copies_grouped
-from chartwise.dataset import Dataset
+from chartwise.data.dataset import Dataset
+from chartwise.data.duplicates import with_duplicates_grouped
 from chartwise.errors import InvalidInput, quoted
-from chartwise.geometry import COMPOSITIONAL, Geometry
+from chartwise.kinds.base import Extra, FitContext, Operation, Share
 from chartwise.limits import Limits
+from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray, Outputs, check_array
+from chartwise.preprocessing.geometry import COMPOSITIONAL, Geometry
 from chartwise.projections.checks import check_stored_size
 from chartwise.supervised.classifier import Classifier, Outcomes, SupervisedSpec
 from chartwise.supervised.discrimination import (
@@ -80,7 +80,7 @@ class DiscriminantFit(Classifier, frozen=True, kw_only=True, tag="discriminant")
     @classmethod
     def train(cls, spec: DiscriminantSpec, data: Dataset, context: FitContext) -> Self:
         if context.validates:
-            data = with_copies_grouped(data, spec.folds, spec.geometry in COMPOSITIONAL)
+            data = with_duplicates_grouped(data, spec.folds, spec.geometry in COMPOSITIONAL)
         outcomes = Outcomes.of(spec, data, context.limits)
         _check(spec, data, outcomes, context.limits)
         geometry = Geometry.learn(spec.geometry, data.X)

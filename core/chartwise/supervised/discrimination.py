@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from chartwise.arrays import FloatArray, IntArray
+from chartwise.data.labels import Label
 from chartwise.errors import InvalidInput, quoted
-from chartwise.labels import Label
+from chartwise.numerics.arrays import FloatArray, IntArray
 from chartwise.projections.decomposition import orient
 from chartwise.supervised.covariance import estimate_covariance, principal_axes, solve_covariance
 from chartwise.supervised.rules import LinearRule, QuadraticRule

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from chartwise.arrays import FloatArray
+from chartwise.numerics.arrays import FloatArray
 from chartwise.supervised import cholesky
 from chartwise.supervised.design import Design
 from chartwise.supervised.rules import LinearRule

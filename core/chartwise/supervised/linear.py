@@ -5,12 +5,12 @@ from typing import Annotated, Self, TypeAlias
 import msgspec
 import numpy as np
 
-from chartwise.arrays import FloatArray, IntArray, Outputs
-from chartwise.base import Extra, Fit, FitContext, Operation, Spec
 from chartwise.calibration.comparison import loss_difference
-from chartwise.copies import with_copies_grouped
-from chartwise.dataset import Dataset
+from chartwise.data.dataset import Dataset
+from chartwise.data.duplicates import with_duplicates_grouped
 from chartwise.errors import InvalidInput
+from chartwise.kinds.base import Extra, Fit, FitContext, Operation, Spec
+from chartwise.numerics.arrays import FloatArray, IntArray, Outputs
 from chartwise.supervised.classifier import plain_diagnostics
 from chartwise.supervised.least_squares import solve_linear
 from chartwise.supervised.rules import LinearRule
@@ -46,7 +46,7 @@ class LinearFit(Fit, frozen=True, kw_only=True, tag="linear"):
                 "y is text, but a linear model predicts a number; for classes, use 'logistic'.",
                 "invalid_target",
             )
-        data, y = with_copies_grouped(data, None), given.astype(np.float64)
+        data, y = with_duplicates_grouped(data, None), given.astype(np.float64)
         weights = np.ones(len(y)) if data.weights is None else data.weights
 
         def fit_on(X: FloatArray, rows: IntArray) -> LinearRule:

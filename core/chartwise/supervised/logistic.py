@@ -6,11 +6,11 @@ from typing import Self
 import msgspec
 import numpy as np
 
-from chartwise.arrays import FloatArray, IntArray, Outputs
-from chartwise.base import Extra, FitContext, Operation
-from chartwise.copies import with_copies_grouped
-from chartwise.dataset import Dataset
-from chartwise.geometry import COMPOSITIONAL, Geometry
+from chartwise.data.dataset import Dataset
+from chartwise.data.duplicates import with_duplicates_grouped
+from chartwise.kinds.base import Extra, FitContext, Operation
+from chartwise.numerics.arrays import FloatArray, IntArray, Outputs
+from chartwise.preprocessing.geometry import COMPOSITIONAL, Geometry
 from chartwise.supervised.classifier import Classifier, Outcomes, SupervisedSpec, as_probabilities
 from chartwise.supervised.design import Design
 from chartwise.supervised.linear import Ridge
@@ -49,7 +49,7 @@ class LogisticFit(Classifier, frozen=True, kw_only=True, tag="logistic"):
 
     @classmethod
     def train(cls, spec: LogisticSpec, data: Dataset, context: FitContext) -> Self:
-        data = with_copies_grouped(data, spec.folds, spec.geometry in COMPOSITIONAL)
+        data = with_duplicates_grouped(data, spec.folds, spec.geometry in COMPOSITIONAL)
         outcomes = Outcomes.of(spec, data, context.limits)
         geometry = Geometry.learn(spec.geometry, data.X)
         Z = geometry.prepare(data.X)

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit
 
-from chartwise.arrays import FloatArray
 from chartwise.calibration.maps import softplus
+from chartwise.numerics.arrays import FloatArray
 from chartwise.supervised import cholesky
 from chartwise.supervised.design import Design
 

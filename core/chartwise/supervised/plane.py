@@ -6,7 +6,7 @@ from itertools import combinations_with_replacement, product
 import msgspec
 import numpy as np
 
-from chartwise.arrays import FloatArray, IntArray, check_array
+from chartwise.numerics.arrays import FloatArray, IntArray, check_array
 from chartwise.supervised.covariance import principal_axes
 from chartwise.supervised.discrimination import Clouds
 

@@ -3,7 +3,7 @@
 import msgspec
 import numpy as np
 
-from chartwise.arrays import FloatArray, check_array
+from chartwise.numerics.arrays import FloatArray, check_array
 from chartwise.supervised.covariance import Covariance
 
 

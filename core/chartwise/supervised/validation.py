@@ -7,15 +7,15 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
-from chartwise.arrays import AnyArray, FloatArray, IntArray, Outputs
-from chartwise.base import FitContext
 from chartwise.calibration import BrierDifference, Report, compute_report
 from chartwise.calibration.comparison import loss_difference
-from chartwise.dataset import Dataset
+from chartwise.data.dataset import Dataset
+from chartwise.data.folds import Folds, divide, held_out_rows
 from chartwise.errors import InvalidInput
 from chartwise.evaluation import TOP_LABEL_NOTE
-from chartwise.folds import Folds, divide, held_out_rows
-from chartwise.geometry import Geometry, LinearGeometryName
+from chartwise.kinds.base import FitContext
+from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray, Outputs
+from chartwise.preprocessing.geometry import Geometry, LinearGeometryName
 
 _DEFAULT_FOLDS = 5
 _ENOUGH_HELD_OUT_ROWS = 20_000

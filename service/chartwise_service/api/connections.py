@@ -10,7 +10,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from chartwise_service.api.gathering import Gathering
 from chartwise_service.api.problems import MEDIA_TYPE, as_problem
-from chartwise_service.wire.errors import Undecodable
+from chartwise_service.codecs.errors import Undecodable
 
 _MOST_HEADER_BYTES = 2**20
 _LEAST_BYTES_PER_SECOND = 1024

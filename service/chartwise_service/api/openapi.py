@@ -16,13 +16,13 @@ import msgspec
 from litestar import Litestar
 from litestar.routes import HTTPRoute
 
-from chartwise.kinds import AnySpec
-from chartwise_service import wire
+from chartwise.kinds.registry import AnySpec
+from chartwise_service import codecs
 from chartwise_service.api import problems
 from chartwise_service.api.contract import Contract, Media
+from chartwise_service.codecs.fields import schema_of
+from chartwise_service.codecs.tensors import BINARY
 from chartwise_service.names import NAME_PATTERN, NUMBER_PATTERN
-from chartwise_service.wire.fields import schema_of
-from chartwise_service.wire.tensors import BINARY
 
 Json: TypeAlias = dict[str, Any]
 
@@ -86,7 +86,7 @@ class _Schemas:
 
     def __init__(self, contracts: list[Contract]) -> None:
         named = [each for c in contracts for each in (c.body, c.query, *c.replies.values())]
-        types = [AnySpec, problems.Problem, problems.ProtocolError, wire.FileOptions]
+        types = [AnySpec, problems.Problem, problems.ProtocolError, codecs.FileOptions]
         types += [each for each in named if each is not None and not isinstance(each, Media)]
         schemas, self._components = msgspec.json.schema_components(
             types, ref_template="#/components/schemas/{name}"
@@ -94,7 +94,7 @@ class _Schemas:
         self._by_type = dict(zip(types, schemas, strict=True))
         self._inlined = {c.query.__name__ for c in contracts if c.query} | {"FileOptions"}
         # The form leaves the spec to the core, which checks it with better messages.
-        self.fields(wire.FitForm)["spec"] = self.of(AnySpec)
+        self.fields(codecs.FitForm)["spec"] = self.of(AnySpec)
 
     def of(self, annotation: Any) -> Json:
         return self._by_type[annotation]
@@ -189,7 +189,7 @@ def _beside_a_file(contract: Contract, schemas: _Schemas) -> dict[str, Json]:
     """The fields that go with a file, as text: none is null, and none is sent by default."""
     fields = schemas.fields(contract.body) | {
         name: {**schema, "description": f"With a file only. {schema['description']}"}
-        for name, schema in schemas.fields(wire.FileOptions).items()
+        for name, schema in schemas.fields(codecs.FileOptions).items()
         if name in schema_of(contract.body).file_options
     }
     plain = {}
@@ -205,12 +205,12 @@ def _beside_a_file(contract: Contract, schemas: _Schemas) -> dict[str, Json]:
 def _bodies(contract: Contract, schemas: _Schemas) -> Json:
     content = _content(contract.body, schemas)
     if contract.example is not None:
-        content[wire.JSON]["example"] = contract.example
+        content[codecs.JSON]["example"] = contract.example
     if contract.takes_files:
         parts = {"file": _BINARY, "metadata": _BINARY, **_beside_a_file(contract, schemas)}
         form = {"type": "object", "properties": parts, "required": ["file"]}
         content["multipart/form-data"] = {"schema": form}
-        content |= _content(Media(tuple(wire.FILE_TYPES)), schemas)
+        content |= _content(Media(tuple(codecs.FILE_TYPES)), schemas)
     # The server tells a file's format from its bytes, and generated clients know only this type.
     if contract.takes_files or contract.has_binary_tensors or isinstance(contract.body, Media):
         content |= _content(_BYTES, schemas)
@@ -220,7 +220,7 @@ def _bodies(contract: Contract, schemas: _Schemas) -> Json:
 def _response(status: int, contract: Contract, schemas: _Schemas) -> Json:
     response: Json = {"description": HTTPStatus(status).phrase}
     if (body := contract.replies[status]) is not None:
-        files = Media(tuple(wire.REPLY_TYPES) if contract.gives_files else ())
+        files = Media(tuple(codecs.REPLY_TYPES) if contract.gives_files else ())
         response["content"] = _content(files, schemas) | _content(body, schemas)
         if contract.has_binary_tensors:
             response["content"] |= _content(_BYTES, schemas)
@@ -230,4 +230,4 @@ def _response(status: int, contract: Contract, schemas: _Schemas) -> Json:
 def _content(body: Any, schemas: _Schemas) -> Json:
     if isinstance(body, Media):
         return {media_type: {"schema": _BINARY} for media_type in body.types}
-    return {wire.JSON: {"schema": schemas.of(body)}}
+    return {codecs.JSON: {"schema": schemas.of(body)}}

@@ -9,9 +9,9 @@ from litestar.exceptions import HTTPException
 
 from chartwise.errors import ChartwiseError, InvalidInput, LimitExceeded, quoted
 from chartwise_service import errors
+from chartwise_service.codecs.errors import NotAcceptable, Undecodable, UnsupportedMediaType
+from chartwise_service.codecs.media import JSON
 from chartwise_service.logs import log
-from chartwise_service.wire.errors import NotAcceptable, Undecodable, UnsupportedMediaType
-from chartwise_service.wire.media import JSON
 
 MEDIA_TYPE = "application/problem+json"
 _STATUSES: dict[type[ChartwiseError], int] = {

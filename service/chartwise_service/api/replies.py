@@ -4,7 +4,7 @@ import msgspec
 from msgspec import UNSET, UnsetType
 
 from chartwise.calibration import Report
-from chartwise.labels import Label
+from chartwise.data.labels import Label
 
 Numbers = list[float | None]
 Matrix = list[Numbers]

@@ -10,11 +10,11 @@ from litestar.types import Receive, Scope
 from msgspec import Meta
 
 from chartwise.errors import InvalidInput, LimitExceeded
-from chartwise_service import wire
+from chartwise_service import codecs
+from chartwise_service.codecs.errors import Undecodable
+from chartwise_service.codecs.fields import by_name
 from chartwise_service.errors import Overloaded
 from chartwise_service.usecases.services import Services
-from chartwise_service.wire.errors import Undecodable
-from chartwise_service.wire.fields import by_name
 
 T = TypeVar("T")
 AnyRequest = Request[Any, Any, Any]
@@ -82,13 +82,13 @@ def parse_fields(fields: dict[str, str], query_type: type[T]) -> T:
 
 
 async def parse_json(request: AnyRequest, body_type: type[T]) -> T:
-    return wire.decode_json(await read_body(request.scope, request.receive, 2**20), body_type)
+    return codecs.decode_json(await read_body(request.scope, request.receive, 2**20), body_type)
 
 
-async def read_payload(scope: Scope, receive: Receive, most_bytes: int) -> wire.Payload:
+async def read_payload(scope: Scope, receive: Receive, most_bytes: int) -> codecs.Payload:
     query = query_of(scope)
     body = await read_body(scope, receive, most_bytes)
-    return wire.Payload(header(scope, b"content-type"), body, query)
+    return codecs.Payload(header(scope, b"content-type"), body, query)
 
 
 async def read_body(scope: Scope, receive: Receive, most_bytes: int) -> bytes:

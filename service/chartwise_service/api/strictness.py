@@ -6,7 +6,7 @@ from litestar.connection import ASGIConnection
 from litestar.handlers import BaseRouteHandler
 
 from chartwise.errors import InvalidInput, quoted
-from chartwise_service import wire
+from chartwise_service import codecs
 from chartwise_service.api.contract import Media
 from chartwise_service.api.requests import header, query_of
 
@@ -22,4 +22,4 @@ async def guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRou
         raise InvalidInput(f"This route takes no query parameters; leave out {quoted(query)}.")
     bodies = contract.replies.values()
     if not contract.gives_files and any(body and not isinstance(body, Media) for body in bodies):
-        wire.choose_format(header(scope, b"accept"), (wire.JSON,))
+        codecs.choose_format(header(scope, b"accept"), (codecs.JSON,))

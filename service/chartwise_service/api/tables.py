@@ -12,26 +12,26 @@ from litestar import post
 from litestar.handlers import HTTPRouteHandler
 from litestar.types import ASGIApp, Receive, Scope, Send
 
-from chartwise.arrays import Outputs
-from chartwise_service import wire
+from chartwise.numerics.arrays import Outputs
+from chartwise_service import codecs
 from chartwise_service.api.contract import Contract
 from chartwise_service.api.requests import header, read_payload, services_of
+from chartwise_service.codecs.costs import encoding_cost, payload_cost
+from chartwise_service.codecs.media import JSON
 from chartwise_service.usecases.services import Services
-from chartwise_service.wire.costs import encoding_cost, payload_cost
-from chartwise_service.wire.media import JSON
 
-F = TypeVar("F", bound=wire.Form)
-Answer = Callable[[Services, Scope, wire.Payload], Awaitable[Outputs]]
+F = TypeVar("F", bound=codecs.Form)
+Answer = Callable[[Services, Scope, codecs.Payload], Awaitable[Outputs]]
 
 
 def table_route(
     path: str, name: str, summary: str, contract: Contract, answer: Answer
 ) -> HTTPRouteHandler:
-    offered = wire.REPLY_TYPES if contract.gives_files else (JSON,)
+    offered = codecs.REPLY_TYPES if contract.gives_files else (JSON,)
 
     async def handle(scope: Scope, receive: Receive, send: Send) -> None:
         services = services_of(scope)
-        media_type = wire.choose_format(header(scope, b"accept"), offered)
+        media_type = codecs.choose_format(header(scope, b"accept"), offered)
         payload = await read_payload(scope, receive, services.settings.max_body_bytes)
         outputs = await answer(services, scope, payload)
         body = await encode(services, outputs, media_type)
@@ -51,16 +51,16 @@ def asgi_handler(
 
 
 async def decode(
-    services: Services, payload: wire.Payload, form: type[F], set_aside: Sequence[str] = ()
-) -> wire.Decoded[F]:
+    services: Services, payload: codecs.Payload, form: type[F], set_aside: Sequence[str] = ()
+) -> codecs.Decoded[F]:
     cost = payload_cost(payload)
-    work = partial(wire.decode, payload, form, services.limits, set_aside)
+    work = partial(codecs.decode, payload, form, services.limits, set_aside)
     return await services.batches.run(cost, work)
 
 
 async def encode(services: Services, outputs: Outputs, media_type: str) -> bytes:
     cost = encoding_cost(outputs, media_type)
-    work = partial(wire.encode, outputs, media_type)
+    work = partial(codecs.encode, outputs, media_type)
     return await services.batches.run(cost, work, admitted=True)
 
 

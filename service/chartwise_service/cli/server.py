@@ -21,7 +21,7 @@ def serve(settings: Settings) -> None:
     """Serve the API."""
     tune_for_serving()
     with building_for_good():
-        from chartwise.steps import compile_kernels
+        from chartwise.kinds.steps import compile_kernels
         from chartwise_service.api import server
         from chartwise_service.logs import log
         from chartwise_service.usecases import demo
@@ -54,7 +54,7 @@ def worker(settings: Settings) -> None:
     """Run queued fits, beside servers that share this database and artifact store."""
     from prometheus_client import start_http_server
 
-    from chartwise.steps import compile_kernels
+    from chartwise.kinds.steps import compile_kernels
     from chartwise_service.logs import log
     from chartwise_service.usecases.services import Services
 
@@ -91,7 +91,7 @@ def migrate(settings: Settings) -> None:
 @with_settings(["data_dir"])
 def compile_(settings: Settings, bake: Path | None) -> None:
     """Compile the numerical kernels into their cache, so that the service starts quickly."""
-    from chartwise.steps import compile_kernels
+    from chartwise.kinds.steps import compile_kernels
 
     if bake is None:
         compile_kernels()

@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 import sqlalchemy as sa
 
-from chartwise.arrays import AnyArray
+from chartwise.numerics.arrays import AnyArray
 
 Kind: TypeAlias = Literal["integer", "real", "word", "bytes", "json"]
 Rows: TypeAlias = dict[str, AnyArray]

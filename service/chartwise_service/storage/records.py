@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
+from chartwise.data.labels import Label
 from chartwise.errors import quoted
-from chartwise.labels import Label
 from chartwise_service.errors import NotFound
 from chartwise_service.names import LATEST, Ref
 

@@ -10,7 +10,7 @@ import msgspec
 
 import chartwise
 from chartwise import LimitExceeded, Limits, Model
-from chartwise_service import wire
+from chartwise_service import codecs
 from chartwise_service.errors import Unavailable
 from chartwise_service.storage.database import Database
 from chartwise_service.storage.objects import Objects
@@ -46,7 +46,7 @@ def store_artifact(
 ) -> Draft:
     """Store an artifact, once it has proved usable. It is deleted unless it becomes a version."""
     model = _open(data, limits)
-    facts, summary = _facts(model, description), wire.encode_json(model.summary())
+    facts, summary = _facts(model, description), codecs.encode_json(model.summary())
     digest = hashlib.sha256(data).hexdigest()
     # Equal models get an object each, so that deleting one version never touches another.
     key = f"artifacts/{digest}.{uuid.uuid4().hex[:12]}.zip"

@@ -4,8 +4,8 @@ import numpy as np
 from scipy.special import expit
 
 import chartwise
-from chartwise.arrays import FloatArray
 from chartwise.calibration import log_odds
+from chartwise.numerics.arrays import FloatArray
 from chartwise_service.storage import clock, streams
 from chartwise_service.storage.records import Entry
 from chartwise_service.usecases.monitoring.writing import Batch, write

@@ -3,10 +3,10 @@
 import numpy as np
 
 from chartwise import InvalidInput, Model
-from chartwise.arrays import AnyArray, Outputs
 from chartwise.errors import quoted
-from chartwise_service import wire
-from chartwise_service.wire.media import NPY
+from chartwise.numerics.arrays import AnyArray, Outputs
+from chartwise_service import codecs
+from chartwise_service.codecs.media import NPY
 
 # The last axis of each runs over the model's columns.
 _BY_COLUMN = frozenset(
@@ -22,17 +22,17 @@ def encode_fitted(model: Model, name: str | None, media_type: str) -> bytes:
             f"This version has no array {quoted([name])}; it has {quoted(fitted, len(fitted))}.",
             "unknown_array",
         )
-    if media_type == wire.JSON:
-        return wire.encode_json(fitted if name is None else {name: fitted[name]})
+    if media_type == codecs.JSON:
+        return codecs.encode_json(fitted if name is None else {name: fitted[name]})
     tables = {key: array for key, array in fitted.items() if _can_be(array, media_type)}
     if name not in tables:
-        raise wire.NotAcceptable(
+        raise codecs.NotAcceptable(
             f"A reply as {media_type} holds one array; set array to one of "
-            f"{quoted(tables, len(tables))}, or accept {wire.JSON}."
+            f"{quoted(tables, len(tables))}, or accept {codecs.JSON}."
         )
     array = tables[name]
     table = {"X": array} if media_type == NPY else _labelled(model, name, array)
-    return wire.encode(table, media_type)
+    return codecs.encode(table, media_type)
 
 
 def _can_be(array: object, media_type: str) -> bool:

@@ -5,10 +5,10 @@ from functools import partial
 import numpy as np
 
 from chartwise import InvalidInput, Limits, charts
-from chartwise.arrays import FloatArray, Outputs
-from chartwise.table import Table, as_table, refuse_gaps
+from chartwise.data.table import Table, as_table, refuse_gaps
+from chartwise.numerics.arrays import FloatArray, Outputs
+from chartwise_service.codecs import Decoded, forms
 from chartwise_service.usecases.batches import Batches
-from chartwise_service.wire import Decoded, forms
 
 
 async def distances(

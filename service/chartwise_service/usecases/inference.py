@@ -6,8 +6,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from chartwise import InvalidInput, Model
-from chartwise.arrays import Outputs
-from chartwise.table import Table
+from chartwise.data.table import Table
+from chartwise.numerics.arrays import Outputs
+from chartwise_service.codecs import Decoded, forms
 from chartwise_service.metrics import Metrics
 from chartwise_service.names import Ref
 from chartwise_service.storage.records import Entry
@@ -18,7 +19,6 @@ from chartwise_service.usecases.cache import ModelCache
 from chartwise_service.usecases.catalog import Catalog
 from chartwise_service.usecases.monitoring.recording import Recording
 from chartwise_service.usecases.pooling import Pooling, can_share
-from chartwise_service.wire import Decoded, forms
 
 # Least squares for each pattern of gaps costs far more than a projection.
 _IMPUTE_FACTOR = 100

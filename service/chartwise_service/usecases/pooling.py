@@ -10,8 +10,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from chartwise.arrays import Outputs
-from chartwise.table import Table
+from chartwise.data.table import Table
+from chartwise.numerics.arrays import Outputs
 from chartwise_service.usecases.batches import INLINE_MICROSECONDS
 
 Operation = Callable[[Table], Outputs]

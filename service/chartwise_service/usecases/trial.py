@@ -7,12 +7,12 @@ from typing import Any
 import msgspec
 
 from chartwise import InvalidInput, Model
-from chartwise.columns import Absent, Unknown
+from chartwise.data.columns import Absent, Unknown
+from chartwise.data.table import Table, as_table
 from chartwise.errors import quoted
-from chartwise.table import Table, as_table
-from chartwise_service import wire
-from chartwise_service.wire.media import CSV
-from chartwise_service.wire.spelling import GAPS, is_number
+from chartwise_service import codecs
+from chartwise_service.codecs.media import CSV
+from chartwise_service.codecs.spelling import GAPS, is_number
 
 _PAIR_SEPARATORS = "\t=:;, "
 
@@ -43,7 +43,7 @@ def pasted_row(model: Model, text: str) -> Table:
     """A row from JSON, lines of a name and a value, or values with or without a header."""
     payload = _as_payload(model, text)
     limits = replace(model.limits, cells=min(model.limits.cells, 10 * model.limits.columns))
-    table = wire.decode(payload, wire.RowsForm, limits, model.contents.columns.set_aside).table
+    table = codecs.decode(payload, codecs.RowsForm, limits, model.contents.columns.set_aside).table
     assert table is not None
     if len(table.values) != 1:
         raise InvalidInput(f"That is {len(table.values):,} rows; paste one.", "wrong_length")
@@ -55,10 +55,10 @@ def try_row(model: Model, row: Table, absent: Absent, unknown: Unknown) -> Trial
     prediction = projection = None
     if "predict" in fit.operations:
         outputs = model.predict(row, include=fit.extras, absent=absent, unknown=unknown)
-        prediction = msgspec.json.decode(wire.encode_json(outputs))
+        prediction = msgspec.json.decode(codecs.encode_json(outputs))
     if "project" in fit.operations or prediction is None:
         outputs = model.project(row, absent=absent, unknown=unknown)
-        projection = msgspec.json.decode(wire.encode_json(outputs))
+        projection = msgspec.json.decode(codecs.encode_json(outputs))
     if columns.names is None or row.columns is None:
         return Trial(prediction, projection, columns.count, [])
     others = [name for name in row.columns if columns.position(name) is None]
@@ -66,7 +66,7 @@ def try_row(model: Model, row: Table, absent: Absent, unknown: Unknown) -> Trial
     return Trial(prediction, projection, len(row.columns) - len(others), ignored)
 
 
-def _as_payload(model: Model, text: str) -> wire.Payload:
+def _as_payload(model: Model, text: str) -> codecs.Payload:
     lines = [line.strip() for line in text.splitlines() if line.strip()]
     if not lines:
         raise InvalidInput("The row is empty; enter or paste its values.", "empty_table")
@@ -74,17 +74,17 @@ def _as_payload(model: Model, text: str) -> wire.Payload:
         names, cells = zip(*pairs, strict=True)
         return _headless(cells, features=msgspec.json.encode(names).decode())
     if lines[0].startswith(("{", "[")) and not _is_cell(lines[-1][-1]):
-        return wire.Payload(wire.JSON, _as_request(text), {})
+        return codecs.Payload(codecs.JSON, _as_request(text), {})
     # Values down a column, or along a line with only spaces between them.
     values = lines if lines[1:] else [cell for cell in lines[0].split(" ") if cell]
     if all(map(_is_cell, values)) and values[1:] and "\t" not in text:
         return _headless(values)
-    return wire.Payload(CSV, text.encode(), {} if lines[1:] else {"header": "false"})
+    return codecs.Payload(CSV, text.encode(), {} if lines[1:] else {"header": "false"})
 
 
-def _headless(cells: Sequence[str], **query: str) -> wire.Payload:
+def _headless(cells: Sequence[str], **query: str) -> codecs.Payload:
     line = "\t".join(f'"{cell}"' for cell in cells)
-    return wire.Payload(CSV, line.encode(), query | {"header": "false"})
+    return codecs.Payload(CSV, line.encode(), query | {"header": "false"})
 
 
 def _is_cell(text: str) -> bool:
@@ -105,7 +105,7 @@ def _pairs(model: Model, lines: list[str]) -> list[tuple[str, str]] | None:
 
 def _as_request(text: str) -> bytes:
     """A row, a list of one row, or a whole request."""
-    given = wire.decode_json(text.encode(), list[Any] | dict[str, Any])  # type: ignore[arg-type]
+    given = codecs.decode_json(text.encode(), list[Any] | dict[str, Any])  # type: ignore[arg-type]
     if isinstance(given, dict) and isinstance(given.get("X"), list):
         return msgspec.json.encode({"X": given["X"], "features": given.get("features")})
     is_table = isinstance(given, list) and given and isinstance(given[0], list | dict)

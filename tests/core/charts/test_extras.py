@@ -8,7 +8,7 @@ from scipy.special import expit, logit
 from scipy.stats import norm
 
 import chartwise
-from chartwise.geometry import COMPOSITIONAL, GeometryName
+from chartwise.preprocessing.geometry import COMPOSITIONAL, GeometryName
 from tests.core.charts import reference
 from tests.core.charts.tables import FIXED, STUDY_SIGNALS, answers, fixed_chart, study_rows
 

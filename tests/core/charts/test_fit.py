@@ -13,7 +13,7 @@ import chartwise
 from chartwise import InvalidArtifact, InvalidInput, LimitExceeded, Limits
 from chartwise.charts import compile_kernels, surface_distances, unfold
 from chartwise.charts.kernels.charts import fit_charts
-from chartwise.geometry import GeometryName, _prepare_rows
+from chartwise.preprocessing.geometry import GeometryName, _prepare_rows
 from tests.core.charts.tables import answers, bytes_held, fixed_chart, study_rows
 from tests.core.samples import reloaded
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from chartwise.charts import ChartSpec, surface_distances, unfold
-from chartwise.geometry import GeometryName
+from chartwise.preprocessing.geometry import GeometryName
 from tests.core.charts import reference
 from tests.core.charts.tables import FIXED, answers, fixed_chart, study_rows
 

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 
 import chartwise
 from chartwise import InvalidInput, Limits
-from chartwise.base import FitContext
+from chartwise.kinds.base import FitContext
 from chartwise.projections.eof import GappyTable
 from tests.core.projections import plain
 

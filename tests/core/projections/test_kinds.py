@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_equal
 
 import chartwise
 from chartwise import InvalidInput, LimitExceeded, Limits
-from chartwise.base import FitContext
+from chartwise.kinds.base import FitContext
 from tests.core.projections.plain import signal_table, with_gaps
 from tests.core.samples import reloaded
 

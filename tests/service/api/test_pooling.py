@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from chartwise import InvalidInput
-from chartwise.table import Table
+from chartwise.data.table import Table
+from chartwise_service.codecs import encode_json
 from chartwise_service.usecases.pooling import Pooling
-from chartwise_service.wire import encode_json
 from tests.examples import EXAMPLES, example_rows, fit_example
 from tests.service.running import CHART, labelled_rows
 

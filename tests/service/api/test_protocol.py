@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from chartwise.kinds import KINDS
+from chartwise.kinds.registry import KINDS
 from tests.service.running import CHART, expect, labelled_rows, new_name
 
 pytestmark = pytest.mark.setups("folder")

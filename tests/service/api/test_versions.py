@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import chartwise
-from chartwise_service.wire.media import NPY
+from chartwise_service.codecs.media import NPY
 from tests.service.running import CHART, expect, expect_problem, labelled_rows, new_name
 
 ROW = [[0.9, 0.5, 0.5]]

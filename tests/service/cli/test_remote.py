@@ -15,7 +15,7 @@ from click.testing import CliRunner
 import chartwise
 from chartwise_service.cli import main
 from chartwise_service.cli.remote.options import FILE_OPTIONS
-from chartwise_service.wire import FileOptions
+from chartwise_service.codecs import FileOptions
 from tests.components import eventually, free_port
 from tests.service.monitoring.watching import LOGISTIC, Watched, outcomes
 from tests.service.running import CHART, COMMAND, expect, labelled_rows

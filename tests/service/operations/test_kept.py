@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import chartwise
-from chartwise.kinds import KINDS
+from chartwise.kinds.registry import KINDS
 from tests.service.keep import KEPT
 from tests.service.running import expect, run
 

@@ -2,10 +2,10 @@
 
 import math
 
-from chartwise.arrays import AnyArray, BoolArray, FloatArray, IntArray
 from chartwise.charts.kernels.layout import FIRST_FALLBACK
 from chartwise.charts.kernels.vectors import logistic
-from chartwise.compiled import entry_point
+from chartwise.numerics.arrays import AnyArray, BoolArray, FloatArray, IntArray
+from chartwise.numerics.compilation import entry_point
 
 # Weights that make exactly a half may add up to a little more.
 _MAJORITY = 0.5 + 1e-9

@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-from chartwise.arrays import AnyArray, FloatArray, IntArray
 from chartwise.charts.kernels import layout
 from chartwise.charts.kernels.directions import (
     Frame,
@@ -27,8 +26,9 @@ from chartwise.charts.kernels.search import (
 from chartwise.charts.kernels.selection import Pool, keep_nearest, new_pool
 from chartwise.charts.kernels.surface import certify, new_origin, set_origin
 from chartwise.charts.kernels.vectors import decay, dot, new_rows, padded
-from chartwise.compiled import allocator, entry_point, inlined
-from chartwise.lanes import WIDTH, if_less, load, square_root, store
+from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray
+from chartwise.numerics.compilation import allocator, entry_point, inlined
+from chartwise.numerics.simd import WIDTH, if_less, load, square_root, store
 
 _RADIUS_FLOOR = 1.4901161193847656e-8
 # Without any intercept mass, a local constant can be 0 or 1.

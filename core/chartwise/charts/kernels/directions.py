@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chartwise.arrays import FloatArray, IntArray
 from chartwise.charts.kernels.eigen import Eigen, next_eigenvector
 from chartwise.charts.kernels.layout import BLOCK, Index, cell, position
 from chartwise.charts.kernels.vectors import (
@@ -18,8 +17,9 @@ from chartwise.charts.kernels.vectors import (
     padded,
     weighted_dot,
 )
-from chartwise.compiled import allocator, inlined, kernel
-from chartwise.lanes import (
+from chartwise.numerics.arrays import FloatArray, IntArray
+from chartwise.numerics.compilation import allocator, inlined, kernel
+from chartwise.numerics.simd import (
     WIDTH,
     filled,
     if_less,

@@ -3,9 +3,9 @@
 import math
 from typing import NamedTuple
 
-from chartwise.arrays import FloatArray
 from chartwise.charts.kernels.vectors import add, add_rows, assign, dot, fill, new_rows
-from chartwise.compiled import allocator, inlined, kernel
+from chartwise.numerics.arrays import FloatArray
+from chartwise.numerics.compilation import allocator, inlined, kernel
 
 _RESIDUAL = 1e-11
 _ROUNDING = 1e-15

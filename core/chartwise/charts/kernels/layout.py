@@ -4,8 +4,8 @@ from typing import Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
-from chartwise.arrays import AnyArray, FloatArray
-from chartwise.compiled import inlined
+from chartwise.numerics.arrays import AnyArray, FloatArray
+from chartwise.numerics.compilation import inlined
 
 BLOCK = 64
 """Rows in a leaf of the tree, or in a tile of the screen."""

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from chartwise.arrays import FloatArray, IntArray
-from chartwise.compiled import entry_point, inlined
-from chartwise.table import LARGEST_CELL
+from chartwise.data.table import LARGEST_CELL
+from chartwise.numerics.arrays import FloatArray, IntArray
+from chartwise.numerics.compilation import entry_point, inlined
 
 
 @entry_point

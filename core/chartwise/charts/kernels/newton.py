@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chartwise.arrays import FloatArray
 from chartwise.charts.kernels.directions import Frame
 from chartwise.charts.kernels.layout import (
     CONVERGED,
@@ -15,8 +14,9 @@ from chartwise.charts.kernels.layout import (
     Options,
 )
 from chartwise.charts.kernels.vectors import decay, dot, logistic, weighted_dot
-from chartwise.compiled import allocator, inlined, kernel
-from chartwise.lanes import WIDTH, Lanes, filled, if_less, load, store, total
+from chartwise.numerics.arrays import FloatArray
+from chartwise.numerics.compilation import allocator, inlined, kernel
+from chartwise.numerics.simd import WIDTH, Lanes, filled, if_less, load, store, total
 
 _LOSS_ROUNDING = 1e-12
 _SMALLEST_STEP = 2.0**-40

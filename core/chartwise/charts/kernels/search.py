@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chartwise.arrays import AnyArray, FloatArray, IntArray
 from chartwise.charts.kernels.layout import BLOCK, TREE_DEPTH, Index
 from chartwise.charts.kernels.selection import FAR, Pool, flag_block, keep_nearest, tighten
 from chartwise.charts.kernels.surface import Origin, detour, straight_squared
-from chartwise.compiled import allocator, entry_point, inlined, kernel
-from chartwise.lanes import (
+from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray
+from chartwise.numerics.compilation import allocator, entry_point, inlined, kernel
+from chartwise.numerics.simd import (
     WIDTH,
     WIDTH_32,
     at_most,

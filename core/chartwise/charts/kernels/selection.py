@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chartwise.arrays import AnyArray, FloatArray, IntArray
 from chartwise.charts.kernels.layout import BLOCK
 from chartwise.charts.kernels.vectors import new_rows
-from chartwise.compiled import allocator, inlined, kernel
-from chartwise.lanes import WIDTH, at_most, count_bits, load, lowest_bit
+from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray
+from chartwise.numerics.compilation import allocator, inlined, kernel
+from chartwise.numerics.simd import WIDTH, at_most, count_bits, load, lowest_bit
 
 TIE = 2e-12
 """Squared distances that agree to this share are equal, so that rounding never breaks a tie."""

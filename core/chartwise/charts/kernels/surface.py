@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chartwise.arrays import FloatArray, IntArray
 from chartwise.charts.kernels.layout import (
     CORNER_CLEARANCE,
     DISTANCE_MISMATCH,
@@ -17,7 +16,8 @@ from chartwise.charts.kernels.layout import (
     Options,
     cell,
 )
-from chartwise.compiled import allocator, entry_point, inlined, kernel
+from chartwise.numerics.arrays import FloatArray, IntArray
+from chartwise.numerics.compilation import allocator, entry_point, inlined, kernel
 
 _TIED_ENTRIES = 1e-12
 _LARGEST_DISTANCE_ERROR = 1e-8

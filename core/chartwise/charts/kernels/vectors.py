@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from chartwise.arrays import FloatArray
-from chartwise.compiled import allocator, inlined
-from chartwise.lanes import (
+from chartwise.numerics.arrays import FloatArray
+from chartwise.numerics.compilation import allocator, inlined
+from chartwise.numerics.simd import (
     WIDTH,
     Lanes,
     filled,

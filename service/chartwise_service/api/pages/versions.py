@@ -12,14 +12,15 @@ from litestar.di import NamedDependency
 from litestar.params import FromPath
 
 from chartwise import InvalidInput, LimitExceeded, Model
-from chartwise.columns import Absent, Unknown
-from chartwise_service import wire
+from chartwise.data.columns import Absent, Unknown
+from chartwise_service import codecs
 from chartwise_service.api import access
 from chartwise_service.api.contract import Contract
 from chartwise_service.api.pages import links
 from chartwise_service.api.pages.rendering import PRIVATE, image, page
 from chartwise_service.api.problems import as_problem
 from chartwise_service.api.requests import AnyRequest, Query, parse_query, read_body
+from chartwise_service.codecs.media import CSV
 from chartwise_service.errors import Unauthenticated, Unavailable
 from chartwise_service.keys import Access
 from chartwise_service.names import parse_ref
@@ -28,7 +29,6 @@ from chartwise_service.usecases.batches import LONG
 from chartwise_service.usecases.browsing import VersionView
 from chartwise_service.usecases.plots.gallery import access_to
 from chartwise_service.usecases.services import Services
-from chartwise_service.wire.media import CSV
 
 _MOST_FORM_BYTES = 4 * 2**20
 _MOST_FIELDS = 64
@@ -54,7 +54,7 @@ class RowForm(msgspec.Struct, frozen=True):
         try:
             fields = parse_qs(body.decode(), keep_blank_values=True, max_num_fields=_MOST_FIELDS)
         except ValueError:
-            raise wire.Undecodable("The body is not the form on this page.") from None
+            raise codecs.Undecodable("The body is not the form on this page.") from None
         row = fields["row"][0] if "row" in fields else None
         # Only a pasted row has a box for unknown columns.
         ignores = spec["unknown"] == "ignore" if row is None else "unknown" in fields
@@ -100,7 +100,7 @@ async def try_row(
     served = await services.inference.open(name, view.version.version)
     try:
         answer = await services.batches.run(LONG, partial(form.try_on, served.model))
-    except (InvalidInput, LimitExceeded, wire.Undecodable, wire.UnsupportedMediaType) as error:
+    except (InvalidInput, LimitExceeded, codecs.Undecodable, codecs.UnsupportedMediaType) as error:
         return await _page(request, services, view, form, as_problem(error).status, refusal=error)
     return await _page(request, services, view, form, answer=answer)
 
@@ -125,7 +125,7 @@ async def blank_row(
 ) -> Response[bytes]:
     version = (await asyncio.to_thread(services.browsing.version, name, parse_ref(ref))).version
     row = {"features": version.features, "X": np.zeros((1, version.n_features))}
-    body = await services.batches.run(LONG, partial(wire.encode, row, CSV))
+    body = await services.batches.run(LONG, partial(codecs.encode, row, CSV))
     attachment = {"Content-Disposition": f'attachment; filename="{name}-row.csv"'}
     return Response(body, media_type=CSV, headers=PRIVATE | attachment)
 

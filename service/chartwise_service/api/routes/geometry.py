@@ -2,14 +2,14 @@
 
 from litestar.types import Scope
 
-from chartwise.arrays import Outputs
+from chartwise.numerics.arrays import Outputs
 from chartwise_service.api import replies
 from chartwise_service.api.contract import Contract
 from chartwise_service.api.tables import decode, table_route
+from chartwise_service.codecs import Payload
+from chartwise_service.codecs.forms import DistancesForm, UnfoldForm
 from chartwise_service.usecases import geometry
 from chartwise_service.usecases.services import Services
-from chartwise_service.wire import Payload
-from chartwise_service.wire.forms import DistancesForm, UnfoldForm
 
 _ROWS = [[1.0, 0.9, 0.3], [0.8, 1.0, 0.4]]
 

@@ -6,23 +6,23 @@ from typing import Any
 from litestar.handlers import HTTPRouteHandler
 from litestar.types import Scope
 
-from chartwise.arrays import Outputs
-from chartwise_service import wire
+from chartwise.numerics.arrays import Outputs
+from chartwise_service import codecs
 from chartwise_service.api import replies
 from chartwise_service.api.contract import MODEL, Contract
 from chartwise_service.api.requests import VersionQuery
 from chartwise_service.api.tables import decode, table_route
+from chartwise_service.codecs import forms
 from chartwise_service.names import PRODUCTION, parse_ref
 from chartwise_service.usecases.inference import Inference, Served
 from chartwise_service.usecases.services import Services
-from chartwise_service.wire import forms
 
 # They suit the demo model, and the model that the example of a fit makes.
 _ROWS = [[880, 1000, 300, 120], [1000, 850, 400, 110]]
 
 
 def _route(
-    use_case: Callable[[Inference, Served, wire.Decoded[Any]], Awaitable[Outputs]],
+    use_case: Callable[[Inference, Served, codecs.Decoded[Any]], Awaitable[Outputs]],
     summary: str,
     form: Any,
     reply: Any,
@@ -31,7 +31,7 @@ def _route(
     takes_files: bool = True,
     gives_files: bool = True,
 ) -> HTTPRouteHandler:
-    async def answer(services: Services, scope: Scope, payload: wire.Payload) -> Outputs:
+    async def answer(services: Services, scope: Scope, payload: codecs.Payload) -> Outputs:
         ref = parse_ref(payload.query.pop("version", PRODUCTION))
         served = await services.inference.open(scope["path_params"]["name"], ref)
         request = await decode(services, payload, form, served.model.contents.columns.set_aside)

@@ -23,14 +23,14 @@ from chartwise_service.api.requests import (
     release_body,
 )
 from chartwise_service.api.routes.versions import ZIP, naming
+from chartwise_service.codecs.errors import UnsupportedMediaType
+from chartwise_service.codecs.forms import FitForm
 from chartwise_service.names import check_name
 from chartwise_service.storage import queue
 from chartwise_service.storage.records import Version
 from chartwise_service.usecases.fitting.failures import as_error
 from chartwise_service.usecases.fitting.jobs import Action
 from chartwise_service.usecases.services import Services
-from chartwise_service.wire.errors import UnsupportedMediaType
-from chartwise_service.wire.forms import FitForm
 
 _JOB = "/v1/jobs/{job_id:str}"
 _HEADERS = {

@@ -10,10 +10,10 @@ from litestar.params import FromPath
 from litestar.types import Scope
 from msgspec import Meta
 
-from chartwise.arrays import Outputs
-from chartwise.dataset import as_keys
+from chartwise.data.dataset import as_keys
 from chartwise.errors import InvalidInput, quoted
-from chartwise_service import wire
+from chartwise.numerics.arrays import Outputs
+from chartwise_service import codecs
 from chartwise_service.api import access
 from chartwise_service.api.contract import MODEL, Contract
 from chartwise_service.api.requests import (
@@ -27,6 +27,7 @@ from chartwise_service.api.routes.jobs import created
 from chartwise_service.api.routes.versions import naming
 from chartwise_service.api.spans import MinAge, Since, SpanQuery, Until, parse_span_query
 from chartwise_service.api.tables import decode, table_route
+from chartwise_service.codecs import forms
 from chartwise_service.names import parse_ref
 from chartwise_service.storage.policies import MonitoringSettings
 from chartwise_service.storage.records import Version
@@ -34,7 +35,6 @@ from chartwise_service.usecases.monitoring import replies
 from chartwise_service.usecases.monitoring.erasure import Keyed
 from chartwise_service.usecases.monitoring.reports import PERIODS
 from chartwise_service.usecases.services import Services
-from chartwise_service.wire import forms
 
 
 class HistoryQuery(SpanQuery, frozen=True):
@@ -63,7 +63,7 @@ class Erasing(msgspec.Struct, forbid_unknown_fields=True):
     groups: forms.Groups = None
 
 
-async def add_outcomes(services: Services, scope: Scope, payload: wire.Payload) -> Outputs:
+async def add_outcomes(services: Services, scope: Scope, payload: codecs.Payload) -> Outputs:
     request = await decode(services, payload, forms.OutcomesForm)
     if overwrite := request.fields.overwrite:
         access.require(scope, "manage")
@@ -155,8 +155,10 @@ async def set_monitoring(
     """Change some of a model's monitoring settings."""
     parse_query(request, Query)
     body, monitoring = await read_body(request.scope, request.receive, 2**20), services.monitoring
-    settings = wire.decode_json(body, MonitoringSettings)
-    changes = {field: getattr(settings, field) for field in wire.decode_json(body, dict[str, Any])}
+    settings = codecs.decode_json(body, MonitoringSettings)
+    changes = {
+        field: getattr(settings, field) for field in codecs.decode_json(body, dict[str, Any])
+    }
     return await monitoring.write(monitoring.watcher.configure, name, changes)
 
 
@@ -188,7 +190,7 @@ async def erase(
     body = await read_body(request.scope, request.receive, services.settings.max_body_bytes)
 
     def decode_and_erase() -> replies.Erasure:
-        erasing = wire.decode_json(body, Erasing)
+        erasing = codecs.decode_json(body, Erasing)
         if (erasing.ids is None) == (erasing.groups is None):
             raise InvalidInput("Send exactly one of ids and groups.")
         keyed: Keyed = "groups" if erasing.ids is None else "ids"
@@ -201,7 +203,7 @@ async def erase(
 async def _optional_fields(request: AnyRequest) -> dict[str, Any]:
     """The fields of a body that may be left out."""
     body = await read_body(request.scope, request.receive, 2**20)
-    fields = wire.decode_json(body, dict[str, Any]) if body else {}
+    fields = codecs.decode_json(body, dict[str, Any]) if body else {}
     if "version" in fields:
         raise InvalidInput("version belongs in the query string here, as ?version=REF.")
     return fields

@@ -8,7 +8,7 @@ from litestar.params import FromPath
 from msgspec import UNSET, Meta, UnsetType
 
 from chartwise.plots import Format
-from chartwise_service import wire
+from chartwise_service import codecs
 from chartwise_service.api import access
 from chartwise_service.api.contract import VERSION, Contract, Media
 from chartwise_service.api.requests import AnyRequest, Query, header, parse_query, query_of
@@ -61,7 +61,7 @@ async def draw_plot(
     """Draw a plot, with its options in the query. One that shows training rows needs `manage`."""
     format = parse_query(request, PlotQuery).format
     if format is UNSET:
-        format = _FORMATS[wire.choose_format(header(request.scope, b"accept"), tuple(_FORMATS))]
+        format = _FORMATS[codecs.choose_format(header(request.scope, b"accept"), tuple(_FORMATS))]
     entry, offer = await services.plots.find(name, parse_ref(ref), plot)
     access.require(request.scope, access_to(offer))
     options = {key: value for key, value in query_of(request.scope).items() if key != "format"}

@@ -13,7 +13,7 @@ from litestar.types import Receive, Scope, Send
 
 from chartwise import Limits, Model
 from chartwise.errors import InvalidInput, quoted
-from chartwise_service import wire
+from chartwise_service import codecs
 from chartwise_service.api.contract import Contract
 from chartwise_service.api.requests import AnyRequest, header, read_payload, services_of
 from chartwise_service.api.routes.probes import check_ready
@@ -22,23 +22,23 @@ from chartwise_service.api.tables import (
     send_reply,
     version_headers,
 )
+from chartwise_service.codecs import tensors
+from chartwise_service.codecs.costs import decoding_cost, encoding_cost
+from chartwise_service.codecs.media import NPY_MAGIC
 from chartwise_service.names import PRODUCTION, Ref, parse_ref
 from chartwise_service.usecases.batches import LONG
 from chartwise_service.usecases.inference import Inference
 from chartwise_service.usecases.services import Services
-from chartwise_service.wire import tensors
-from chartwise_service.wire.costs import decoding_cost, encoding_cost
-from chartwise_service.wire.media import NPY_MAGIC
 
 _MODEL = "/v2/models/{name:str}"
 _VERSION = _MODEL + "/versions/{ref:str}"
 _JSON_LENGTH = b"inference-header-content-length"
-_OPERATIONS: dict[str, tuple[Any, type[wire.Form]]] = {
-    "predict": (Inference.predict, wire.PredictForm),
-    "project": (Inference.project, wire.RowsForm),
-    "reconstruct": (Inference.reconstruct, wire.ReconstructForm),
-    "impute": (Inference.impute, wire.RowsForm),
-    "simulate": (Inference.simulate, wire.SimulateForm),
+_OPERATIONS: dict[str, tuple[Any, type[codecs.Form]]] = {
+    "predict": (Inference.predict, codecs.PredictForm),
+    "project": (Inference.project, codecs.RowsForm),
+    "reconstruct": (Inference.reconstruct, codecs.ReconstructForm),
+    "impute": (Inference.impute, codecs.RowsForm),
+    "simulate": (Inference.simulate, codecs.SimulateForm),
 }
 
 
@@ -151,17 +151,17 @@ async def _infer(scope: Scope, receive: Receive, send: Send) -> None:
     envelope, use_case, request = await services.batches.run(cost, decode)
     outputs = await use_case(services.inference, served, request)
     encode = partial(tensors.encode, outputs, envelope, _may_abstain(served.model))
-    cost = encoding_cost(outputs, wire.JSON)
+    cost = encoding_cost(outputs, codecs.JSON)
     body, length = await services.batches.run(cost, encode, admitted=True)
     headers = version_headers(outputs)
     if length is not None:
         headers.append((_JSON_LENGTH, b"%d" % length))
-    await send_reply(send, body, wire.JSON if length is None else tensors.BINARY, headers)
+    await send_reply(send, body, codecs.JSON if length is None else tensors.BINARY, headers)
 
 
 def _decode(
-    payload: wire.Payload, json_length: str, encoding: str, model: Model, limits: Limits
-) -> tuple[tensors.Envelope, Any, wire.Decoded[Any]]:
+    payload: codecs.Payload, json_length: str, encoding: str, model: Model, limits: Limits
+) -> tuple[tensors.Envelope, Any, codecs.Decoded[Any]]:
     """The request, the use case that it asks for, and that use case's input."""
     envelope = tensors.open_envelope(payload.body, json_length, encoding, payload.query, limits)
     operation = envelope.parameters.get("operation") or _usual_operation(model)

@@ -9,7 +9,7 @@ from litestar.di import NamedDependency
 from litestar.params import FromPath
 from msgspec import UNSET, Meta, UnsetType
 
-from chartwise_service import wire
+from chartwise_service import codecs
 from chartwise_service.api.contract import MODEL, VERSION, Contract, Media
 from chartwise_service.api.requests import AnyRequest, PageQuery, Query, header, parse_query
 from chartwise_service.names import parse_ref
@@ -102,7 +102,7 @@ async def get_fitted(
 ) -> Response[bytes]:
     """Show the fitted arrays that grow with the table. They can reveal training rows."""
     array = parse_query(request, FittedQuery).array or None
-    media_type = wire.choose_format(header(request.scope, b"accept"))
+    media_type = codecs.choose_format(header(request.scope, b"accept"))
     entry, model = await services.inference.open(name, parse_ref(ref))
     body = await services.batches.run(LONG, partial(encode_fitted, model, array, media_type))
     return Response(body, media_type=media_type, headers=naming(name, entry.version))

@@ -7,16 +7,16 @@ from itertools import chain, pairwise
 from typing import IO, Any
 
 from chartwise import ChartwiseError
-from chartwise.columns import Columns
-from chartwise.table import Table
+from chartwise.data.columns import Columns
+from chartwise.data.table import Table
 from chartwise_service.cli.remote.connection import Connection
 from chartwise_service.cli.remote.failures import Refused
 from chartwise_service.cli.remote.requests import as_form, model_path
 from chartwise_service.cli.remote.spool import Spool
-from chartwise_service.wire import FileOptions
-from chartwise_service.wire.media import CSV
-from chartwise_service.wire.npy import write_npy
-from chartwise_service.wire.parts import Part, read_in_parts
+from chartwise_service.codecs import FileOptions
+from chartwise_service.codecs.media import CSV
+from chartwise_service.codecs.npy import write_npy
+from chartwise_service.codecs.parts import Part, read_in_parts
 
 _MOST_CELLS = 1 << 21
 _HEADER = re.compile(rb'(?:"[^"]*"|[^"\n])*+\n')

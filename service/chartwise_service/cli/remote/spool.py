@@ -7,8 +7,8 @@ from itertools import zip_longest
 
 import numpy as np
 
-from chartwise.table import Table
-from chartwise_service.wire.parts import Part
+from chartwise.data.table import Table
+from chartwise_service.codecs.parts import Part
 
 
 class Spool:

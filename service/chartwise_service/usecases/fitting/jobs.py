@@ -14,8 +14,9 @@ import msgspec
 
 from chartwise import LimitExceeded, Limits
 from chartwise.errors import quoted
-from chartwise.kinds import as_spec
-from chartwise_service import wire
+from chartwise.kinds.registry import as_spec
+from chartwise_service import codecs
+from chartwise_service.codecs.forms import FitForm
 from chartwise_service.errors import Conflict, NotFound, Overloaded, Unavailable
 from chartwise_service.names import check_name
 from chartwise_service.storage import queue
@@ -26,7 +27,6 @@ from chartwise_service.storage.trash import empty_trash, put_unowned
 from chartwise_service.usecases.catalog import Catalog
 from chartwise_service.usecases.fitting.failures import as_error
 from chartwise_service.usecases.fitting.worker import Worker
-from chartwise_service.wire.forms import FitForm
 
 Action = Literal["fit", "import"]
 _QUICK_CHECK_SIZE = 2**20
@@ -47,7 +47,7 @@ class Jobs:
         self._workers, self._limits, self._most_queued = workers, limits, most_queued
 
     def submit(
-        self, name: str, action: Action, payload: wire.Payload, key: str | None, *, awaited: bool
+        self, name: str, action: Action, payload: codecs.Payload, key: str | None, *, awaited: bool
     ) -> Job:
         """Queue a job, or find the one that has this idempotency key."""
         check_name(name)
@@ -122,15 +122,15 @@ class Jobs:
         self._catalog.refresh_model(job.model)
 
 
-def _check_if_small(payload: wire.Payload, limits: Limits) -> None:
+def _check_if_small(payload: codecs.Payload, limits: Limits) -> None:
     """Report a small request's mistakes at once. What unpacks to more is left to the job."""
     if len(payload.body) <= _QUICK_CHECK_SIZE:
         small = replace(limits, cells=_QUICK_CHECK_SIZE, artifact_bytes=_QUICK_CHECK_SIZE)
         with suppress(LimitExceeded):
-            as_spec(wire.decode(payload, FitForm, small).fields.spec)
+            as_spec(codecs.decode(payload, FitForm, small).fields.spec)
 
 
-def _fingerprint(action: Action, payload: wire.Payload) -> str:
+def _fingerprint(action: Action, payload: codecs.Payload) -> str:
     """Equal for equal requests, though clients choose a new multipart boundary each time."""
     digest = hashlib.sha256(msgspec.json.encode([action, payload.query], order="sorted"))
     body, start = memoryview(payload.body), 0

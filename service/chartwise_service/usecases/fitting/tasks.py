@@ -8,8 +8,9 @@ from functools import partial
 from typing import Any
 
 import chartwise
-from chartwise.base import FitContext
-from chartwise_service import wire
+from chartwise.kinds.base import FitContext
+from chartwise_service import codecs
+from chartwise_service.codecs.forms import FitForm
 from chartwise_service.errors import FitFailed
 from chartwise_service.limits import limits_of
 from chartwise_service.logs import log
@@ -19,7 +20,6 @@ from chartwise_service.storage.objects import Objects
 from chartwise_service.storage.queue import Task
 from chartwise_service.storage.records import Draft
 from chartwise_service.usecases.artifacts import store_artifact, store_model
-from chartwise_service.wire.forms import FitForm
 
 _CLUSTER_SECONDS = 5
 
@@ -38,8 +38,8 @@ class Tasks:
         return store_model(database, objects, *self._fit(task))
 
     def _fit(self, task: Task) -> tuple[chartwise.Model, str]:
-        request = wire.decode(
-            wire.Payload(task.content_type, _upload(self._objects, task), task.query),
+        request = codecs.decode(
+            codecs.Payload(task.content_type, _upload(self._objects, task), task.query),
             FitForm,
             self._context.limits,
         )

@@ -9,8 +9,8 @@ import sqlalchemy as sa
 
 import chartwise
 from chartwise import InvalidInput, Limits
-from chartwise.arrays import IntArray
 from chartwise.model import key_hashes
+from chartwise.numerics.arrays import IntArray
 from chartwise_service.errors import Unavailable
 from chartwise_service.logs import log
 from chartwise_service.names import check_name

@@ -8,10 +8,10 @@ import numpy as np
 import sqlalchemy as sa
 
 from chartwise import InvalidInput
-from chartwise.arrays import AnyArray, FloatArray, IntArray
+from chartwise.data.labels import Classes
 from chartwise.errors import quoted
 from chartwise.evaluation import came_true
-from chartwise.labels import Classes
+from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray
 from chartwise_service.storage import clock, registry
 from chartwise_service.storage.streams import Stream
 from chartwise_service.usecases.monitoring.watch import Watch

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import sqlalchemy as sa
 
-from chartwise.arrays import AnyArray
 from chartwise.errors import InvalidInput, quoted
+from chartwise.numerics.arrays import AnyArray
 from chartwise_service.errors import Conflict
 from chartwise_service.storage import predictions, streams
 from chartwise_service.storage.bulk import Rows, take

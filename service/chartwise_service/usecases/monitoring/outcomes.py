@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import sqlalchemy as sa
 
-from chartwise.arrays import AnyArray
+from chartwise.data.labels import as_outcomes
 from chartwise.errors import InvalidInput, UnsupportedOperation, quoted
-from chartwise.labels import as_outcomes
+from chartwise.numerics.arrays import AnyArray
 from chartwise_service.errors import Conflict, Unavailable
 from chartwise_service.names import PRODUCTION, check_name
 from chartwise_service.storage import clock, registry, staged

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from queue import SimpleQueue
 
-from chartwise.arrays import Outputs
 from chartwise.calibration import hashed_order
+from chartwise.numerics.arrays import Outputs
 from chartwise_service.errors import Unavailable
 from chartwise_service.logs import log
 from chartwise_service.storage import clock

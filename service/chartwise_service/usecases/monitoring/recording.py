@@ -1,12 +1,12 @@
 """What becomes of a `predict` request that has ids."""
 
 from chartwise import Model
-from chartwise.arrays import Outputs
+from chartwise.numerics.arrays import Outputs
+from chartwise_service.codecs import Decoded, PredictForm
 from chartwise_service.metrics import Metrics
 from chartwise_service.storage.records import Entry
 from chartwise_service.usecases.monitoring.recorder import NotRecorded, Recorder
 from chartwise_service.usecases.monitoring.shadow import Shadow
-from chartwise_service.wire import Decoded, PredictForm
 
 
 class Recording:

@@ -5,11 +5,11 @@ from datetime import datetime
 import msgspec
 import numpy as np
 
-from chartwise.arrays import FloatArray
 from chartwise.calibration import BrierDifference, compute_report
 from chartwise.calibration.comparison import loss_difference, top_label_losses
 from chartwise.errors import InvalidInput, UnsupportedOperation, quoted
 from chartwise.evaluation import TOP_LABEL_NOTE
+from chartwise.numerics.arrays import FloatArray
 from chartwise_service.metrics import Metrics
 from chartwise_service.names import Ref, check_name
 from chartwise_service.storage import policies, registry

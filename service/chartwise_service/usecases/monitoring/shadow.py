@@ -5,15 +5,15 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from chartwise import ChartwiseError, Model
-from chartwise.arrays import Outputs
-from chartwise.table import Table
+from chartwise.data.table import Table
+from chartwise.numerics.arrays import Outputs
+from chartwise_service.codecs import Decoded, PredictForm
 from chartwise_service.logs import log
 from chartwise_service.metrics import Metrics
 from chartwise_service.storage.records import Entry
 from chartwise_service.usecases.cache import ModelCache
 from chartwise_service.usecases.catalog import Catalog
 from chartwise_service.usecases.monitoring.recorder import NotRecorded, Recorder
-from chartwise_service.wire import Decoded, PredictForm
 
 SHADOW = "shadow"
 _MOST_CELLS = 16_000_000

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from chartwise.arrays import AnyArray
-from chartwise.labels import as_outcomes
+from chartwise.data.labels import as_outcomes
+from chartwise.numerics.arrays import AnyArray
 from chartwise_service.storage import clock, registry, staged
 from chartwise_service.storage.bulk import Rows
 from chartwise_service.storage.ledger import Ledger

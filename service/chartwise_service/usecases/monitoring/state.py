@@ -3,8 +3,8 @@
 import msgspec
 import numpy as np
 
-from chartwise.arrays import BoolArray
 from chartwise.calibration import AlarmStatus, StreamAlarm
+from chartwise.numerics.arrays import BoolArray
 from chartwise_service.storage.bulk import Rows
 from chartwise_service.storage.clock import NEVER, microseconds
 from chartwise_service.storage.policies import MonitoringSettings

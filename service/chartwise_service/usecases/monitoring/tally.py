@@ -5,9 +5,9 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from chartwise.arrays import BoolArray, FloatArray
 from chartwise.calibration import log_odds
 from chartwise.calibration.curve import Pooled, isotonic
+from chartwise.numerics.arrays import BoolArray, FloatArray
 from chartwise_service.storage.bulk import Rows
 from chartwise_service.storage.predictions import LEFT_OUT
 

@@ -4,8 +4,8 @@ import msgspec
 import numpy as np
 import sqlalchemy as sa
 
-from chartwise.arrays import BoolArray
 from chartwise.calibration import first_of_each_group, settled_count
+from chartwise.numerics.arrays import BoolArray
 from chartwise_service.storage import policies, predictions, streams
 from chartwise_service.storage.bulk import Rows, take
 from chartwise_service.storage.clock import NEVER

@@ -8,9 +8,9 @@ import msgspec
 import numpy as np
 import sqlalchemy as sa
 
-from chartwise.arrays import Outputs
+from chartwise.data.labels import as_outcomes
 from chartwise.evaluation import monitored
-from chartwise.labels import as_outcomes
+from chartwise.numerics.arrays import Outputs
 from chartwise_service.storage import clock, predictions, streams
 from chartwise_service.storage.ledger import Ledger
 from chartwise_service.storage.predictions import IN_TURN, LEFT_OUT, as_key

@@ -1,0 +1,1 @@
+"""Typed tables, their schemas, outcomes and folds."""

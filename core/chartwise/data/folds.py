@@ -1,0 +1,168 @@
+"""Cross-validation: which rows each fold holds out, and the two tables that it makes."""
+
+from dataclasses import replace
+from typing import Annotated, TypeAlias
+
+import numpy as np
+from msgspec import Meta
+
+from chartwise.data.dataset import Dataset
+from chartwise.errors import InvalidInput
+from chartwise.kinds.base import Index
+from chartwise.numerics.arrays import AnyArray, IntArray
+
+MOST_FOLDS = 1000
+Folds: TypeAlias = (
+    Annotated[int, Meta(ge=2, le=MOST_FOLDS)]
+    | Annotated[tuple[tuple[Index, ...], ...], Meta(min_length=1, max_length=MOST_FOLDS)]
+)
+"""A count, or lists of held-out rows. A single list is a holdout."""
+
+_FRACTION_STRATA = 5
+_GROUPS_PLACED_WITH_CARE = 2000
+
+
+def held_out_rows(
+    folds: Folds, y: AnyArray, groups: IntArray | None = None, *, seed: int = 0
+) -> list[IntArray]:
+    """The ascending rows that each fold holds out. No row is held out twice.
+
+    `y` holds class numbers, or fractions. Counted folds are stratified by it. A group stays in
+    one fold, and every fold leaves every class to train on.
+
+    >>> [rows.tolist() for rows in held_out_rows(((3, 0),), np.array([0, 0, 1, 1]))]
+    [[0, 3]]
+    """
+    if y.min() == y.max():
+        raise InvalidInput("y has a single class; two are needed.", "single_class")
+    fractional = is_fractional(y)
+    strata = _ranges(y) if fractional else renumbered(y)
+    groups = None if groups is None else renumbered(groups)
+    if isinstance(folds, int):
+        fold_of_row = _dealt(folds, strata, groups, np.random.default_rng(seed))
+        held_out = [np.flatnonzero(fold_of_row == fold) for fold in range(folds)]
+    else:
+        held_out = _listed(folds, len(y), groups)
+    sizes = np.bincount(strata)
+    for fold, rows in enumerate(held_out):
+        taken_whole = np.bincount(strata[rows], minlength=len(sizes)) == sizes
+        if not fractional and taken_whole.any():
+            row = int(np.argmax(taken_whole[strata]))
+            copies = "" if groups is None else " Without groups, copies of a row count as one."
+            raise InvalidInput(
+                f"Fold {fold} holds out every row of the class of row {row}, which leaves none "
+                f"to train on; each class needs {_unit(groups)} in two folds or more.{copies}",
+                f"too_few_{_unit(groups)}",
+            )
+    return held_out
+
+
+def divide(data: Dataset, held_out: IntArray) -> tuple[Dataset, Dataset]:
+    """One fold's training and held-out tables.
+
+    In a pipeline, the earlier steps are refitted on the training rows alone, so the number of
+    columns may differ from that of `data`. The training table can be divided again.
+    """
+    kept = np.delete(np.arange(len(data.X)), held_out)
+    training, rest = data.take(kept), replace(data, origin=None).take(held_out)
+    if data.origin is None or training.origin is None:
+        return training, rest
+    origin, key = data.origin, held_out.tobytes()
+    if key not in origin.refitted:
+        origin.refitted[key] = origin.refit(training.origin.data, origin.data.X[held_out])
+    X, held_X = origin.refitted[key]
+    features = data.features if X.shape[1] == data.X.shape[1] else None
+    return replace(training, X=X, features=features), replace(rest, X=held_X, features=features)
+
+
+def is_fractional(y: AnyArray) -> bool:
+    return y.dtype.kind == "f" and bool((y % 1).any())
+
+
+def renumbered(values: AnyArray) -> IntArray:
+    return np.unique(values, return_inverse=True)[1].astype(np.int64)
+
+
+def _ranges(y: AnyArray) -> IntArray:
+    edges = np.quantile(y, np.linspace(0, 1, _FRACTION_STRATA + 1)[1:-1])
+    # Counting from both sides gives a value that many rows share a stratum of its own.
+    return renumbered(np.searchsorted(edges, y, "left") + np.searchsorted(edges, y, "right"))
+
+
+def _unit(groups: IntArray | None) -> str:
+    return "rows" if groups is None else "groups"
+
+
+def _dealt(
+    n_folds: int, strata: IntArray, groups: IntArray | None, random: np.random.Generator
+) -> IntArray:
+    n_units = len(strata) if groups is None else int(groups.max()) + 1
+    if n_units < n_folds:
+        raise InvalidInput(
+            f"{n_folds} folds need at least {n_folds} {_unit(groups)}, but there are {n_units}; "
+            f"send more {_unit(groups)}, or ask for fewer folds.",
+            f"too_few_{_unit(groups)}",
+        )
+    if groups is not None:
+        return _folds_of_groups(n_folds, strata, groups, random)[groups]
+    order = random.permutation(n_units)
+    fold_of_row = np.empty(n_units, dtype=np.int64)
+    fold_of_row[order[np.argsort(strata[order], kind="stable")]] = np.arange(n_units) % n_folds
+    return fold_of_row
+
+
+def _folds_of_groups(
+    n_folds: int, strata: IntArray, groups: IntArray, random: np.random.Generator
+) -> IntArray:
+    """Put each weighty group where its classes are scarcest, and deal the light ones in turn."""
+    sizes = np.bincount(strata)
+    cells, counts = np.unique(groups * len(sizes) + strata, return_counts=True)
+    group, stratum = np.divmod(cells, len(sizes))
+    share = counts / sizes[stratum]
+    weight = np.bincount(group, share**2)
+    starts = np.searchsorted(group, np.arange(len(weight) + 1))
+    order = random.permutation(len(weight))
+    order = order[np.argsort(-weight[order], kind="stable")]
+    weighty, light = np.split(order, [_GROUPS_PLACED_WITH_CARE])
+
+    fold_of_group = np.empty(len(weight), dtype=np.int64)
+    load = np.zeros((n_folds, len(sizes)))
+    total = np.zeros(n_folds)
+    for placed in weighty:
+        own = slice(starts[placed], starts[placed + 1])
+        fold = np.lexsort((total, load[:, stratum[own]] @ share[own]))[0]
+        load[fold, stratum[own]] += share[own]
+        total[fold] += share[own].sum()
+        fold_of_group[placed] = fold
+    light = light[np.argsort(stratum[starts[light]], kind="stable")]
+    fold_of_group[light] = np.arange(len(light)) % n_folds
+    return fold_of_group
+
+
+def _listed(
+    folds: tuple[tuple[int, ...], ...], n_rows: int, groups: IntArray | None
+) -> list[IntArray]:
+    held_out = [np.sort(np.array(rows, dtype=np.int64)) for rows in folds]
+    fold_of_row = np.full(n_rows, -1)
+    for fold, rows in enumerate(held_out):
+        if not 0 < len(rows) < n_rows or rows[-1] >= n_rows:
+            raise InvalidInput(
+                f"folds[{fold}] must list some, but not all, of the rows 0 to {n_rows - 1}.",
+                "invalid_folds",
+            )
+        fold_of_row[rows] = fold
+    times = np.bincount(np.concatenate(held_out))
+    if times.max() > 1:
+        raise InvalidInput(
+            f"folds lists row {times.argmax()} more than once; hold each row out once at most.",
+            "invalid_folds",
+        )
+    if groups is not None:
+        first_row = np.unique(groups, return_index=True)[1][groups]
+        if (parted := np.flatnonzero(fold_of_row != fold_of_row[first_row])).size:
+            raise InvalidInput(
+                f"folds parts rows {first_row[parted[0]]} and {parted[0]}, which share a group; "
+                "hold out whole groups.",
+                "invalid_folds",
+            )
+    return held_out

@@ -1,0 +1,154 @@
+"""Outcomes and their classes."""
+
+from collections import defaultdict
+from functools import cached_property
+from numbers import Real
+from typing import Any, TypeAlias
+
+import msgspec
+import numpy as np
+
+from chartwise.data.columns import fold
+from chartwise.data.table import LARGEST_CELL, is_missing, unmasked
+from chartwise.errors import InvalidInput, quoted
+from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray, Outputs
+
+Label: TypeAlias = bool | int | float | str
+
+
+def as_outcomes(y: Any) -> AnyArray:
+    """Check `y`, and return it as an array of float64, of bool, or of str objects."""
+    values = np.asarray(unmasked(y)) if hasattr(y, "shape") else np.fromiter(y, dtype=object)
+    if values.ndim != 1:
+        raise InvalidInput("y must be a flat list, with one entry per row.", "invalid_target")
+    if values.dtype.kind not in "fiub":
+        values = _of_one_type(values.tolist())
+    if values.dtype.kind in "bO":
+        return values
+    numbers = values.astype(np.float64)
+    if (wrong := np.flatnonzero(~(np.abs(numbers) <= LARGEST_CELL))).size:
+        raise InvalidInput(
+            f"y row {wrong[0]} is missing or not finite; every row needs an outcome.",
+            "invalid_target",
+        )
+    return numbers
+
+
+def _of_one_type(values: list[Any]) -> AnyArray:
+    types = set(map(type, values))
+    if all(issubclass(type_, bool | np.bool_) for type_ in types):
+        return np.array(values, dtype=np.bool_)
+    if all(issubclass(type_, str) for type_ in types) and all(map(str.strip, set(values))):
+        return np.array(values, dtype=object)
+    for row, value in enumerate(values):
+        if is_missing(value) or (isinstance(value, str) and not value.strip()):
+            raise InvalidInput(
+                f"y row {row} is missing; every row needs an outcome.", "invalid_target"
+            )
+    for row, value in enumerate(values):
+        if not isinstance(value, Real) or abs(value) > LARGEST_CELL:  # type: ignore[operator]
+            raise InvalidInput(
+                f"y row {row} is {quoted([value])}; y must be all numbers, all booleans "
+                "or all text.",
+                "invalid_target",
+            )
+    return np.array(values, dtype=np.float64)
+
+
+class Classes(msgspec.Struct, frozen=True, dict=True):
+    labels: tuple[Label, ...]
+    """Sorted."""
+    positive_index: int | None = None
+
+    def __post_init__(self) -> None:
+        allowed = (None, 0, 1) if len(self.labels) == 2 else (None,)
+        if len(self.labels) < 2 or self.positive_index not in allowed:
+            raise ValueError("classes need two labels or more, and only two have a positive one")
+
+    @classmethod
+    def learn(cls, y: AnyArray, positive: Label | None = None) -> "Classes":
+        """Find the classes of checked outcomes. Numbers within [0, 1] have the classes 0 and 1."""
+        labels: list[Any] = sorted(set(y.tolist())) if y.dtype == object else np.unique(y).tolist()
+        if y.dtype == np.float64:
+            within_unit = labels[0] >= 0 and labels[-1] <= 1
+            labels = [0, 1] if within_unit else [_plain_number(label) for label in labels]
+        elif y.dtype == np.bool_:
+            labels = [False, True]
+        else:
+            _refuse_look_alikes(labels)
+        if len(labels) < 2:
+            raise InvalidInput(
+                f"y has the single class {quoted(labels)}; two are needed.", "single_class"
+            )
+        if positive is None:
+            # In the coding 1 and 2, either could be meant.
+            return cls(tuple(labels), 1 if len(labels) == 2 and labels[1] == 1 else None)
+        if len(labels) != 2 or positive not in labels:
+            raise InvalidInput(
+                f"positive is {quoted([positive])}, but it must be one of exactly two classes, "
+                f"and y has {quoted(labels)}.",
+                "invalid_spec",
+            )
+        return cls(tuple(labels), labels.index(positive))
+
+    def codes(self, y: AnyArray) -> IntArray:
+        """The index of each outcome's class."""
+        index = {label: code for code, label in enumerate(self.labels)}
+        values = y.tolist()
+        codes = np.array([index.get(value, -1) for value in values], dtype=np.int64)
+        if (wrong := np.flatnonzero(codes < 0)).size:
+            raise InvalidInput(
+                f"y row {wrong[0]} is {quoted([values[wrong[0]]])}; "
+                f"the classes are {quoted(self.labels)}.",
+                "unknown_label",
+            )
+        return codes
+
+    def second_class_share(self, y: AnyArray) -> FloatArray:
+        """For two classes: 1 for the second, 0 for the first, and a fraction as it stands."""
+        if len(self.labels) != 2:
+            raise InvalidInput(
+                f"y has {len(self.labels)} classes ({quoted(self.labels)}); "
+                "this model takes exactly two, or fractions within [0, 1].",
+                "too_many_classes",
+            )
+        if y.dtype == np.float64 and self.labels == (0, 1) and y.min() >= 0 and y.max() <= 1:
+            return y
+        return self.codes(y).astype(np.float64)
+
+    def outputs(self, probabilities: FloatArray, threshold: float = 0.5) -> Outputs:
+        """The fields of a classifier's reply. A row of NaN abstains, and predicts None."""
+        outputs: Outputs = {"classes": self.labels, "probabilities": probabilities}
+        if (positive := self.positive_index) is None:
+            chosen = probabilities.argmax(axis=1)
+            chosen[np.isnan(probabilities[:, 0])] = -1
+        else:
+            outputs["positive"] = self.labels[positive]
+            outputs["probability"] = probability = probabilities[:, positive].copy()
+            # NaN sorts after infinity.
+            chosen = np.array((threshold, np.inf)).searchsorted(probability, "right")
+        outputs["predicted"] = self._answers[chosen]
+        return outputs
+
+    @cached_property
+    def _answers(self) -> AnyArray:
+        """The labels, with any positive one last, and then None."""
+        labels = self.labels[::-1] if self.positive_index == 0 else self.labels
+        return np.array([*labels, None], dtype=object)
+
+
+def _plain_number(label: float) -> int | float:
+    return int(label) if label.is_integer() and abs(label) < 2**53 else label
+
+
+def _refuse_look_alikes(labels: list[str]) -> None:
+    spellings = defaultdict(list)
+    for label in labels:
+        spellings[fold(label)].append(label)
+    for alike in spellings.values():
+        if len(alike) > 1:
+            raise InvalidInput(
+                f"The labels {quoted(alike)} differ only in case or spaces; "
+                "spell each class in one way.",
+                "ambiguous_labels",
+            )

@@ -1,0 +1,54 @@
+"""Every kind, as the tagged unions that decode specs and stored fits."""
+
+from contextlib import suppress
+from typing import Any, TypeAlias, cast
+
+import msgspec
+import numpy as np
+
+from chartwise.errors import InvalidInput, quoted
+from chartwise.kinds.base import Fit, Spec
+from chartwise.kinds.choices import choices_at
+from chartwise.kinds.pipeline import PipelineFit, PipelineSpec
+from chartwise.kinds.steps import FIT_OF_STEP, StepFit, StepSpec
+
+FITS: dict[type[Spec], type[Fit]] = {**FIT_OF_STEP, PipelineSpec: PipelineFit}
+KINDS = tuple(str(spec.__struct_config__.tag) for spec in FITS)
+AnySpec: TypeAlias = StepSpec | PipelineSpec
+AnyFit: TypeAlias = StepFit | PipelineFit
+
+
+def as_spec(spec: Any) -> Spec:
+    """Check a spec, given as a dict or as a `Spec`, and fill in its defaults."""
+    # Copying a long list of cells would take a third of its fit's time.
+    if isinstance(spec, dict) and not any(map(_may_hold_structs, spec.values())):
+        with suppress(msgspec.ValidationError):
+            return cast("Spec", msgspec.convert(spec, AnySpec))
+    # A constructor does not check types or ranges, so a `Spec` is taken apart too.
+    spec = msgspec.to_builtins(spec, enc_hook=_from_numpy)
+    if not isinstance(spec, dict) or spec.get("kind") not in KINDS:
+        raise InvalidInput(
+            f"spec must be an object whose kind is one of {quoted(KINDS, len(KINDS))}.",
+            "invalid_spec",
+        )
+    try:
+        return cast("Spec", msgspec.convert(spec, AnySpec))
+    except msgspec.ValidationError as error:
+        complaint, choices = (
+            str(error).replace("`$.", "`spec."),
+            choices_at(AnySpec, spec, str(error)),
+        )
+        raise InvalidInput(f"spec: {complaint}.{choices}", "invalid_spec") from None
+
+
+def _may_hold_structs(option: Any) -> bool:
+    values = option if isinstance(option, list | tuple) else [option]
+    return any(issubclass(each, msgspec.Struct | dict) for each in set(map(type, values)))
+
+
+def _from_numpy(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic | range):
+        return np.asarray(value).tolist()
+    raise InvalidInput(
+        f"spec holds {quoted([value])}; expected numbers, text, lists and dicts.", "invalid_spec"
+    )

@@ -1,0 +1,1 @@
+"""Array types, compilation, SIMD and threads."""

@@ -1,0 +1,170 @@
+"""Arrow streams and files into a sheet."""
+
+import math
+import struct
+from functools import lru_cache
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from chartwise.limits import Limits
+from chartwise.numerics.arrays import FloatArray
+from chartwise_service.codecs.bodies import check_unpacked
+from chartwise_service.codecs.columnar import READY, as_sheet, check_shape, pandas_index, reading
+from chartwise_service.codecs.dialects import QIIME_CORNER
+from chartwise_service.codecs.errors import Undecodable
+from chartwise_service.codecs.sheet import Sheet
+
+_MOST_PRICED_BATCHES = 16
+_LONGEST_PRICED_SCHEMA = 2**16
+_LONGEST_SHORT_STREAM = 2**21
+_LONGEST_REMEMBERED_SCHEMA = 2**20
+
+
+class _Numbers(NamedTuple):
+    """A schema whose columns are all numbers."""
+
+    names: list[str]
+    row_labels: tuple[str, ...]
+    dtype: np.dtype[Any] | None
+    """That of every column, if they have the same."""
+
+
+class _Header:
+    """A table in a message's metadata, which pyarrow shows only once it has unpacked the body.
+
+    Fields go by their numbers in Arrow's Message.fbs and Schema.fbs.
+    """
+
+    def __init__(self, metadata: bytes, pointer: int = 0) -> None:
+        self._metadata = metadata
+        self._start = pointer + self._read("<I", pointer)
+        self._slots = self._start - self._read("<i", self._start)
+
+    def find(self, field: int) -> int:
+        """Its offset, or 0 if it is left out."""
+        slot = 4 + 2 * field
+        offset = self._read("<H", self._slots + slot) if slot < self._read("<H", self._slots) else 0
+        return self._start + offset if offset else 0
+
+    def number(self, field: int, layout: str) -> int:
+        return self._read(layout, at) if (at := self.find(field)) else 0
+
+    def table(self, field: int) -> "_Header":
+        return _Header(self._metadata, self.find(field))
+
+    def pairs(self, field: int) -> bytes:
+        """A list of pairs of 64-bit integers."""
+        start = self.find(field) + self.number(field, "<I")
+        return self._metadata[start + 4 : start + 4 + 16 * self._read("<I", start)]
+
+    def _read(self, layout: str, at: int) -> int:
+        number: int = struct.unpack_from(layout, self._metadata, at)[0]
+        return number
+
+
+class _Batch(NamedTuple):
+    n_rows: int
+    size: int
+    """In bytes, once unpacked."""
+    nodes: bytes
+    """Each column's length and number of nulls."""
+    buffers: bytes | None
+    """Each buffer's offset and length, unless they are compressed."""
+
+
+def read_arrow(data: bytes, limits: Limits) -> Sheet:
+    with reading("The Arrow file"):
+        is_file = data.startswith(b"ARROW1")
+        # The file format is the stream format between a padded signature and an index.
+        stream = pa.py_buffer(data).slice(data.index(b"\xff\xff\xff\xff") if is_file else 0)
+        n_rows = size = 0
+        numbers = None
+        for at, message in enumerate(pa.ipc.MessageReader.open_stream(stream)):
+            if at == 0:
+                numbers = _numbers(message)
+                continue
+            batch = _batch(message.type, message.metadata.to_pybytes(), message.body or b"")
+            n_rows, size = n_rows + batch.n_rows, size + batch.size
+            check_unpacked(size, limits)
+        if numbers and n_rows and at == 1 and len(data) <= _LONGEST_SHORT_STREAM:
+            check_shape(n_rows, len(numbers.names), limits)
+            if (values := _as_matrix(numbers, batch, message.body)) is not None:
+                return Sheet(values, numbers.names, index=numbers.row_labels)
+        reader = pa.ipc.open_stream(stream, options=pa.ipc.IpcReadOptions(use_threads=False))
+        check_shape(n_rows, len(reader.schema), limits)
+        return as_sheet(reader.read_all(), limits)
+
+
+def arrow_cost(data: bytes) -> float:
+    """Rough microseconds to read a short stream of numbers, and infinity for any other."""
+    if len(data) > _LONGEST_SHORT_STREAM:
+        return math.inf
+    try:
+        with reading("The Arrow file"):
+            messages = pa.ipc.MessageReader.open_stream(data)
+            schema, *rest = islice(messages, _MOST_PRICED_BATCHES + 2)
+            if schema.metadata.size > _LONGEST_PRICED_SCHEMA or len(rest) > _MOST_PRICED_BATCHES:
+                return math.inf
+            # A QIIME table is transposed unasked.
+            if not (numbers := _numbers(schema)) or QIIME_CORNER.match(numbers.names[0].strip()):
+                return math.inf
+            width = len(numbers.names)
+            batches = (_batch(m.type, m.metadata.to_pybytes(), m.body or b"") for m in rest)
+            # Columns may share their bytes, so the cells count too.
+            return sum(0.001 * max(b.size, 8 * width * b.n_rows) + 3 * width for b in batches)
+    except Undecodable:
+        return math.inf
+
+
+def _numbers(message: Any) -> _Numbers | None:
+    if message.type != "schema" or message.metadata.size > _LONGEST_REMEMBERED_SCHEMA:
+        return None
+    return _remembered_numbers(message.serialize().to_pybytes())
+
+
+@lru_cache(maxsize=16)
+def _remembered_numbers(message: bytes) -> _Numbers | None:
+    schema = pa.ipc.read_schema(pa.py_buffer(message))
+    kinds = {kind.id for kind in schema.types}
+    if not kinds or not kinds <= READY:
+        return None
+    is_big_endian = _Header(message[8:]).table(2).number(0, "<h")
+    # Integers may be ids, which float64 would round.
+    is_even = len(kinds) == 1 and pa.types.is_floating(schema[0].type) and not is_big_endian
+    dtype = np.dtype(f"<f{schema[0].type.byte_width}") if is_even else None
+    return _Numbers(schema.names, pandas_index(schema), dtype)
+
+
+def _batch(kind: str, metadata: bytes, body: Any) -> _Batch:
+    header = _Header(metadata).table(2)
+    if kind == "dictionary":
+        header, n_rows = header.table(1), 0
+    else:
+        n_rows = max(header.number(0, "<q"), 0)
+    nodes, buffers = header.pairs(1), header.pairs(2)
+    if not header.find(3):
+        return _Batch(n_rows, len(body), nodes, buffers)
+    # A compressed buffer starts with its unpacked length.
+    starts = (start for start, length in struct.iter_unpack("<qq", buffers) if length)
+    size = sum(max(struct.unpack_from("<q", body, start)[0], 0) for start in starts)
+    return _Batch(n_rows, size, nodes, None)
+
+
+def _as_matrix(numbers: _Numbers, batch: _Batch, body: Any) -> FloatArray | None:
+    """Floats without nulls, whose columns lie evenly apart, are a matrix as they stand."""
+    width, dtype = len(numbers.names), numbers.dtype
+    if dtype is None or batch.buffers is None or len(batch.buffers) != 32 * width:
+        return None
+    if batch.nodes != struct.pack("<qq", batch.n_rows, 0) * width:
+        return None
+    # Each column has a buffer for its nulls, and then one for its values.
+    spans = struct.unpack(f"<{4 * width}q", batch.buffers)
+    step, length = len(body or b"") // width, batch.n_rows * dtype.itemsize
+    if not length <= min(step, *spans[3::4]) or spans[2::4] != (*range(0, width * step, step),):
+        return None
+    cells = np.ndarray((batch.n_rows, width), dtype, body, strides=(dtype.itemsize, step))
+    with np.errstate(invalid="ignore"):
+        return cells.astype(np.float64, order="C")

@@ -1,0 +1,172 @@
+"""A file of any size as a head and blocks. The head and any blocks are a file of their own."""
+
+import codecs
+import gzip
+import io
+import itertools
+import re
+import zlib
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import IO, Any, cast
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+from bs4.dammit import EncodingDetector
+
+from chartwise_service.codecs.bodies import GZIP_MAGIC, refuse_other_format
+from chartwise_service.codecs.columnar import reading
+from chartwise_service.codecs.errors import Undecodable
+from chartwise_service.codecs.media import ARROW_MAGICS, NPY_MAGIC, is_parquet
+from chartwise_service.codecs.npy import write_npy
+from chartwise_service.codecs.text import BLANK
+
+# More than the reader looks at to find a table's layout.
+_HEAD_LINES = 64
+_WIDE_HEAD_LINES = 12
+_WIDE_HEAD_BYTES = 1 << 20
+_LONGEST_RECORD = 1 << 27
+# Whole records. A quote opens a cell only at the cell's start, and a line end within one is text.
+_RECORDS = re.compile(
+    rb'(?:(?:[^"\n]++|(?:(?<![^\n\t;,|])|(?<=[;,] ))"(?:[^"]++|"")*+"'
+    rb'|(?<=[^\n\t;,|])(?<![;,] )")*+\n)*+'
+)
+
+
+def is_npy(head: bytes) -> bool:
+    """Its header states its length, so its head is empty, and its blocks cannot be joined."""
+    return not head
+
+
+def is_text(head: bytes) -> bool:
+    return not is_npy(head) and not head.startswith(ARROW_MAGICS)
+
+
+def whole(head: bytes, blocks: Iterable[bytes]) -> bytes:
+    if is_npy(head) and len(blocks := list(blocks)) > 1:
+        return write_npy(np.concatenate([np.load(io.BytesIO(block)) for block in blocks]))
+    return b"".join([head, *blocks])
+
+
+def cut(file: IO[bytes], block_bytes: int) -> Iterator[bytes]:
+    """The head, then the blocks. Only the head of a text file has rows."""
+    with reading("The file"):
+        if _start(file).startswith(GZIP_MAGIC):
+            file = cast("IO[bytes]", gzip.GzipFile(fileobj=file))
+        start = _start(file)
+        if is_parquet(start):
+            parquet = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
+            step = _rows_per_block(len(parquet.schema_arrow), block_bytes)
+            batches = parquet.iter_batches(step, use_threads=False)
+            yield from _arrow(parquet.schema_arrow, batches, block_bytes)
+        elif start.startswith(b"ARROW1"):
+            reader = pa.ipc.open_file(file)
+            batches = map(reader.get_batch, range(reader.num_record_batches))
+            yield from _arrow(reader.schema, batches, block_bytes)
+        elif start.startswith(ARROW_MAGICS):
+            reader = pa.ipc.open_stream(file)
+            yield from _arrow(reader.schema, reader, block_bytes)
+        elif start.startswith(NPY_MAGIC):
+            yield from _npy(file, block_bytes)
+        else:
+            refuse_other_format(start)
+            yield from _text(file, start, block_bytes)
+
+
+def _start(file: IO[bytes]) -> bytes:
+    start = file.read(256)
+    file.seek(0)
+    return start
+
+
+def _rows_per_block(n_columns: int, block_bytes: int) -> int:
+    return max(2, block_bytes // (8 * max(n_columns, 1)))
+
+
+def _arrow(schema: Any, batches: Iterable[Any], block_bytes: int) -> Iterator[bytes]:
+    # A dictionary is a message of its own, which each block would need.
+    fields = [
+        f.with_type(f.type.value_type) if pa.types.is_dictionary(f.type) else f for f in schema
+    ]
+    plain, step = pa.schema(fields, schema.metadata), _rows_per_block(len(schema), block_bytes)
+    yield plain.serialize().to_pybytes()
+    block = bytearray()
+    for batch in batches:
+        batch.validate(full=True)
+        for start in range(0, batch.num_rows, step):
+            block += batch.slice(start, step).cast(plain).serialize()
+            if 2 * len(block) >= block_bytes:
+                yield bytes(block)
+                block.clear()
+    if block:
+        yield bytes(block)
+
+
+def _npy(file: IO[bytes], block_bytes: int) -> Iterator[bytes]:
+    npy = np.lib.format
+    is_first_version = npy.read_magic(file) == (1, 0)
+    read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+    (shape, by_column, dtype), first_cell = read_header(file), file.tell()
+    yield b""
+    n_blocks = shape[0] // _rows_per_block(shape[1], block_bytes) if len(shape) == 2 else 0
+    if n_blocks < 2 or dtype.kind not in "fiub":
+        file.seek(0)
+        yield file.read()
+        return
+
+    def cells(start: int, count: int) -> Any:
+        file.seek(first_cell + start * dtype.itemsize)
+        return np.frombuffer(file.read(count * dtype.itemsize), dtype, count)
+
+    n_rows, n_columns = shape
+    for start, end in itertools.pairwise(n_rows * at // n_blocks for at in range(n_blocks + 1)):
+        if by_column:
+            rows = np.array([cells(at * n_rows + start, end - start) for at in range(n_columns)]).T
+        else:
+            rows = cells(start * n_columns, (end - start) * n_columns).reshape(-1, n_columns)
+        yield write_npy(rows)
+
+
+def _text(file: IO[bytes], start: bytes, block_bytes: int) -> Iterator[bytes]:
+    head_bytes = max(block_bytes // 16, 1)
+    chunks: Iterator[bytes] = iter(partial(file.read, head_bytes), b"")
+    unmarked, encoding = EncodingDetector.strip_byte_order_mark(start)
+    if encoding:
+        file.seek(len(start) - len(unmarked))
+    if encoding and encoding != "utf-8":
+        chunks = map(str.encode, codecs.iterdecode(chunks, encoding))
+    rest, has_head, has_line_feeds = bytearray(), False, False
+    empty: list[bytes] = []
+    for chunk in chunks:
+        rest += chunk
+        has_line_feeds = has_line_feeds or b"\n" in chunk
+        line_end = b"\n" if has_line_feeds else b"\r"
+        is_full = len(rest) >= block_bytes
+        if not has_head:
+            is_wide = len(rest) > _WIDE_HEAD_BYTES
+            is_full = rest.count(line_end) >= (_WIDE_HEAD_LINES if is_wide else _HEAD_LINES)
+            # The head is read again with each block, so it must be the lesser part.
+            block_bytes = max(block_bytes, 4 * len(rest)) if is_wide else block_bytes
+        if is_full and (end := _end_of_records(rest.replace(line_end, b"\n"))):
+            block = bytes(rest[:end])
+            del rest[:end]
+            # Spreadsheets may save a million empty rows after the last one.
+            if has_head and not block.strip(BLANK):
+                empty.append(zlib.compress(block, 1))
+            else:
+                yield from map(zlib.decompress, empty)
+                empty.clear()
+                yield block
+            has_head = True
+        elif is_full and len(rest) > _LONGEST_RECORD:
+            raise Undecodable("The file has a quote that never closes, or a row without an end.")
+    yield from map(zlib.decompress, empty if rest.strip(BLANK) else ())
+    yield bytes(rest) if has_head else bytes(rest) or b"\n"
+
+
+def _end_of_records(text: bytearray) -> int:
+    if b'"' not in text:
+        return text.rfind(b"\n") + 1
+    records = _RECORDS.match(text)
+    return records.end() if records else 0

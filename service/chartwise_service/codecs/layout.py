@@ -1,0 +1,216 @@
+"""Where the table lies in a text file: its separator, its header and its first row."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from chartwise.errors import InvalidInput, quoted
+from chartwise.limits import Limits
+from chartwise_service.codecs.dialects import HASH_HEADER, QIIME_CORNER
+from chartwise_service.codecs.errors import Undecodable
+from chartwise_service.codecs.spelling import GAPS, TRUTHS, is_number
+
+# In order of preference: decimal commas can look as regular as the semicolons between them.
+_SEPARATORS = "\t;,|"
+_HEAD_LINES = 24
+_HEAD_BYTES = 1 << 15
+_MOST_SKIPPED_LINES = 10_000
+# The default format of numpy.savetxt, in which nobody writes a name.
+_SAVETXT = re.compile(r"-?\d\.\d{18}e[-+]\d+")
+
+
+class Layout(NamedTuple):
+    separator: str
+    names: list[str] | None
+    """As many as `first_row` has cells. None if the file has no header."""
+    first_row: list[str]
+    start: int
+    """The offset of the line after the header."""
+
+
+class _Row(NamedTuple):
+    cells: list[str]
+    extent: int
+    """The number of cells up to the last one that is filled."""
+    start: int
+    end: int
+
+    @property
+    def is_comment(self) -> bool:
+        first = self.cells[0]
+        return first[:1] == "#" and first not in GAPS and not HASH_HEADER.match(first)
+
+
+def find_layout(data: bytes, header: bool | None, transpose: bool, limits: Limits) -> Layout:
+    lines = _head(data, limits)
+    separator, rows = _split(lines)
+    if not rows:
+        raise InvalidInput("The file is empty; send a header and rows.", "empty_table")
+    if header is False or (header is None and any(map(_SAVETXT.fullmatch, rows[0].cells[:16]))):
+        first = next((row for row in rows if not row.is_comment or _is_data(row, 2)), rows[0])
+        # Rows of gaps may come before it.
+        start = max((row.end for row in rows if row.end <= first.start), default=0)
+        return Layout(separator, None, first.cells, start)
+
+    at = _header_index(rows)
+    names = rows[at].cells
+    if names[0].startswith("# ") and not HASH_HEADER.match(names[0]):
+        names[0] = names[0][1:].strip()
+    below = [row for row in rows[at + 1 :] if not row.is_comment or _is_data(row, 2)]
+    below = below or [row for row in rows[at + 1 :] if len(row.cells) == len(names)]
+    if header is None and _could_be_data(names, below, transpose):
+        raise InvalidInput(
+            f"The first row ({quoted(names, 4)}) holds numbers. Say header=true if it names the "
+            "columns, or header=false if it is data.",
+            "ambiguous_header",
+        )
+    if not below:
+        raise InvalidInput("The file has a header but no rows; send at least one.", "empty_table")
+    # Between commas, a bare 10,5 may be one number, where "10",5 has a row name.
+    may_be_decimal = separator == "," and data[below[0].start : below[0].start + 1] != b'"'
+    return Layout(separator, _fitted(names, below, may_be_decimal), below[0].cells, rows[at].end)
+
+
+def _head(data: bytes, limits: Limits) -> list[bytes]:
+    """The first lines: enough to get past any title, and into the rows."""
+    lines: list[bytes] = []
+    n_filled = size = 0
+    for line in io.BytesIO(data):
+        if len(line) > limits.columns:
+            widest = max(line.count(separator.encode()) for separator in _SEPARATORS)
+            # A few columns may turn out not to be features.
+            limits.check_shape("The file", 1, widest + 1 if widest > limits.columns + 64 else 0)
+        lines += line.splitlines(keepends=True)
+        size += len(line)
+        n_filled += line[:1] != b"#" and bool(line.strip(b" \t;,\r\n"))
+        enough = n_filled >= (_HEAD_LINES if size < _HEAD_BYTES else 5)
+        if enough or len(lines) > _MOST_SKIPPED_LINES:
+            break
+    return lines
+
+
+def _split(lines: list[bytes]) -> tuple[str, list[_Row]]:
+    """Choose the separator that gives the most rows of one length."""
+    texts = [line.decode() for line in lines]
+    sample = "".join([text for text in texts if text[:1] != "#"] or texts)
+    offsets = [0]
+    for line in lines:
+        offsets.append(offsets[-1] + len(line))
+    best: tuple[int, str, list[_Row]] | None = None
+    present = [separator for separator in _SEPARATORS if separator in sample]
+    for separator in present or (", " if " " in sample else ","):
+        try:
+            rows = _rows(texts, offsets, separator)
+        except csv.Error:
+            continue
+        score = 0
+        if len(present) != 1:
+            lengths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
+            score = max(lengths.values(), default=0)
+            score *= separator != " " or (score > 0 and _are_spaced(rows, score))
+        if best is None or score > best[0]:
+            best = score, separator, rows
+    if best is None:
+        raise Undecodable("The file is not a table: a cell at its start has no end.")
+    return best[1], best[2]
+
+
+def _are_spaced(rows: list[_Row], n_alike: int) -> bool:
+    """Whether spaces set cells apart. They may as well lie within a name or a number."""
+    first, *others = [row for row in rows if not row.is_comment] or rows
+    if n_alike > 1 and others:
+        return len(first.cells) > 1
+    return not others and all(map(_is_cell, first.cells))
+
+
+def _is_cell(text: str) -> bool:
+    return text in GAPS or is_number(text)
+
+
+def _rows(lines: Iterable[str], offsets: list[int], separator: str) -> list[_Row]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    rows, start = [], 0
+    for raw in reader:
+        cells = list(map(str.strip, raw))
+        if separator == " " and cells[1:]:
+            # Neither the space after "#" nor one at the line's end sets a cell apart.
+            cells = [f"# {cells[1]}", *cells[2:]] if cells[0] == "#" else cells
+            cells = cells[:-1] if not cells[-1] else cells
+        extent, end = len(cells), offsets[reader.line_num]
+        while extent and not cells[extent - 1]:
+            extent -= 1
+        if extent:
+            rows.append(_Row(cells, extent, start, end))
+        start = end
+    return rows
+
+
+def _header_index(rows: list[_Row]) -> int:
+    """Pass over titles, notes and comments, but never over a row of data."""
+    plain = [row for row in rows if not row.is_comment] or rows
+    cells_by_length: dict[int, int] = {}
+    for row in plain:
+        cells_by_length[len(row.cells)] = cells_by_length.get(len(row.cells), 0) + row.extent
+    length = max(cells_by_length, key=cells_by_length.__getitem__)
+    width = max(row.extent for row in plain if len(row.cells) == length)
+    for at, row in enumerate(rows[:-1]):
+        below = rows[at + 1]
+        if row.is_comment:
+            # As numpy writes a header: "# a,b", with nothing but data below.
+            if row.extent == width > 1 and _mostly_numbers(below) and row.cells[0][:4] != "#q2:":
+                return at
+            continue
+        if row.extent >= width or _is_data(row, width):
+            return at
+        if (row.extent > 1 or width <= 2) and _is_data(below, width):
+            return at
+    return len(rows) - 1
+
+
+def _is_data(row: _Row, width: int) -> bool:
+    n_numbers = sum(map(is_number, row.cells[:16]))
+    return n_numbers >= 2 or (n_numbers == 1 and row.extent >= width)
+
+
+def _mostly_numbers(row: _Row) -> bool:
+    return 2 * sum(map(is_number, row.cells[:16])) >= len(row.cells[:16])
+
+
+def _could_be_data(names: list[str], below: list[_Row], transpose: bool) -> bool:
+    if QIIME_CORNER.match(names[0]):
+        return False
+    if not names[0]:
+        numbered = len(names) > 1 and names[1:] == [str(at) for at in range(len(names) - 1)]
+        beside = below[0].cells[0] if below else ""
+        if numbered or not _is_cell(beside):
+            return False
+    cells = names[1:] if transpose else names
+    filled = (cell for cell in cells if cell not in GAPS)
+    return all(is_number(cell) or cell in TRUTHS for cell in filled) and any(map(is_number, cells))
+
+
+def _fitted(names: list[str], below: list[_Row], may_be_decimal: bool) -> list[str]:
+    """Give the header as many cells as the rows have."""
+    length = len(below[0].cells)
+    extent = max(row.extent for row in below)
+    if length == len(names) + 1 == extent and all(len(row.cells) == length for row in below):
+        # R leaves out the name of its row names, which are all different.
+        firsts = [row.cells[0] for row in below]
+        counted = firsts == [str(at + 1) for at in range(len(firsts))]
+        texts = not any(map(is_number, firsts))
+        whole = len(names) > 1 and all(map(str.isdigit, firsts))
+        if may_be_decimal and all(any(map(str.isdigit, row.cells[1:])) for row in below):
+            counted, whole = counted and len(firsts) > 2, False
+        if len(set(firsts)) == len(firsts) and (counted or texts or whole):
+            return ["", *names]
+    elif not any(names[length:]) and not any(below[0].cells[len(names) :]):
+        return names[:length] + [""] * (length - len(names))
+    raise InvalidInput(
+        f"The header has {len(names)} cells ({quoted(names, 4)}), but the first row has {length} "
+        f"({quoted(below[0].cells, 4)}). Give each column a name, and quote cells that hold "
+        "the separator.",
+        "ragged_rows",
+    )

@@ -1,0 +1,23 @@
+"""The Open Inference Protocol's messages, with its binary tensor extension."""
+
+from chartwise_service.codecs.tensors.messages import (
+    BINARY,
+    InferenceRequest,
+    InferenceResponse,
+    TensorMetadata,
+)
+from chartwise_service.codecs.tensors.reading import Envelope, decode, open_envelope
+from chartwise_service.codecs.tensors.writing import as_tensors, describe, encode
+
+__all__ = [
+    "BINARY",
+    "Envelope",
+    "InferenceRequest",
+    "InferenceResponse",
+    "TensorMetadata",
+    "as_tensors",
+    "decode",
+    "describe",
+    "encode",
+    "open_envelope",
+]

@@ -1,0 +1,37 @@
+"""Text as editors and spreadsheets save it."""
+
+from collections.abc import Iterator
+
+from chartwise_service.codecs.errors import Undecodable
+
+FORMULA_SIGNS = ("=", "+", "-", "@", "\t", "\r")
+"""A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first."""
+BLANK = b' \t\r\n;,|"'
+"""All that a row without any value may hold."""
+
+_SLICE_BYTES = 1 << 17
+
+
+def as_utf8(data: bytes) -> bytes:
+    """Recode Unicode with a byte-order mark, UTF-8 or Windows-1252."""
+    if data.isascii():
+        return data
+    # A decoder holds the GIL. Only UTF-16 and UTF-32 have zero bytes, and cannot be cut so.
+    return b"".join(map(_recoded, [data] if b"\0" in data else whole_lines(data)))
+
+
+def whole_lines(data: bytes, start: int = 0) -> Iterator[bytes]:
+    """Slices that end with a line, and are each quick to work through."""
+    while start < len(data):
+        end = data.find(b"\n", start + _SLICE_BYTES) + 1 or len(data)
+        yield data[start:end]
+        start = end
+
+
+def _recoded(data: bytes) -> bytes:
+    from bs4.dammit import UnicodeDammit
+
+    decoded = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"])
+    if decoded.unicode_markup is None or decoded.contains_replacement_characters:
+        raise Undecodable("The text is in an unknown encoding; save it as UTF-8.")
+    return decoded.unicode_markup.encode(errors="replace")
