@@ -10,6 +10,13 @@ from chartwise_service.names import LATEST, Ref
 from chartwise_service.traffic import TrafficCollector
 
 _REQUEST_SECONDS = (0.00025, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 5, 30, 300)
+_UNRECORDED_REASONS = (
+    "database_unavailable",
+    "timeout",
+    "queue_full",
+    "version_deleted",
+    "conflict",
+)
 _JOB_SECONDS = (0.1, 0.5, 2, 10, 30, 120, 600, 3600)
 
 
@@ -42,7 +49,7 @@ class Metrics:
         )
         self._shadowed: set[tuple[str, str]] = set()
         # A series that first appears above 0 would show no increase.
-        for reason in ("database_unavailable", "timeout", "queue_full", "version_deleted"):
+        for reason in _UNRECORDED_REASONS:
             self.unrecorded.labels(reason)
         self.queued_records = self._gauge("queued_records", "Rows waiting to be recorded.")
         self.job_seconds = Histogram(

@@ -1,13 +1,19 @@
 """The shapes of the columnar replies, for the OpenAPI document. Tests hold real replies to them."""
 
+from typing import Annotated
+
 import msgspec
-from msgspec import UNSET, UnsetType
+from msgspec import UNSET, Meta, UnsetType
 
 from chartwise.calibration import Report
 from chartwise.data.labels import Label
 
 Numbers = list[float | None]
 Matrix = list[Numbers]
+_Conflicts = Annotated[
+    list[str],
+    Meta(description="The ids that already have a different answer on this version, if any do."),
+]
 
 
 class FromVersion(msgspec.Struct, kw_only=True):
@@ -58,6 +64,7 @@ class Predictions(FromVersion, kw_only=True):
     explanation: Explanation | UnsetType = UNSET
     ids: list[str] | UnsetType = UNSET
     recorded: bool | UnsetType = UNSET
+    conflicts: _Conflicts | UnsetType = UNSET
 
 
 class ScoreDiagnostics(msgspec.Struct, kw_only=True):

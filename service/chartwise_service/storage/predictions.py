@@ -82,6 +82,17 @@ def labels_of(
         yield keys[position], version_id, label
 
 
+def values_of(
+    connection: sa.Connection, model: str, version_id: int, keys: Sequence[bytes]
+) -> dict[bytes, tuple[float, int]]:
+    """The value and class index that a version has recorded for these ids. Nulls as in `Rows`."""
+    found = find(connection, model, "id_key", keys, ("version_id", "value", "class_index"))
+    columns = (
+        column.tolist() for column in take(found, found["version_id"] == version_id).values()
+    )
+    return {keys[at]: (value, index) for at, _, value, index in zip(*columns, strict=True)}
+
+
 def find(
     connection: sa.Connection,
     model: str,

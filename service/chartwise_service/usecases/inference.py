@@ -59,7 +59,7 @@ class Inference:
             served, request, Model.predict, Traffic.count_predictions, include=fields.include
         )
         if request.ids is not None:
-            outputs["recorded"] = await self._recording.record(*served, request, outputs)
+            outputs |= await self._recording.record(*served, request, outputs)
         return _with_ids(outputs, request.ids)
 
     async def project(self, served: Served, request: Decoded[forms.RowsForm]) -> Outputs:

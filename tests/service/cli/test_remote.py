@@ -86,6 +86,27 @@ def test_batches_give_the_file_that_one_request_gives(server, model, tmp_path):
     assert (tmp_path / "out.csv").read_bytes() == expected
 
 
+@pytest.mark.setups("folder", "shared")
+@pytest.mark.parametrize("batch_rows", [7, 500])
+def test_an_id_with_two_answers_fails_but_a_second_run_does_not(server, name, batch_rows, tmp_path):
+    model = Watched(server, name, LOGISTIC, features=["a", "b, c", "d"], **labelled_rows())
+    rows = table(50, 1).drop(columns="outcome")
+    rows.to_csv("new.csv", index=False)
+    rows.replace({"s49": "s0"}).to_csv("twice.csv", index=False)
+    options = ["--id", "sample", "--batch-rows", batch_rows, "-o", "out.csv"]
+
+    refusal = run(server.url, "predict", name, "twice.csv", *options, exit_code=1)
+    assert "The id 's0' has a different answer on version 1" in refusal.stderr
+    assert "say --record best_effort" in refusal.stderr
+    assert not (tmp_path / "out.csv").exists()
+
+    lenient = [*options, "--record", "best_effort"]
+    assert "not recorded" in run(server.url, "predict", name, "twice.csv", *lenient).stderr
+    for again in (options, options, lenient):
+        assert "not recorded" not in run(server.url, "predict", name, "new.csv", *again).stderr
+    assert model.get()["pending"] == 50
+
+
 def test_a_file_sorted_by_class_raises_no_alarm_however_many_batches_it_takes(server, name):
     model = Watched(server, name, LOGISTIC, features=["a", "b, c", "d"], **labelled_rows(300))
     rows = table(2000, 1)

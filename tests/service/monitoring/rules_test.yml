@@ -145,6 +145,17 @@ tests:
           - {labels: '{alertname="ChartwiseOverloaded"}', value: 1}
           - {labels: '{alertname="ChartwiseJobsStuck"}', value: 1}
 
+  - name: a caller reuses ids
+    interval: 1m
+    input_series:
+      - *alive
+      - {series: 'chartwise_unrecorded_rows_total{reason="conflict"}', values: 0x5 1+1x30}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 5m}
+      - expr: *firing
+        eval_time: 20m
+        exp_samples: [{labels: '{alertname="ChartwiseRecordsLost"}', value: 1}]
+
   - name: the last server goes
     interval: 1m
     input_series:

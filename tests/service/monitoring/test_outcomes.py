@@ -64,8 +64,10 @@ def test_the_report_is_that_of_evaluate_with_abstentions_apart(server, name):
 
 
 def test_the_first_record_of_an_id_stands(model):
-    p = model.predict(["a", "a"])
-    model.predict(["a"], seed=7)
+    first = model.server.use(model.name, "predict", X=rows(2), ids=["a", "a"])
+    later = model.server.use(model.name, "predict", X=rows(1, seed=7), ids=["a"])
+    assert first["conflicts"] == later["conflicts"] == ["a"]
+    p = first["probability"]
     assert model.label(["a", "a"], [1, 1]) == {"accepted": 1, "repeated": 1, "unknown": []}
 
     assert (model.get()["n"], model.get()["brier"]) == (1, (p[0] - 1) ** 2)

@@ -31,7 +31,7 @@ class Batches:
         options: dict[str, Any],
         most_rows: int,
     ) -> None:
-        self.n_rows = 0
+        self.n_rows, self.has_unrecorded_rows = 0, False
         self._service, self._version, self._most_rows = service, version, most_rows
         self._path = model_path(version["model"], operation)
         for_file = options.keys() & FileOptions.__struct_fields__
@@ -107,4 +107,7 @@ class Batches:
         rows = {"file": write_npy(batch.table.values), "features": batch.table.columns}
         form = as_form(self._fields | changes | rows | {"ids": batch.ids, "groups": batch.groups})
         query, headers = {"version": self._version["version"]}, {"Accept": CSV}
-        return self._service.send("POST", self._path, params=query, headers=headers, **form).content
+        reply = self._service.send("POST", self._path, params=query, headers=headers, **form)
+        if (self._fields | changes).get("record") == "best_effort":
+            self.has_unrecorded_rows |= reply.headers.get("Chartwise-Recorded") == "false"
+        return reply.content

@@ -11,7 +11,8 @@ EXIT_CODES = (
     "later; 4 the key is missing, wrong or too weak."
 )
 _FIELD = re.compile(
-    r"\b(absent|unknown|header|decimal|totals|transpose|verbatim|overwrite|force)=(true\b|false\b)?"
+    r"\b(absent|unknown|header|decimal|totals|transpose|verbatim|overwrite|force|record)"
+    r"=(true\b|false\b)?"
 )
 _ROLES = re.compile(r"(?<= in )(?:target|id|group|drop|keep)\b(?:(?:, | or )(?:id|group|drop)\b)*")
 _REWORDED = {

@@ -128,6 +128,8 @@ def _answer(
             bar.update(max(file.tell() - bar.pos, 0))
         answers.flush()
     click.echo(f"Version {facts['version']} of {model} answered {batches.n_rows:,} rows.", err=True)
+    if batches.has_unrecorded_rows:
+        click.echo("Some rows were not recorded; --record required says why.", err=True)
 
 
 COMMANDS = [predict, project]

@@ -78,11 +78,15 @@ def encode(outputs: Outputs, envelope: Envelope, may_abstain: bool) -> tuple[byt
         else:
             data = Raw(encode_json(array.ravel()))
         described.append(OutputTensor(name, datatype, array.shape, data, parameters))
+    about: Outputs = {name: outputs[name] for name in ("positive", "recorded") if name in outputs}
+    if "conflicts" in outputs:
+        # The protocol allows a parameter to be text, a number or a boolean, but not a list.
+        about["conflicts"] = encode_json(outputs["conflicts"]).decode()
     response = InferenceResponse(
         outputs["model"],
         str(outputs["version"]),
         described,
-        {name: outputs[name] for name in ("positive", "recorded") if name in outputs},
+        about,
         UNSET if envelope.request.id is None else envelope.request.id,
     )
     text = _ENCODER.encode(response)

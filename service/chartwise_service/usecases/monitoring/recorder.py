@@ -3,9 +3,12 @@
 import asyncio
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from queue import SimpleQueue
+
+import msgspec
 
 from chartwise.calibration import hashed_order
 from chartwise.numerics.arrays import Outputs
@@ -39,6 +42,15 @@ class NotRecorded(Unavailable):
         self.reason = reason
 
 
+class Receipt(msgspec.Struct):
+    """What has become of a request's rows so far. See `Batch` for the first two."""
+
+    too_late: set[bytes] = set()
+    conflicts: list[int] = []
+    n_recorded: int = 0
+    """Rows whose answers are durable, including those that already were."""
+
+
 Waiter = tuple[Batch, "asyncio.Future[str | None]"]
 """The future gives the reason for a failure, or None."""
 
@@ -67,16 +79,33 @@ class Recorder:
         outputs: Outputs,
         ids: Sequence[str],
         groups: Sequence[str] | None,
-        too_late: set[bytes],
+        receipt: Receipt,
         *,
+        skip: Collection[int] = (),
         is_shadow: bool = False,
+        is_atomic: bool = False,
     ) -> None:
-        """Return once the rows are durable, or raise `NotRecorded`. See `Batch` for `too_late`."""
+        """Return once each row is durable or in conflict, or raise `NotRecorded`.
+
+        With `is_atomic`, a conflict keeps the other rows out too.
+        """
         made_at = clock.now()
-        for rows in [[0]] if len(ids) == 1 else await _shuffled_parts(ids):
-            batch = Batch(entry, made_at, outputs, ids, groups, rows, too_late, is_shadow)
-            if reason := await self._submit(batch):
-                raise NotRecorded(reason)
+        parts = [[0]] if len(ids) == 1 and not skip else await _shuffled_parts(ids, skip)
+        # Each part is committed by itself, so all are checked before the first is written.
+        for is_dry_run in (True, False) if is_atomic and len(parts) > 1 else (False,):
+            for rows in _overlapping(parts) if is_dry_run else parts:
+                flags = is_shadow, is_atomic, is_dry_run
+                batch = Batch(entry, made_at, outputs, ids, groups, rows, receipt.too_late, *flags)
+                if reason := await self._submit(batch):
+                    raise NotRecorded(reason)
+                receipt.conflicts += batch.conflicts
+                if is_dry_run:
+                    continue
+                if is_atomic and batch.conflicts:
+                    return
+                receipt.n_recorded += len(rows) - len(batch.conflicts)
+            if is_atomic and receipt.conflicts:
+                return
 
     def close(self) -> None:
         self._commits.put(None)
@@ -165,14 +194,22 @@ def _answer(waiters: list[Waiter], reason: str | None) -> None:
             future.set_result(reason)
 
 
-async def _shuffled_parts(ids: Sequence[str]) -> list[Sequence[int]]:
-    """The rows, in an order that says nothing of their outcomes. An id's first row stands.
+async def _shuffled_parts(ids: Sequence[str], skip: Collection[int]) -> list[Sequence[int]]:
+    """The rows, in an order that says nothing of their outcomes.
 
-    Between the parts, other requests have their turn.
+    The rows of one id are adjacent and keep their order, so its first row stands. Between the
+    parts, other requests have their turn.
     """
 
     def shuffle() -> list[Sequence[int]]:
-        order = hashed_order(ids).tolist()
+        order = [row for row in hashed_order(ids).tolist() if row not in skip]
         return [order[start : start + _PART_ROWS] for start in range(0, len(order), _PART_ROWS)]
 
     return shuffle() if len(ids) <= _INLINE_SHUFFLE_ROWS else await asyncio.to_thread(shuffle)
+
+
+def _overlapping(parts: Sequence[Sequence[int]]) -> Iterator[Sequence[int]]:
+    """Each part after the last row of the one before, in case an id has rows in both."""
+    yield parts[0]
+    for before, rows in pairwise(parts):
+        yield [before[-1], *rows]

@@ -13,7 +13,7 @@ from chartwise_service.metrics import Metrics
 from chartwise_service.storage.records import Entry
 from chartwise_service.usecases.cache import ModelCache
 from chartwise_service.usecases.catalog import Catalog
-from chartwise_service.usecases.monitoring.recorder import NotRecorded, Recorder
+from chartwise_service.usecases.monitoring.recorder import NotRecorded, Receipt, Recorder
 
 SHADOW = "shadow"
 _MOST_CELLS = 16_000_000
@@ -27,7 +27,8 @@ class _Request(NamedTuple):
     features: tuple[str, ...] | None
     """Those of the version that answered, which are what the caller meant by unnamed columns."""
     ids: list[str]
-    too_late: set[bytes]
+    served: Receipt
+    """That of the version that answered."""
     cells: int
 
 
@@ -44,17 +45,19 @@ class Shadow:
         self._scorer: asyncio.Task[None] | None = None
 
     def offer(
-        self, served: Entry, model: Model, request: Decoded[PredictForm], too_late: set[bytes]
+        self, served: Entry, model: Model, request: Decoded[PredictForm], receipt: Receipt
     ) -> None:
         entry = self._catalog.find(served.model, SHADOW)
         if entry is None or entry == served or request.table is None or request.ids is None:
             return
+        if not receipt.n_recorded:
+            return
         cells = request.table.values.size + _ROW_CELLS * len(request.ids) + _REQUEST_CELLS
         if self._cells and self._cells + cells > _MOST_CELLS:
-            self._count(entry.model, "dropped", len(request.ids))
+            self._count(entry.model, "dropped", receipt.n_recorded)
             return
         self._cells += cells
-        self._queue[entry].append(_Request(request, model.features, request.ids, too_late, cells))
+        self._queue[entry].append(_Request(request, model.features, request.ids, receipt, cells))
         if self._scorer is None:
             self._scorer = asyncio.create_task(self._score_queue())
 
@@ -72,7 +75,7 @@ class Shadow:
             except Exception as error:
                 if not isinstance(error, ChartwiseError):
                     log.exception("shadow fault", model=entry.model)
-                self._count(entry.model, "failed", sum(len(request.ids) for request in requests))
+                self._count(entry.model, "failed", sum(r.served.n_recorded for r in requests))
             self._cells -= sum(request.cells for request in requests)
         self._scorer = None
 
@@ -84,17 +87,22 @@ class Shadow:
         )
 
     async def _record(self, entry: Entry, request: _Request, outputs: Outputs | None) -> None:
-        result = "failed"
+        receipt, result = Receipt(request.served.too_late), "failed"
         if outputs is not None:
             ids, groups = request.ids, request.decoded.groups
+            # A row in conflict is not the event that its id's record and outcome describe.
+            skip = set(request.served.conflicts)
             try:
                 await self._recorder.record(
-                    entry, outputs, ids, groups, request.too_late, is_shadow=True
+                    entry, outputs, ids, groups, receipt, skip=skip, is_shadow=True
                 )
-                result = "recorded"
+                result = "conflict"
             except NotRecorded:
                 result = "dropped"
-        self._count(entry.model, result, len(request.ids))
+        if receipt.n_recorded:
+            self._count(entry.model, "recorded", receipt.n_recorded)
+        if n_missed := request.served.n_recorded - receipt.n_recorded:
+            self._count(entry.model, result, n_missed)
 
 
 def _predict(model: Model, request: _Request) -> Outputs | None:
