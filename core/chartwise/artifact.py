@@ -8,14 +8,16 @@ from typing import IO, Any, get_args
 import msgspec
 import numpy as np
 
-from chartwise.data.columns import Columns
-from chartwise.errors import InvalidArtifact, LimitExceeded
+from chartwise.data.schema import Schema
+from chartwise.errors import InvalidArtifact, LimitExceeded, quoted
 from chartwise.kinds.registry import AnyFit
 from chartwise.limits import Limits
 from chartwise.numerics.arrays import AnyArray, IntArray
+from chartwise.preprocessing.encoder import Encoder
 from chartwise.recalibration import Recalibration
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Format 1 lacks only fields that have defaults."""
 _MANIFEST = "manifest.json"
 _CHECKSUM = "manifest.sha256"
 # Decoded, JSON can take twenty times its size.
@@ -25,12 +27,28 @@ _MOST_MANIFEST_BYTES = 64 * 2**20
 class Contents(msgspec.Struct, frozen=True, eq=False):
     """All that a model stores. In the manifest, each array is replaced by its file's name."""
 
-    columns: Columns
+    schema: Schema = msgspec.field(name="columns")
     n_rows: int
     fit: AnyFit
     id_hashes: IntArray | None = None
     group_hashes: IntArray | None = None
     recalibration: Recalibration | None = None
+    encoder: Encoder | None = None
+    """None if the fit takes the columns as they are, and nothing fills their missing cells."""
+    warnings: tuple[str, ...] = ()
+    """About the table. The fit has its own."""
+
+    def validate(self) -> None:
+        self.fit.validate()
+        if self.encoder is None and self.schema.count != self.fit.n_features:
+            raise ValueError("its columns do not match its model")
+        self.schema.validate()
+        if self.encoder is not None:
+            self.encoder.validate(self.schema, self.fit.n_features, self.fit.takes_gaps)
+        elif not self.schema.is_numeric.all():
+            raise ValueError("categories and dates need an encoder")
+        if self.recalibration and not self.fit.label_classes:
+            raise ValueError("only a classifier can be recalibrated")
 
 
 class _Header(msgspec.Struct):
@@ -66,12 +84,7 @@ def read(file: IO[bytes], limits: Limits) -> Contents:
     try:
         with zipfile.ZipFile(file) as archive:
             contents = _read_archive(archive, limits)
-        contents.fit.validate()
-        count, names = contents.columns.count, contents.columns.names
-        if count != contents.fit.n_features or (names is not None and len(set(names)) != count):
-            raise ValueError("its column names do not match its model")
-        if contents.recalibration and not contents.fit.label_classes:
-            raise ValueError("only a classifier can be recalibrated")
+        contents.validate()
     except (InvalidArtifact, LimitExceeded, MemoryError):
         raise
     # zipfile and numpy's parser of headers let a dozen kinds of error through.
@@ -97,10 +110,10 @@ def _read_archive(archive: zipfile.ZipFile, limits: Limits) -> Contents:
         raise LimitExceeded(f"The artifact's manifest is over {_MOST_MANIFEST_BYTES:,} bytes.")
     text = _member(archive, _MANIFEST)
     version = msgspec.json.decode(text, type=_Header).format_version
-    if version != FORMAT_VERSION:
+    if not 1 <= version <= FORMAT_VERSION:
         raise InvalidArtifact(
             f"The artifact has format version {version}, but this release reads "
-            f"version {FORMAT_VERSION}. Upgrade chartwise.",
+            f"versions 1 to {FORMAT_VERSION}. Upgrade chartwise.",
             "unsupported_format_version",
         )
     _verify(_MANIFEST, text, _member(archive, _CHECKSUM).decode())
@@ -113,7 +126,34 @@ def _read_archive(archive: zipfile.ZipFile, limits: Limits) -> Contents:
         _verify(name, data, checksum)
         return _parse_array(name, data, np.dtype(get_args(get_args(annotation)[1])[0]))
 
-    return msgspec.json.decode(manifest.model, type=Contents, dec_hook=load)
+    contents = msgspec.json.decode(manifest.model, type=Contents, dec_hook=load)
+    given = msgspec.json.decode(text)
+    _refuse_unknown_fields(given, manifest, "manifest")
+    _refuse_unknown_fields(given["model"], contents, "model")
+    return contents
+
+
+def _refuse_unknown_fields(given: Any, decoded: Any, path: str) -> None:
+    """To pass over what a later release added, such as a step of preprocessing, changes answers.
+
+    It is checked here so that no stored struct can forget to ask for it.
+    """
+    if isinstance(decoded, msgspec.Struct):
+        known = dict(zip(decoded.__struct_encode_fields__, decoded.__struct_fields__, strict=True))
+        for name, value in given.items():
+            if name in known:
+                _refuse_unknown_fields(value, getattr(decoded, known[name]), f"{path}.{name}")
+            elif name != decoded.__struct_config__.tag_field:
+                raise InvalidArtifact(
+                    f"The artifact has the field {quoted([f'{path}.{name}'])}, which this release "
+                    "does not know. Upgrade chartwise.",
+                    "unsupported_format_version",
+                )
+    elif isinstance(decoded, dict):
+        _refuse_unknown_fields(list(given.values()), tuple(decoded.values()), path)
+    elif isinstance(decoded, tuple) and decoded and isinstance(decoded[0], msgspec.Struct):
+        for value, member in zip(given, decoded, strict=False):
+            _refuse_unknown_fields(value, member, path)
 
 
 def _member(archive: zipfile.ZipFile, name: str) -> bytes:

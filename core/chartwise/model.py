@@ -5,6 +5,7 @@ import io
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -12,15 +13,24 @@ import msgspec
 import numpy as np
 
 from chartwise import artifact, evaluation
-from chartwise.data.columns import Absent, Columns, Unknown
+from chartwise.data.columns import Absent, Unknown
+from chartwise.data.conversion import as_table
 from chartwise.data.dataset import Dataset, as_keys, check_lengths, group_numbers
+from chartwise.data.folds import linked_groups
+from chartwise.data.hints import Hints
+from chartwise.data.inference import ColumnRules, Inferred, infer_schema
 from chartwise.data.labels import Classes, as_outcomes
-from chartwise.data.table import as_table, refuse_gaps
+from chartwise.data.leakage import leakage_warnings
+from chartwise.data.schema import Column, Missing, Rows, Schema, complete_numbers
+from chartwise.data.table import Table
 from chartwise.errors import InvalidInput, UnsupportedOperation, quoted
 from chartwise.kinds.base import ClassifierSpec, Extra, Fit, FitContext, Operation, Spec
-from chartwise.kinds.registry import FITS, as_spec
+from chartwise.kinds.registry import FITS, as_spec, takes_missing
 from chartwise.limits import DEFAULT_LIMITS, Limits
-from chartwise.numerics.arrays import FloatArray, IntArray, Outputs
+from chartwise.numerics.arrays import BoolArray, FloatArray, IntArray, Outputs
+from chartwise.preprocessing.encoder import count_missing
+from chartwise.preprocessing.encoding import Plan, fit_encoding
+from chartwise.preprocessing.geometry import check_compositions
 from chartwise.projections.components import chosen_scores, used_components
 from chartwise.recalibration import Recalibration
 
@@ -30,7 +40,7 @@ class Model:
     """An immutable model, from `fit` or `load`.
 
     `X` is an array, a data frame, or a list of rows. Its columns are matched by name when both
-    sides have names. `absent` and `unknown` default to the spec's.
+    sides have names. `absent`, `unknown` and `missing` default to the spec's.
     """
 
     contents: artifact.Contents
@@ -46,19 +56,59 @@ class Model:
 
     @property
     def features(self) -> tuple[str, ...] | None:
-        return self.contents.columns.names
+        return self.contents.schema.names
+
+    @property
+    def schema(self) -> tuple[Column, ...] | None:
+        """Each column's name and type. None for an artifact of format 1, which has only numbers."""
+        return self.contents.schema.describe()
+
+    @cached_property
+    def encoded_features(self) -> tuple[str, ...] | None:
+        """The names of the columns that the fit sees, which its fitted arrays run over."""
+        encoder = self.contents.encoder
+        return self.features if encoder is None else encoder.labels(self.contents.schema)
+
+    @cached_property
+    def hints(self) -> Hints:
+        """For a reader of files, so that it reads them as it did the training file."""
+        schema, classes = self.contents.schema, self.fit.label_classes
+        return Hints.of_model(
+            schema.names,
+            schema.set_aside,
+            self.schema,
+            schema.read_options,
+            classes.labels if classes else None,
+            self.spec.missing,
+        )
+
+    @cached_property
+    def row_cost(self) -> float:
+        """Rough microseconds for one row, so that a server knows what to keep off its loop."""
+        schema = self.contents.schema
+        return self.fit.row_cost + 0.3 * len(schema.categories) + 3 * len(schema.positions("date"))
 
     @property
     def warnings(self) -> tuple[str, ...]:
         recalibration = self.contents.recalibration
-        return self.fit.warnings + (recalibration.warnings if recalibration else ())
+        later = recalibration.warnings if recalibration else ()
+        return self.contents.warnings + self.fit.warnings + later
 
     def summary(self) -> Outputs:
         summary, recalibration = self.fit.summary(), self.contents.recalibration
         return recalibration.amend(summary) if recalibration else summary
 
     def fitted(self) -> Outputs:
-        return self.fit.fitted()
+        if self.encoded_features == self.features:
+            return self.fit.fitted()
+        return self.fit.fitted() | {"encoded_features": self.encoded_features}
+
+    def warm_up(self) -> None:
+        """Load kernels and build what is derived, so that no request waits for them."""
+        self.fit.warm_up()
+        _ = self.hints, self.row_cost, self._takes_columns_as_they_are
+        for levels in self.contents.schema.categories.values():
+            levels.warm_up()
 
     def predict(
         self,
@@ -67,8 +117,9 @@ class Model:
         include: Iterable[str] = (),
         absent: Absent | None = None,
         unknown: Unknown | None = None,
+        missing: Missing | None = None,
     ) -> Outputs:
-        rows, diagnostics = self._rows("predict", X, absent, unknown)
+        rows, diagnostics, is_novel = self._rows("predict", X, absent, unknown, missing)
         extras = cast(
             "frozenset[Extra]", frozenset([include] if isinstance(include, str) else include)
         )
@@ -82,6 +133,8 @@ class Model:
             self.limits.check_shape("The result", len(rows), len(classes.labels))
         outputs = self.fit.predict(rows, extras)
         outputs["diagnostics"] |= diagnostics
+        if is_novel is not None:
+            outputs["diagnostics"]["out_of_support"] |= is_novel
         if recalibration := self.contents.recalibration:
             classes, spec = self._classifier("be recalibrated")
             return recalibration.apply(outputs, classes, spec.threshold)
@@ -97,6 +150,7 @@ class Model:
         sampling: evaluation.Sampling | None = None,
         absent: Absent | None = None,
         unknown: Unknown | None = None,
+        missing: Missing | None = None,
     ) -> Outputs:
         """The calibration report on these rows. Its alarm shuffles them, unless `ordered`."""
         classes, spec = self._classifier("be evaluated")
@@ -109,7 +163,7 @@ class Model:
             )
         if recalibration:
             prevalence = recalibration.share
-        outputs = self.predict(X, absent=absent, unknown=unknown)
+        outputs = self.predict(X, absent=absent, unknown=unknown, missing=missing)
         check_lengths(len(outputs["probabilities"]), y=y, groups=groups)
         report = evaluation.evaluate(
             outputs,
@@ -119,6 +173,8 @@ class Model:
             shuffle_seed=None if ordered else self.spec.seed,
             shift_from=prevalence if sampling == "case_control" else None,
         )
+        if isinstance(X, Table) and X.file:
+            report = msgspec.structs.replace(report, notes=(*X.file.notes, *report.notes))
         return cast("Outputs", msgspec.to_builtins(report))
 
     def recalibrated(self, recalibration: Recalibration) -> "Model":
@@ -128,9 +184,14 @@ class Model:
         return Model(msgspec.structs.replace(self.contents, recalibration=whole), self.limits)
 
     def project(
-        self, X: Any, *, absent: Absent | None = None, unknown: Unknown | None = None
+        self,
+        X: Any,
+        *,
+        absent: Absent | None = None,
+        unknown: Unknown | None = None,
+        missing: Missing | None = None,
     ) -> Outputs:
-        rows, diagnostics = self._rows("project", X, absent, unknown)
+        rows, diagnostics, _ = self._rows("project", X, absent, unknown, missing)
         outputs = self.fit.project(rows)
         outputs["diagnostics"] |= diagnostics
         return outputs
@@ -144,6 +205,7 @@ class Model:
         components: Sequence[int] | None = None,
         absent: Absent | None = None,
         unknown: Unknown | None = None,
+        missing: Missing | None = None,
     ) -> Outputs:
         """Rebuild rows from the leading `n_components`, from the listed ones, or from all.
 
@@ -156,19 +218,26 @@ class Model:
         if X is not None:
             count = n_scores if n_components is None and components is None else n_components
             used = used_components(count, components, n_scores)
-            given = self.project(X, absent=absent, unknown=unknown)["scores"].take(used, axis=1)
+            given = self.project(X, absent=absent, unknown=unknown, missing=missing)["scores"].take(
+                used, axis=1
+            )
         else:
             table = as_table(scores, limits=self.limits)
             given, used = chosen_scores(table, n_components, components, n_scores)
             if not self.fit.takes_gaps:
-                refuse_gaps(given, None, "scores need a number in every cell")
+                complete_numbers(Table(given), "scores need a number in every cell")
         self.limits.check_shape("The result", len(given), self.fit.n_features)
         return self._table(self.fit.reconstruct(given, used))
 
     def impute(
-        self, X: Any, *, absent: Absent | None = None, unknown: Unknown | None = None
+        self,
+        X: Any,
+        *,
+        absent: Absent | None = None,
+        unknown: Unknown | None = None,
+        missing: Missing | None = None,
     ) -> Outputs:
-        rows, _ = self._rows("impute", X, absent, unknown)
+        rows, _, _ = self._rows("impute", X, absent, unknown, missing)
         return self._table(self.fit.impute(rows))
 
     def simulate(self, n: int, *, seed: int = 0) -> Outputs:
@@ -206,22 +275,54 @@ class Model:
         return classes, spec
 
     def _rows(
-        self, operation: Operation, X: Any, absent: Absent | None, unknown: Unknown | None
-    ) -> tuple[FloatArray, Outputs]:
-        """The rows in the model's own columns, and the diagnostics of matching them."""
+        self,
+        operation: Operation,
+        X: Any,
+        absent: Absent | None,
+        unknown: Unknown | None,
+        missing: Missing | None,
+    ) -> tuple[FloatArray, Outputs, BoolArray | None]:
+        """The encoded rows, what reading them found, and which are unlike any training row."""
         self.require(operation)
-        fit, table = self.fit, as_table(X, limits=self.limits)
-        self.limits.check_shape("X, in the model's columns,", len(table.values), fit.n_features)
-        unknown = unknown or fit.spec.unknown
-        rows, ignored = self.contents.columns.align(table, absent or fit.spec.absent, unknown)
-        if operation != "impute" and not fit.takes_gaps:
-            refuse_gaps(rows, self.features, f"this {fit.spec.kind} model takes none here")
+        fit, schema, encoder = self.fit, self.contents.schema, self.contents.encoder
+        table = as_table(X, limits=self.limits)
+        n_rows = len(table.values)
+        self.limits.check_shape("X, in the model's columns,", n_rows, self._width)
+        unknown, missing = unknown or fit.spec.unknown, missing or fit.spec.missing
+        if absent is None and table.file and table.file.omits_zeros:
+            absent = "zero"
+        rows = schema.read(table, absent or fit.spec.absent, unknown, missing)
+        if operation != "impute":
+            may_fill = encoder is not None and fit.spec.outcome_type is not None
+            _check_rows(table, schema, rows, fit.spec, missing, may_fill, fit.takes_gaps)
+        diagnostics: Outputs = {}
         if unknown == "ignore" and fit.is_compositional:
-            return rows, {"unknown_share": _ignored_share(rows, ignored)}
-        return rows, {}
+            diagnostics["unknown_share"] = _ignored_share(rows, schema)
+        if encoder is None:
+            return rows.X, diagnostics, None
+        if rows.is_complete:
+            (filled, unseen), is_novel = np.zeros((2, n_rows), np.int64), None
+        else:
+            filled, unseen, is_novel = count_missing(rows.X, self._was_complete)
+        diagnostics["filled"] = filled if rows.zeroed is None else filled + rows.zeroed
+        diagnostics["unseen"] = unseen
+        is_ready = rows.is_complete and self._takes_columns_as_they_are
+        return rows.X if is_ready else encoder.encode(rows.X), diagnostics, is_novel
+
+    @cached_property
+    def _width(self) -> int:
+        return max(self.fit.n_features, self.contents.schema.count)
+
+    @cached_property
+    def _was_complete(self) -> BoolArray:
+        return np.asarray(np.asarray(self.contents.schema.missing_shares) == 0)
+
+    @cached_property
+    def _takes_columns_as_they_are(self) -> bool:
+        return self.contents.encoder is None or self.contents.encoder.keeps(self.contents.schema)
 
     def _table(self, X: FloatArray) -> Outputs:
-        return {"features": self.features, "X": X}
+        return {"features": self.encoded_features, "X": X}
 
 
 def fit(
@@ -234,26 +335,93 @@ def fit(
     weights: Any = None,
     ids: Any = None,
     set_aside: Sequence[str] = (),
+    na: Sequence[str | float] = (),
+    keep: Sequence[str] = (),
     context: FitContext | None = None,
 ) -> Model:
-    """Fit a model. `set_aside` names non-feature columns that later tables may also have."""
+    """Fit a model.
+
+    `set_aside` names non-feature columns that later tables may also have. `na` lists further
+    spellings of a missing value. `keep` names features that look like something else.
+    """
     context = context or FitContext()
     spec = as_spec(spec)
+    if spec.outcome_type and spec.missing is None:
+        spec = msgspec.structs.replace(spec, missing="fill")
     table = as_table(X, features, context.limits)
-    table.refuse_unusable()
-    n_rows, n_columns = table.values.shape
-    rows, _ = Columns(n_columns, table.columns).align(table, spec.absent, "error")
-    data = Dataset.checked(rows, table.columns, y, groups, weights)
-    check_lengths(n_rows, ids=ids)
-    id_hashes = None if ids is None else key_hashes(as_keys("ids", ids))
+    schema, rows, statistics, warnings = read_training_table(spec, table, set_aside, na, keep)
+    keys = None if ids is None else as_keys("ids", ids)
+    data = Dataset.checked(rows, schema.names, y, groups, weights, keys)
+    id_hashes = None if keys is None else key_hashes(keys)
     group_hashes = None if groups is None else key_hashes(as_keys("groups", groups))
 
-    trained = FITS[type(spec)].train(spec, data, context)
-    columns = Columns(trained.n_features)
-    if trained.keeps_columns:
-        columns = Columns(n_columns, table.columns, tuple(set_aside))
-    contents = artifact.Contents(columns, n_rows, trained, id_hashes, group_hashes)
+    encoder, encoded = None, data
+    if spec.outcome_type or not schema.is_numeric.all():
+        fills = not takes_missing(spec)
+        plan = Plan(schema, spec.encoding, spec.outcome_type, fills, spec.seed, context.limits)
+        encoder, encoded = fit_encoding(plan, data, statistics)
+    trained = FITS[type(spec)].train(spec, encoded, context)
+    if spec.outcome_type and data.y is not None:
+        units = linked_groups(data.groups, data.ids)
+        warnings += leakage_warnings(schema, rows, data.y, units, spec.outcome_type == "classes")
+    if not trained.keeps_columns:
+        schema, encoder = Schema(trained.n_features), None
+    contents = artifact.Contents(
+        schema, len(rows), trained, id_hashes, group_hashes, None, encoder, warnings
+    )
     return Model(contents, context.limits)
+
+
+def read_training_table(
+    spec: Spec,
+    table: Table,
+    set_aside: Sequence[str] = (),
+    na: Sequence[str | float] = (),
+    keep: Sequence[str] = (),
+) -> Inferred:
+    """How a fit with this spec reads the table, with the same refusals."""
+    predicts = spec.outcome_type is not None
+    rules = ColumnRules(
+        predicts,
+        spec.is_compositional,
+        spec.types or {},
+        spec.covariates,
+        spec.absent,
+        spec.missing,
+        [na] if isinstance(na, str) else list(map(str, na)),
+        [keep] if isinstance(keep, str) else keep,
+        set_aside,
+    )
+    inferred = infer_schema(table, rules)
+    rows = Rows(inferred.X, inferred.statistics.n_filled.min() == len(inferred.X))
+    _check_rows(table, inferred.schema, rows, spec, spec.missing, predicts, takes_missing(spec))
+    return inferred
+
+
+def _check_rows(
+    table: Table,
+    schema: Schema,
+    rows: Rows,
+    spec: Spec,
+    missing: Missing | None,
+    may_fill: bool,
+    takes_gaps: bool,
+) -> None:
+    """Refuse the missing cells that nothing will fill in."""
+    if not rows.is_complete:
+        if missing == "error":
+            schema.refuse_missing(table, rows.X, "fill it in, since missing is 'error'")
+        elif not (may_fill or takes_gaps):
+            remedy = f"this {spec.kind} model does not accept missing values. Fill it in"
+            numbers = schema.positions("number", "part")
+            schema.refuse_missing(table, rows.X, f"{remedy}, or say missing=zero", numbers)
+        elif spec.is_compositional:
+            remedy = "a part cannot be filled in. If an empty cell means 0, say missing=zero"
+            schema.refuse_missing(table, rows.X, remedy, schema.positions("part"))
+    # The geometry would find a faulty row too, but would not know its name.
+    if spec.is_compositional and table.file and table.file.row_names:
+        parts = schema.positions("part") if schema.types else slice(None)
+        check_compositions(rows.X[:, parts], table.row_label)
 
 
 def load(file: str | os.PathLike[str] | IO[bytes], limits: Limits = DEFAULT_LIMITS) -> Model:
@@ -274,10 +442,11 @@ def key_hashes(keys: Iterable[str]) -> IntArray:
     return np.sort(np.frombuffer(digests, "<i8"))
 
 
-def _ignored_share(rows: FloatArray, ignored: FloatArray | None) -> FloatArray:
-    if ignored is None:
-        return np.zeros(len(rows))
-    left_out = np.nansum(np.abs(ignored), axis=1)
-    total = left_out + np.nansum(rows, axis=1)
-    share: FloatArray = np.divide(left_out, total, out=np.zeros(len(rows)), where=total > 0)
+def _ignored_share(rows: Rows, schema: Schema) -> FloatArray:
+    if rows.ignored is None:
+        return np.zeros(len(rows.X))
+    left_out = np.nansum(np.abs(rows.ignored), axis=1)
+    parts = rows.X[:, schema.positions("part")] if schema.types else rows.X
+    total = left_out + np.nansum(parts, axis=1)
+    share: FloatArray = np.divide(left_out, total, out=np.zeros(len(total)), where=total > 0)
     return share

@@ -27,7 +27,7 @@ _MOST_VERSIONS_OF_A_MODEL = 12
 _VERSION = ["model", "version"]
 _BOUNDS = [tenth / 10 for tenth in range(1, 11)]
 _FITTED_STATUSES = ("converged", "constant")
-# A chart's limit is the 99th percentile of its training rows' own radii.
+# A model's limit is the 99th percentile of its training rows' own distances.
 _OUT_OF_SUPPORT_SHARE = 0.01
 
 
@@ -66,8 +66,9 @@ class Traffic:
     def count_predictions(self, outputs: Outputs) -> None:
         diagnostics = outputs["diagnostics"]
         self.statuses.update(diagnostics["status"].tolist())
-        if "out_of_support" in diagnostics:
-            self._flag(diagnostics, "fallback", "out_of_support")
+        self._flag(diagnostics, "out_of_support")
+        if "iterations" in diagnostics:
+            self._flag(diagnostics, "fallback")
             self.iterations += int(diagnostics["iterations"].sum())
         if "probabilities" in outputs:
             self._bin(outputs["probability"] if "positive" in outputs else monitored(outputs)[0])

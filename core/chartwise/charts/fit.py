@@ -1,5 +1,6 @@
 """A fitted chart model."""
 
+from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Annotated, Self
 
@@ -14,7 +15,7 @@ from chartwise.charts.stacking import PLACES
 from chartwise.charts.training import fitted_fields
 from chartwise.charts.tuning import Tuning, describe
 from chartwise.charts.view import LiveView, View, members_of
-from chartwise.data.dataset import Dataset
+from chartwise.data.dataset import ColumnMap, Dataset
 from chartwise.data.labels import Classes
 from chartwise.data.table import LARGEST_CELL
 from chartwise.kinds.base import Extra, Fit, FitContext, Operation
@@ -43,6 +44,7 @@ class ChartFit(Fit, frozen=True, kw_only=True, eq=False, dict=True, tag="chart")
     link_error: Annotated[float, Meta(ge=0)]
     """The standard error that the link adds to the log odds."""
     tuning: Tuning | None
+    column_map: ColumnMap | None = None
 
     @classmethod
     def train(cls, spec: ChartSpec, data: Dataset, context: FitContext) -> Self:
@@ -63,14 +65,18 @@ class ChartFit(Fit, frozen=True, kw_only=True, eq=False, dict=True, tag="chart")
             raise ValueError("a chart has two classes")
         if self.features is not None and len(self.features) != self.n_features:
             raise ValueError("features must name every column")
+        if self.column_map is not None:
+            self.column_map.validate(self.n_features)
         weights = [member.weight for _, member in members_of(self.views)]
         if len(weights) > PLACES or abs(sum(weights) - 1) > 1e-9:
             raise ValueError(f"a chart has at most {PLACES} members, whose weights sum to 1")
         for view in self.views:
             view.validate(self.n_features)
+            if view.geometry.n_covariates != self.n_features - self.n_parts:
+                raise ValueError("every view must have the model's covariates")
         if self.is_compositional:
             try:
-                check_compositions(self.X)
+                check_compositions(self.X[:, : self.n_parts])
             except ValueError as error:
                 raise ValueError(f"its training rows are not compositions ({error})") from None
 
@@ -89,6 +95,11 @@ class ChartFit(Fit, frozen=True, kw_only=True, eq=False, dict=True, tag="chart")
     @property
     def is_compositional(self) -> bool:
         return any(view.geometry.is_compositional for view in self.views)
+
+    @property
+    def n_parts(self) -> int:
+        """The number of columns before any covariates."""
+        return self.n_features - (self.column_map.n_covariates if self.column_map else 0)
 
     @cached_property
     def row_cost(self) -> float:
@@ -186,11 +197,17 @@ class ChartFit(Fit, frozen=True, kw_only=True, eq=False, dict=True, tag="chart")
     @cached_property
     def _column_names(self) -> AnyArray:
         """Names, or else positions, and then None."""
-        return np.array([*(self.features or range(self.n_features)), None], dtype=object)
+        return np.array([*self._columns.names, None], dtype=object)
+
+    @cached_property
+    def _columns(self) -> ColumnMap:
+        count = self.n_features
+        names: Sequence[str | int] = self.features or range(count)
+        return self.column_map or ColumnMap(tuple(names), np.arange(count), count, 0)
 
     @cached_property
     def _explainer(self) -> Explainer:
-        return Explainer(self._live, self.X, self.is_compositional)
+        return Explainer(self._live, self.X, self._columns, self.n_parts * self.is_compositional)
 
 
 def _joined(results: list[AnyArray], axis: int) -> AnyArray:

@@ -24,6 +24,7 @@ _METRICS: dict[GeometryName, tuple[MetricName, ...]] = {
 _SUPPORTS = (8, 15, 30, 60, 120, 240, 480, 960, 1920)
 _DIMENSIONS = (0, 1, 2, 4)
 _RIDGES = (1.0, 10.0)
+_COVARIATE_WEIGHTS = (0.0, 0.3, 1.0)
 _FEW_COLUMNS = 32
 
 
@@ -32,10 +33,12 @@ class Space(NamedTuple):
 
     geometry: GeometryName
     metric: MetricName
+    covariate_weight: float | None = None
+    """None if the table has no covariates."""
 
     @property
     def on_surface(self) -> bool:
-        return self == ("simplex", "plain")
+        return self[:2] == ("simplex", "plain") and not self.covariate_weight
 
 
 def geometries(spec: ChartSpec) -> tuple[GeometryName, ...]:
@@ -45,7 +48,7 @@ def geometries(spec: ChartSpec) -> tuple[GeometryName, ...]:
 
 
 def candidate_grid(
-    spec: ChartSpec, n_rows: int, n_columns: int, limits: Limits
+    spec: ChartSpec, n_rows: int, n_columns: int, limits: Limits, has_covariates: bool = False
 ) -> dict[Space, list[Chart]]:
     """Each space's charts, in their `order`."""
     options = {}
@@ -57,12 +60,13 @@ def candidate_grid(
             with_pca = spec.dimension is not None or (narrow and metric == "plain")
             directions: tuple[Directions, ...] = ("pls", "pca") if with_pca else ("pls",)
             supports = _choices(spec.support_size, _supports(n_rows, narrow))
-            options[Space(geometry, metric)] = (
-                _choices(spec.directions, directions),
-                {min(support, n_rows) for support in supports},
-                _choices(spec.dimension, _DIMENSIONS[: 2 if metric == "linear" else None]),
-                _choices(spec.ridge, _RIDGES),
-            )
+            for weight in _covariate_weights(spec, metric, has_covariates):
+                options[Space(geometry, metric, weight)] = (
+                    _choices(spec.directions, directions),
+                    {min(support, n_rows) for support in supports},
+                    _choices(spec.dimension, _DIMENSIONS[: 2 if metric == "linear" else None]),
+                    _choices(spec.ridge, _RIDGES),
+                )
     count = sum(math.prod(map(len, lists)) for lists in options.values())
     if count > limits.candidates:
         raise InvalidInput(
@@ -81,6 +85,18 @@ def candidate_grid(
         }
         grid[space] = sorted(charts, key=lambda chart: chart.order)
     return grid
+
+
+def _covariate_weights(
+    spec: ChartSpec, metric: MetricName, has_covariates: bool
+) -> tuple[float | None, ...]:
+    if not has_covariates:
+        if spec.covariate_weight is not None:
+            raise InvalidInput("spec: covariate_weight needs covariates.", "invalid_spec")
+        return (None,)
+    # The other metrics find each column's scale themselves.
+    is_open = spec.is_tuned and metric in ("plain", "linear")
+    return _choices(spec.covariate_weight, _COVARIATE_WEIGHTS[0 if is_open else -1 :])
 
 
 def _supports(n_rows: int, narrow: bool) -> tuple[int, ...]:

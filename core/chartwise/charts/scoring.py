@@ -1,6 +1,6 @@
 """Every candidate's answers for rows that it was not trained on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,11 +40,15 @@ class Scores:
 
 
 def score_candidates(
-    grid: dict[Space, list[Chart]], data: Dataset, spec: ChartSpec, context: FitContext
+    grid: dict[Space, list[Chart]],
+    data: Dataset,
+    spec: ChartSpec,
+    context: FitContext,
+    labels: Sequence[object],
 ) -> Scores:
     """`data.y` holds the share of the second class."""
     assert data.y is not None
-    held_out = held_out_rows(spec.folds, data.y, data.groups, seed=spec.seed)
+    held_out = held_out_rows(spec.folds, data.y, data.groups, seed=spec.seed, labels=labels)
     weights = np.ones(len(data.X)) if data.weights is None else data.weights
     fold_of_row = np.full(len(data.X), -1)
     for fold, rows in enumerate(held_out):
@@ -62,7 +66,7 @@ def score_candidates(
             training, rest = divide(data, held_out[fold])
             if training.weights is not None and not training.weights.any():
                 raise InvalidInput(f"Fold {fold} holds out every row with weight.", "too_few_rows")
-            queries = rest.X[np.searchsorted(held_out[fold], rows[folds == fold])]
+            queries = rest[np.searchsorted(held_out[fold], rows[folds == fold])]
             yield from ((space, charts, training, queries, spec) for space, charts in grid.items())
 
     parts = []

@@ -8,11 +8,13 @@ from chartwise.charts.kernels.layout import KernelName
 from chartwise.charts.metric import MetricName
 from chartwise.data.folds import Folds
 from chartwise.kinds.base import ClassifierSpec, Count, Index
-from chartwise.preprocessing.geometry import GeometryName
+from chartwise.preprocessing.encoding import Style
+from chartwise.preprocessing.geometry import COMPOSITIONAL, GeometryName
 
 Directions: TypeAlias = Literal["pca", "pls"]
 Penalty: TypeAlias = Annotated[float, Meta(ge=0, le=1e12)]
 Positive: TypeAlias = Annotated[float, Meta(gt=0, le=1e12)]
+Weight: TypeAlias = Annotated[float, Meta(ge=0, le=1000)]
 _SOME = Meta(min_length=1)
 
 
@@ -21,6 +23,9 @@ class ChartSpec(ClassifierSpec, frozen=True, kw_only=True, tag="chart"):
 
     The first six options take a value or a list of candidates, and are tuned if left out.
     """
+
+    # Each indicator is one more direction in which a row's neighbours may differ from it.
+    encoding = Style(max_indicators=12)
 
     geometry: (
         Literal[GeometryName, "compositional"] | Annotated[tuple[GeometryName, ...], _SOME] | None
@@ -31,6 +36,8 @@ class ChartSpec(ClassifierSpec, frozen=True, kw_only=True, tag="chart"):
     ridge: Penalty | Annotated[tuple[Penalty, ...], _SOME] | None = None
     metric: MetricName | Annotated[tuple[MetricName, ...], _SOME] | None = None
     """Left out, it is `plain` unless `support_size` is left out too."""
+    covariate_weight: Weight | Annotated[tuple[Weight, ...], _SOME] | None = None
+    """The covariates' joint spread, over the parts'. Left out, it is tuned if anything is."""
     unfold: bool = True
     kernel: KernelName = "gaussian"
     bandwidth: Positive = 1.0
@@ -45,5 +52,10 @@ class ChartSpec(ClassifierSpec, frozen=True, kw_only=True, tag="chart"):
         choices = self.geometry, self.directions, self.support_size, self.dimension, self.ridge
         return any(
             isinstance(choice, tuple | None) or choice == "compositional"
-            for choice in (*choices, self.metric or "plain")
+            for choice in (*choices, self.metric or "plain", self.covariate_weight or 0)
         )
+
+    @property
+    def is_compositional(self) -> bool:
+        names = self.geometry if isinstance(self.geometry, tuple) else (self.geometry,)
+        return any(name == "compositional" or name in COMPOSITIONAL for name in names)

@@ -6,7 +6,9 @@ from chartwise.charts.atlas import Atlas, Chart
 from chartwise.charts.kernels import layout
 from chartwise.charts.kernels.surface import pairwise_distances
 from chartwise.charts.spec import ChartSpec
-from chartwise.data.table import LARGEST_CELL, as_table, refuse_gaps
+from chartwise.data.conversion import as_table
+from chartwise.data.schema import complete_numbers
+from chartwise.data.table import LARGEST_CELL
 from chartwise.errors import InvalidInput
 from chartwise.limits import DEFAULT_LIMITS, Limits
 from chartwise.numerics.arrays import FloatArray, Outputs
@@ -57,8 +59,7 @@ def unfold(
 
 def _on_surface(X: FloatArray, limits: Limits) -> FloatArray:
     table = as_table(X, limits=limits)
-    refuse_gaps(table.values, table.columns, "the surface needs a number in every cell")
-    return _SIMPLEX.prepare(table.values)
+    return _SIMPLEX.prepare(complete_numbers(table, "the surface needs a number in every cell"))
 
 
 def _checked_query(query: FloatArray, n_columns: int) -> FloatArray:

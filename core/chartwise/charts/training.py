@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from chartwise.calibration import LogisticMap
-from chartwise.charts.grid import candidate_grid, geometries
+from chartwise.charts.grid import candidate_grid
 from chartwise.charts.scoring import score_candidates
 from chartwise.charts.spec import ChartSpec
 from chartwise.charts.tuning import Choice, choose
@@ -17,12 +17,12 @@ from chartwise.data.duplicates import with_duplicates_grouped
 from chartwise.kinds.base import FitContext
 from chartwise.numerics.arrays import FloatArray
 from chartwise.numerics.threads import in_parallel, one_blas_thread
-from chartwise.preprocessing.geometry import COMPOSITIONAL, check_compositions
+from chartwise.preprocessing.geometry import check_compositions
 from chartwise.supervised.classifier import Outcomes
 
 
 def fitted_fields(spec: ChartSpec, data: Dataset, context: FitContext) -> dict[str, Any]:
-    compositional = any(geometry in COMPOSITIONAL for geometry in geometries(spec))
+    compositional = spec.is_compositional
     if spec.is_tuned:
         data = with_duplicates_grouped(data, spec.folds, compositional)
     every_class = spec.is_tuned or spec.prevalence is not None
@@ -30,14 +30,14 @@ def fitted_fields(spec: ChartSpec, data: Dataset, context: FitContext) -> dict[s
     y = outcomes.classes.second_class_share(data.require_y("chart")).copy()
     weights = None if data.weights is None else data.weights / data.weights.max()
     data = replace(data, y=y, weights=weights)
-    grid = candidate_grid(spec, len(y), data.X.shape[1], context.limits)
+    grid = candidate_grid(spec, len(y), data.X.shape[1], context.limits, data.n_covariates > 0)
     if compositional:
         # Inside a fold, a faulty row would have another number.
-        check_compositions(data.X)
+        check_compositions(data.parts)
 
     if spec.is_tuned:
         with one_blas_thread():
-            scores = score_candidates(grid, data, spec, context)
+            scores = score_candidates(grid, data, spec, context, outcomes.classes.labels)
             choice = choose(grid, scores, outcomes, data.X)
     else:
         choice = Choice({space: {chart: 1.0} for space, (chart,) in grid.items()}, LogisticMap())
@@ -50,9 +50,10 @@ def fitted_fields(spec: ChartSpec, data: Dataset, context: FitContext) -> dict[s
     return {
         "spec": spec,
         "n_features": data.X.shape[1],
-        "warnings": _warnings(spec, data.X, share, choice),
+        "warnings": _warnings(spec, data, share, choice),
         "classes": outcomes.classes,
         "features": data.features,
+        "column_map": data.column_map,
         "X": data.X.copy(),
         "outcomes": y,
         "weights": weights,
@@ -63,11 +64,11 @@ def fitted_fields(spec: ChartSpec, data: Dataset, context: FitContext) -> dict[s
     }
 
 
-def _warnings(spec: ChartSpec, X: FloatArray, share: float, choice: Choice) -> tuple[str, ...]:
+def _warnings(spec: ChartSpec, data: Dataset, share: float, choice: Choice) -> tuple[str, ...]:
     warnings = choice.tuning.validation.warnings if choice.tuning else ()
     if share in (0, 1):
         warnings += ("The training rows have a single class, so every row gets the same answer.",)
-    if spec.geometry is None and _looks_compositional(spaced_rows(X)):
+    if spec.geometry is None and not data.column_map and _looks_compositional(spaced_rows(data.X)):
         warnings += (
             "The table looks like counts or proportions. If only the shares within each row "
             "matter, say geometry 'compositional'.",

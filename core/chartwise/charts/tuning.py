@@ -34,6 +34,7 @@ class Candidate(msgspec.Struct, frozen=True):
     chart: Chart
     loss: float
     """Its out-of-fold Brier loss."""
+    covariate_weight: float | None = None
 
 
 class Tuning(msgspec.Struct, frozen=True):
@@ -54,7 +55,8 @@ class Tuning(msgspec.Struct, frozen=True):
         validation["fallback_share"] = self.fallback
         validation["out_of_support_share"] = self.out_of_support
         candidates = [
-            describe(Space(each.geometry, each.metric), each.chart) | {"loss": each.loss}
+            describe(Space(each.geometry, each.metric, each.covariate_weight), each.chart)
+            | {"loss": each.loss}
             for each in self.candidates
         ]
         return {"candidates": candidates, "validation": validation}
@@ -70,7 +72,8 @@ class Choice:
 
 def describe(space: Space, chart: Chart) -> Outputs:
     """The options of a spec that fits this one chart."""
-    return space._asdict() | msgspec.structs.asdict(chart)
+    options = {name: value for name, value in space._asdict().items() if value is not None}
+    return options | msgspec.structs.asdict(chart)
 
 
 def choose(
@@ -102,8 +105,9 @@ def choose(
         if weight:
             weights[listed[at][0]][listed[at][1]] = weight
     candidates = tuple(
-        Candidate(*listed[at][0], listed[at][1], float(losses[at]))
+        Candidate(space.geometry, space.metric, chart, float(losses[at]), space.covariate_weight)
         for at in sorted(simplest_first, key=losses.__getitem__)
+        for space, chart in [listed[at]]
     )
     tuning = _account(candidates, verdicts, scores.constants, scored, outcomes.shift)
     return Choice(dict(weights), final.link, tuning)

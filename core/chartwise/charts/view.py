@@ -36,7 +36,8 @@ class View(msgspec.Struct, frozen=True, eq=False):
     def learn(cls, space: Space, data: Dataset, seed: int) -> tuple["View", FloatArray]:
         """A view without members, and the training rows' coordinates in it."""
         assert data.y is not None
-        geometry = _learn_geometry(space.geometry, data.X)
+        geometry = _learn_geometry(space.geometry, data.parts)
+        geometry = geometry.with_covariates(data.X, data.n_covariates, space.covariate_weight or 0.0)
         prepared = geometry.prepare(data.X)
         weights = np.ones(len(data.X)) if data.weights is None else data.weights
         metric = learn_metric(space.metric, prepared, data.y, weights, seed)
@@ -44,7 +45,8 @@ class View(msgspec.Struct, frozen=True, eq=False):
 
     @property
     def space(self) -> Space:
-        return Space(self.geometry.name, self.metric.name if self.metric else "plain")
+        beside, metric = self.geometry.covariates, self.metric.name if self.metric else "plain"
+        return Space(self.geometry.name, metric, None if beside is None else beside.weight)
 
     def coordinates(self, X: FloatArray, first_row: int = 0) -> FloatArray:
         prepared = self.geometry.prepare(X, first_row)

@@ -11,7 +11,7 @@ import numpy as np
 
 from chartwise.data.table import Table
 from chartwise.errors import InvalidInput, quoted
-from chartwise.numerics.arrays import FloatArray, IntArray
+from chartwise.numerics.arrays import BoolArray, FloatArray, IntArray
 
 Absent: TypeAlias = Literal["error", "zero"]
 Unknown: TypeAlias = Literal["error", "ignore"]
@@ -23,58 +23,69 @@ def fold(name: str) -> str:
     return normalize("NFKC", name).strip().casefold()
 
 
-class Columns(msgspec.Struct, frozen=True, dict=True):
+class Columns(msgspec.Struct, frozen=True, eq=False, dict=True):
     count: int
     names: tuple[str, ...] | None = None
     set_aside: tuple[str, ...] = ()
     """Columns of the training file that were not features. Later tables may have them too."""
 
-    def align(
-        self, table: Table, absent: Absent, unknown: Unknown
-    ) -> tuple[FloatArray, FloatArray | None]:
-        """Return the model's columns in the model's order, and any ignored unknown columns."""
+    def places(self, table: Table) -> IntArray | None:
+        """Each of the table's columns' position among these, or −1. None if they are the same."""
         if self.names is None or table.columns is None:
-            return self._by_position(table), None
-        if table.columns == self.names and table.absent is None and not table.unusable:
-            return table.values, None
+            self._check_by_position(table)
+            return None
+        if table.columns == self.names:
+            return None
+        names = table.columns
+        places = np.fromiter(map(self._exact.get, names, repeat(-1)), np.int64, len(names))
+        for source in np.flatnonzero(places < 0).tolist():
+            if (target := self.position(names[source])) is not None:
+                places[source] = target
+        return places
 
+    def strangers(self, table: Table, places: IntArray) -> list[int]:
+        """The table's columns that are neither the model's nor set aside."""
+        names, others = table.columns or (), np.flatnonzero(places < 0).tolist()
+        return [at for at in others if fold(names[at]) not in self._set_aside]
+
+    def align(
+        self, table: Table, places: IntArray, absent: Absent, unknown: Unknown
+    ) -> tuple[FloatArray, BoolArray]:
+        """A table of numbers in the model's order, and which cells it gave. The others hold 0."""
         if absent not in get_args(Absent) or unknown not in get_args(Unknown):
             raise InvalidInput(
                 f"absent is {quoted([absent])} and unknown is {quoted([unknown])}; absent takes "
                 f"{quoted(get_args(Absent))}, and unknown takes {quoted(get_args(Unknown))}."
             )
-        for name, complaint in table.unusable.items():
-            needed = self.position(name) is not None
-            if needed or (unknown == "error" and fold(name) not in self._set_aside):
-                raise InvalidInput(complaint, "invalid_column")
-        places, strangers = self._places(table.columns)
-        sources = np.flatnonzero(places >= 0)
-        X, times_given = self._gather(table, sources, places[sources])
+        assert self.names is not None and table.columns is not None
+        sources, strangers = np.flatnonzero(places >= 0), self.strangers(table, places)
+        X, given = self._gather(table, sources, places[sources])
         complaints = []
-        if absent == "error" and not times_given.all():
-            row = int(np.argmin(times_given.all(axis=1)))
-            missing = quoted(self.names[index] for index in np.flatnonzero(times_given[row] == 0))
-            subject = "X" if table.absent is None else f"X row {row}"
+        if absent == "error" and not given.all():
+            row = int(np.argmin(given.all(axis=1)))
+            missing = quoted(self.names[index] for index in np.flatnonzero(~given[row]))
+            subject = "X" if table.absent is None else table.row_label(row)
             complaints.append(
                 f"{subject} lacks the columns {missing}; add them, or say absent=zero."
             )
         code = "missing_column" if complaints else "unknown_column"
         if strangers and unknown == "error":
+            remedy = "name them in drop or id" if table.file else "remove them"
             complaints.append(
                 f"The model does not know the columns {quoted(table.columns[i] for i in strangers)}"
-                "; remove them, or say unknown=ignore."
+                f"; {remedy}, or say unknown=ignore."
             )
+        if not len(sources) and strangers and table.absent is None:
+            if not complaints:
+                code = "missing_column"
+                complaints = [f"X has none of the model's columns, which are {quoted(self.names)}."]
+            if table.file:
+                complaints.append("If the file has a row per feature, say transpose=true.")
         if complaints:
             raise InvalidInput(" ".join(complaints), code)
-        if not len(sources) and strangers and table.absent is None:
-            raise InvalidInput(
-                f"X has none of the model's columns, which are {quoted(self.names)}.",
-                "missing_column",
-            )
-        return X, table.values[:, strangers] if strangers else None
+        return X, given
 
-    def _by_position(self, table: Table) -> FloatArray:
-        table.refuse_unusable()
+    def _check_by_position(self, table: Table) -> None:
         if table.is_keyed:
             raise InvalidInput(
                 "The model was fitted without column names, so it cannot place the keys of "
@@ -89,51 +100,37 @@ class Columns(msgspec.Struct, frozen=True, dict=True):
                 + turn,
                 "wrong_column_count",
             )
-        return table.values
-
-    def _places(self, names: tuple[str, ...]) -> tuple[IntArray, list[int]]:
-        """Each name's position among the model's or else −1, and which names are unknown."""
-        places = np.fromiter(map(self._exact.get, names, repeat(-1)), np.int64, len(names))
-        strangers = []
-        for source in np.flatnonzero(places < 0).tolist():
-            if (target := self.position(names[source])) is not None:
-                places[source] = target
-            elif fold(names[source]) not in self._set_aside:
-                strangers.append(source)
-        return places, strangers
 
     def _gather(
         self, table: Table, sources: IntArray, targets: IntArray
-    ) -> tuple[FloatArray, np.ndarray[tuple[int, int], np.dtype[np.uint8]]]:
-        """Place the columns, and count how often each row (or the whole table) gave each one."""
+    ) -> tuple[FloatArray, BoolArray]:
+        """Place the columns, and mark those that each row (or the whole table) gave."""
         origins = np.full(self.count, -1)
         origins[targets] = sources
         found = origins >= 0
         if 0 < np.count_nonzero(found) == len(targets):
             X = table.values.take(origins, axis=1)
-            if len(targets) < self.count:
-                np.copyto(X, 0.0, where=~found)
             given = found[None] if table.absent is None else found & ~table.absent[:, origins]
-            return X, given.view(np.uint8)
+            if len(targets) < self.count or table.absent is not None:
+                np.copyto(X, 0.0, where=~given)
+            return X, given
         # Rows given as objects may each spell a name in their own way.
-        given = np.ones((1, len(sources)), np.bool_)
+        spelled = np.ones((1, len(sources)), np.bool_)
         if table.absent is not None:
-            given = ~table.absent[:, sources]
+            spelled = ~table.absent[:, sources]
         X = np.zeros((len(table.values), self.count))
-        times_given = np.zeros((len(given), self.count), np.uint8)
+        given = np.zeros((len(spelled), self.count), np.bool_)
         for index, (source, target) in enumerate(zip(sources, targets, strict=True)):
-            if (times_given[:, target] & given[:, index]).any():
+            if (given[:, target] & spelled[:, index]).any():
                 assert table.columns is not None
-                rivals = (
-                    table.columns[s] for s, t in zip(sources, targets, strict=True) if t == target
-                )
+                rivals = (table.columns[at] for at in sources[targets == target])
                 raise InvalidInput(
                     f"The columns {quoted(rivals)} name the same feature; keep one.",
                     "repeated_column",
                 )
-            X[:, target] += table.values[:, source]
-            times_given[:, target] += given[:, index]
-        return X, times_given
+            np.copyto(X[:, target], table.values[:, source], where=spelled[:, index])
+            given[:, target] |= spelled[:, index]
+        return X, given
 
     def position(self, name: str) -> int | None:
         if (position := self._exact.get(name)) is not None or name in self.set_aside:

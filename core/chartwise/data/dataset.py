@@ -1,44 +1,66 @@
 """Training rows with their outcomes, groups and weights, checked once."""
 
 from collections.abc import Callable, Sequence, Sized
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from chartwise.data.labels import as_outcomes
-from chartwise.data.table import LARGEST_CELL, is_missing, refuse_gaps, unmasked
+from chartwise.data.table import LARGEST_CELL, is_missing, unmasked
 from chartwise.errors import InvalidInput, quoted
-from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray
+from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray, check_array
 
 # One call on this many entries holds the GIL only briefly.
 _SLICE_ROWS = 16_384
 
 
+class ColumnMap(msgspec.Struct, frozen=True, eq=False):
+    """Which of the user's columns each encoded one comes from, so that results can name those."""
+
+    names: tuple[str | int, ...]
+    """The user's columns, by name or else by position."""
+    sources: IntArray
+    n_numbers: int
+    """The leading columns are the user's numbers. The others are derived."""
+    n_covariates: int
+    """The trailing columns that are no part of the composition before them."""
+
+    def validate(self, n_features: int) -> None:
+        check_array("sources", self.sources, (n_features,))
+        if self.sources.min() < 0 or self.sources.max() >= len(self.names):
+            raise ValueError("each column must come from a named one")
+        if not (0 <= self.n_numbers <= n_features and 0 <= self.n_covariates < n_features):
+            raise ValueError("a column map must agree with the number of columns")
+
+
 @dataclass(frozen=True)
 class Origin:
-    """What a pipeline's earlier steps made a table from, so that each fold can make it anew."""
+    """What preprocessing made a table from, so that each fold can make it anew."""
 
     data: "Dataset"
-    refit: Callable[["Dataset", FloatArray], tuple[FloatArray, FloatArray]]
-    """Fits the steps on training rows alone, then passes on those and the held-out rows."""
+    refit: Callable[["Dataset", FloatArray], tuple["Dataset", FloatArray]]
+    """Learns from training rows alone, then passes on those and the held-out rows."""
     is_compositional: bool
-    refitted: dict[bytes, tuple[FloatArray, FloatArray]] = field(default_factory=dict)
-    """The results so far, by held-out rows."""
 
 
 @dataclass(frozen=True)
 class Dataset:
     X: FloatArray
-    """C-contiguous, of shape (n_rows, n_features). NaN is a gap. Never written to."""
+    """C-contiguous, of shape (n_rows, n_features). NaN is missing. Never written to."""
     features: tuple[str, ...] | None = None
     y: AnyArray | None = None
     """float64, bool, or str objects."""
     groups: IntArray | None = None
     """Rows of one subject share a number."""
     weights: FloatArray | None = None
+    ids: IntArray | None = None
+    """Rows with the same id share a number. None if no id is repeated."""
+    column_map: ColumnMap | None = None
     origin: Origin | None = None
-    """Set in a pipeline. Cross-validate through `folds.divide`, which honours it."""
+    """Set after preprocessing. Cross-validate through `folds.divide`, which honours it."""
 
     @classmethod
     def checked(
@@ -48,27 +70,36 @@ class Dataset:
         y: Any = None,
         groups: Any = None,
         weights: Any = None,
+        ids: Sequence[str] | None = None,
     ) -> "Dataset":
-        if X.shape[1] == 0:
-            raise InvalidInput("X has no feature columns; send at least one.", "empty_table")
-        check_lengths(len(X), y=y, groups=groups, weights=weights)
+        check_lengths(len(X), y=y, groups=groups, weights=weights, ids=ids)
         return cls(
             X,
             features,
             None if y is None else as_outcomes(y),
             None if groups is None else group_numbers(groups),
             None if weights is None else _as_weights(weights),
+            None if ids is None or len(set(ids)) == len(ids) else group_numbers(ids),
         )
 
+    @property
+    def n_covariates(self) -> int:
+        return self.column_map.n_covariates if self.column_map else 0
+
+    @property
+    def parts(self) -> FloatArray:
+        """The columns before any covariates."""
+        return self.X[:, : self.X.shape[1] - self.n_covariates]
+
     def take(self, rows: IntArray) -> "Dataset":
-        return Dataset(
-            self.X[rows],
-            self.features,
-            None if self.y is None else self.y[rows],
-            None if self.groups is None else self.groups[rows],
-            None if self.weights is None else self.weights[rows],
-            self.origin and replace(self.origin, data=self.origin.data.take(rows), refitted={}),
-        )
+        origin = self.origin and replace(self.origin, data=self.origin.data.take(rows))
+        return self.with_rows(rows, replace(self, X=self.X[rows], origin=origin))
+
+    def with_rows(self, rows: IntArray, table: "Dataset") -> "Dataset":
+        """`table`, with these rows' outcomes, groups, weights and ids."""
+        own = {name: getattr(self, name) for name in ("y", "groups", "weights", "ids")}
+        taken: dict[str, Any] = {k: v if v is None else v[rows] for k, v in own.items()}
+        return replace(table, **taken)
 
     def require_y(self, kind: str) -> AnyArray:
         if self.y is None:
@@ -77,9 +108,6 @@ class Dataset:
                 "missing_target",
             )
         return self.y
-
-    def refuse_gaps(self, kind: str) -> None:
-        refuse_gaps(self.X, self.features, f"this {kind} model needs a number in every cell")
 
     def refuse_weights(self, kind: str) -> None:
         if self.weights is not None:
@@ -99,17 +127,25 @@ def as_keys(name: str, values: Sequence[Any] | AnyArray) -> list[str]:
     if getattr(values, "ndim", 1) != 1:
         raise InvalidInput(f"{name} must be a flat list, with one entry per row.")
     keys: list[str] = []
-    given = values.tolist() if isinstance(values, np.ndarray) else list(values)
+    given = values.tolist() if hasattr(values, "tolist") else list(values)
+    is_single = getattr(values, "dtype", None) == np.float32
+    key = partial(_key, name, 2**24 if is_single else 2**53)
     for start in range(0, len(given), _SLICE_ROWS):
         part = given[start : start + _SLICE_ROWS]
         is_text = set(map(type, part)) == {str} and "" not in part
-        keys += part if is_text else (_key(name, *entry) for entry in enumerate(part, start))
+        keys += part if is_text else (key(*entry) for entry in enumerate(part, start))
     return keys
 
 
-def _key(name: str, row: int, value: Any) -> str:
+def _key(name: str, largest_exact: int, row: int, value: Any) -> str:
     if is_missing(value) or value == "":
         raise InvalidInput(f"{name} row {row} is missing; every row needs one.")
+    if isinstance(value, float) and abs(value) >= largest_exact:
+        raise InvalidInput(
+            f"{name} row {row} is the float {value:.0f}, and a float cannot hold such large ids "
+            "exactly, so different ones may have become one. Send them as text or as integers.",
+            "inexact_ids",
+        )
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 

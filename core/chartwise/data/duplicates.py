@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from chartwise.data.dataset import Dataset
-from chartwise.data.folds import Folds, is_fractional, renumbered
+from chartwise.data.folds import Folds, is_fractional, linked_groups, renumbered
 from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray
 from chartwise.preprocessing.geometry import proportions
 
@@ -17,37 +17,44 @@ _ROWS_PER_COLUMN = 10
 def with_duplicates_grouped(
     data: Dataset, folds: Folds | None, compositional: bool = False
 ) -> Dataset:
-    """Make each row and its copies a group. In a composition, a multiple is a copy too.
+    """Group the rows that share an id and, unless groups are given, each row with its copies.
 
-    Copies come from oversampling or a join. Equal rows may instead be separate observations of a
-    few categories, which new rows will repeat, and which every fold must therefore train on.
+    Copies come from oversampling or a join, and in a composition a multiple is one too. Equal rows
+    may instead be separate observations of a few categories, which new rows will repeat, and which
+    every fold must therefore train on.
     """
-    if data.y is None or data.groups is not None or isinstance(folds, tuple):
+    if data.y is None or isinstance(folds, tuple):
         return data
-    X = data.X
-    if data.origin:
-        X, compositional = data.origin.data.X, data.origin.is_compositional
-    if compositional and np.isnan(X).any():
-        # The fit will name the gap.
-        return data
+    groups = data.groups
+    if groups is None:
+        source = data
+        while origin := source.origin:
+            source, compositional = origin.data, origin.is_compositional
+        groups = _copies(source.X, data.y, folds, compositional)
+    return replace(data, groups=linked_groups(groups, data.ids))
+
+
+def _copies(
+    X: FloatArray, y: AnyArray, n_folds: int | None, compositional: bool
+) -> IntArray | None:
     # Rounding hides the last digits, in which the proportions of multiples differ.
     rows = proportions(X).astype(np.float32) if compositional else X
-    firsts, y = _first_copies(rows), data.y
+    firsts = _first_copies(rows)
     originals = np.flatnonzero(firsts == np.arange(len(X)))
-    if not (folds or _FEWEST_ORIGINALS) <= len(originals) < len(X):
-        return data
+    if not (n_folds or _FEWEST_ORIGINALS) <= len(originals) < len(X):
+        return None
     signs = [_outcomes_repeat(y, firsts), *_columns_are_fine(X[originals])]
     if len(originals) >= _MANY_ORIGINALS:
         are_copies = sum(signs) >= 2
     else:
         are_copies = all(signs) and not _has_a_lone_class(y[originals])
     if not are_copies:
-        return data
+        return None
     # A common row with mixed outcomes, such as one of zeros, is a category among the copies.
     is_mixed = np.bincount(firsts, y != y[firsts]) > 0
     is_category = is_mixed & (np.bincount(firsts) > len(X) / _MANY_ORIGINALS)
     groups = np.where(is_category[firsts], np.arange(len(X)), firsts)
-    return replace(data, groups=renumbered(groups))
+    return renumbered(groups)
 
 
 def count_copies(X: FloatArray, sample: IntArray) -> IntArray:

@@ -1,34 +1,40 @@
 """Cross-validation: which rows each fold holds out, and the two tables that it makes."""
 
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Annotated, TypeAlias
 
 import numpy as np
 from msgspec import Meta
 
 from chartwise.data.dataset import Dataset
-from chartwise.errors import InvalidInput
-from chartwise.kinds.base import Index
-from chartwise.numerics.arrays import AnyArray, IntArray
+from chartwise.errors import InvalidInput, quoted
+from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray
 
 MOST_FOLDS = 1000
+_Row: TypeAlias = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 Folds: TypeAlias = (
     Annotated[int, Meta(ge=2, le=MOST_FOLDS)]
-    | Annotated[tuple[tuple[Index, ...], ...], Meta(min_length=1, max_length=MOST_FOLDS)]
+    | Annotated[tuple[tuple[_Row, ...], ...], Meta(min_length=1, max_length=MOST_FOLDS)]
 )
 """A count, or lists of held-out rows. A single list is a holdout."""
 
+_HIDDEN_GROUPS = " Rows that share an id count as one group, and so do copies of a row."
 _FRACTION_STRATA = 5
 _GROUPS_PLACED_WITH_CARE = 2000
 
 
 def held_out_rows(
-    folds: Folds, y: AnyArray, groups: IntArray | None = None, *, seed: int = 0
+    folds: Folds,
+    y: AnyArray,
+    groups: IntArray | None = None,
+    *,
+    seed: int = 0,
+    labels: Sequence[object] = (),
 ) -> list[IntArray]:
     """The ascending rows that each fold holds out. No row is held out twice.
 
     `y` holds class numbers, or fractions. Counted folds are stratified by it. A group stays in
-    one fold, and every fold leaves every class to train on.
+    one fold, and every fold leaves every class to train on. `labels` names the classes in messages.
 
     >>> [rows.tolist() for rows in held_out_rows(((3, 0),), np.array([0, 0, 1, 1]))]
     [[0, 3]]
@@ -48,31 +54,39 @@ def held_out_rows(
         taken_whole = np.bincount(strata[rows], minlength=len(sizes)) == sizes
         if not fractional and taken_whole.any():
             row = int(np.argmax(taken_whole[strata]))
-            copies = "" if groups is None else " Without groups, copies of a row count as one."
+            copies = "" if groups is None else _HIDDEN_GROUPS
+            name = quoted([labels[int(y[row])]]) if labels else f"of row {row}"
             raise InvalidInput(
-                f"Fold {fold} holds out every row of the class of row {row}, which leaves none "
+                f"Fold {fold} holds out every row of the class {name}, which leaves none "
                 f"to train on; each class needs {_unit(groups)} in two folds or more.{copies}",
                 f"too_few_{_unit(groups)}",
             )
     return held_out
 
 
-def divide(data: Dataset, held_out: IntArray) -> tuple[Dataset, Dataset]:
-    """One fold's training and held-out tables.
+def divide(data: Dataset, held_out: IntArray) -> tuple[Dataset, FloatArray]:
+    """One fold's training table, and its held-out rows.
 
-    In a pipeline, the earlier steps are refitted on the training rows alone, so the number of
-    columns may differ from that of `data`. The training table can be divided again.
+    Any preprocessing is refitted on the training rows alone, so the columns may differ from those
+    of `data`. The training table can be divided again.
     """
     kept = np.delete(np.arange(len(data.X)), held_out)
-    training, rest = data.take(kept), replace(data, origin=None).take(held_out)
-    if data.origin is None or training.origin is None:
-        return training, rest
-    origin, key = data.origin, held_out.tobytes()
-    if key not in origin.refitted:
-        origin.refitted[key] = origin.refit(training.origin.data, origin.data.X[held_out])
-    X, held_X = origin.refitted[key]
-    features = data.features if X.shape[1] == data.X.shape[1] else None
-    return replace(training, X=X, features=features), replace(rest, X=held_X, features=features)
+    if data.origin is None:
+        return data.take(kept), data.X[held_out]
+    training, rest = data.origin.refit(*divide(data.origin.data, held_out))
+    return data.with_rows(kept, training), rest
+
+
+def linked_groups(first: IntArray | None, second: IntArray | None) -> IntArray | None:
+    """The smallest groups in which rows that share either number stay together."""
+    if first is None or second is None:
+        return second if first is None else first
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    second = second + first.max() + 1
+    links = coo_array((np.ones(len(first)), (first, second)), shape=(int(second.max()) + 1,) * 2)
+    return renumbered(connected_components(links, directed=False)[1][first])
 
 
 def is_fractional(y: AnyArray) -> bool:
@@ -100,7 +114,8 @@ def _dealt(
     if n_units < n_folds:
         raise InvalidInput(
             f"{n_folds} folds need at least {n_folds} {_unit(groups)}, but there are {n_units}; "
-            f"send more {_unit(groups)}, or ask for fewer folds.",
+            f"send more {_unit(groups)}, or ask for fewer folds."
+            + ("" if groups is None else _HIDDEN_GROUPS),
             f"too_few_{_unit(groups)}",
         )
     if groups is not None:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from functools import cached_property
 from numbers import Real
 from typing import Any, TypeAlias
+from unicodedata import normalize
 
 import msgspec
 import numpy as np
@@ -75,6 +76,8 @@ class Classes(msgspec.Struct, frozen=True, dict=True):
         elif y.dtype == np.bool_:
             labels = [False, True]
         else:
+            # The composed form sorts last, and so stands for its equivalents.
+            labels = sorted({_composed(label): label for label in labels}.values())
             _refuse_look_alikes(labels)
         if len(labels) < 2:
             raise InvalidInput(
@@ -83,19 +86,20 @@ class Classes(msgspec.Struct, frozen=True, dict=True):
         if positive is None:
             # In the coding 1 and 2, either could be meant.
             return cls(tuple(labels), 1 if len(labels) == 2 and labels[1] == 1 else None)
-        if len(labels) != 2 or positive not in labels:
+        composed = list(map(_composed, labels))
+        if len(labels) != 2 or _composed(positive) not in composed:
             raise InvalidInput(
                 f"positive is {quoted([positive])}, but it must be one of exactly two classes, "
                 f"and y has {quoted(labels)}.",
                 "invalid_spec",
             )
-        return cls(tuple(labels), labels.index(positive))
+        return cls(tuple(labels), composed.index(_composed(positive)))
 
     def codes(self, y: AnyArray) -> IntArray:
         """The index of each outcome's class."""
-        index = {label: code for code, label in enumerate(self.labels)}
         values = y.tolist()
-        codes = np.array([index.get(value, -1) for value in values], dtype=np.int64)
+        index = {value: self._code(value) for value in set(values)}
+        codes = np.fromiter(map(index.__getitem__, values), np.int64, len(values))
         if (wrong := np.flatnonzero(codes < 0)).size:
             raise InvalidInput(
                 f"y row {wrong[0]} is {quoted([values[wrong[0]]])}; "
@@ -130,11 +134,26 @@ class Classes(msgspec.Struct, frozen=True, dict=True):
         outputs["predicted"] = self._answers[chosen]
         return outputs
 
+    def _code(self, value: Label) -> int:
+        # JSON may send the class "10" as a number.
+        as_text = str(_plain_number(value)) if isinstance(value, float) else _composed(value)
+        return self._index.get(value, self._index.get(as_text, -1))
+
+    @cached_property
+    def _index(self) -> dict[Label, int]:
+        exact = {label: code for code, label in enumerate(self.labels)}
+        return {_composed(label): code for label, code in exact.items()} | exact
+
     @cached_property
     def _answers(self) -> AnyArray:
         """The labels, with any positive one last, and then None."""
         labels = self.labels[::-1] if self.positive_index == 0 else self.labels
         return np.array([*labels, None], dtype=object)
+
+
+def _composed(label: Label) -> Label:
+    """An accented letter may be stored as one character or as two, and is the same letter."""
+    return normalize("NFC", label) if isinstance(label, str) else label
 
 
 def _plain_number(label: float) -> int | float:

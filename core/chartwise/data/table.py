@@ -1,63 +1,142 @@
-"""The table that every input becomes: a float64 matrix, with column names if it has any."""
+"""The typed table that every input becomes. What its columns mean is left to a schema."""
 
-import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import InitVar, dataclass, field
-from itertools import chain, compress
-from numbers import Real
-from typing import Any
+from typing import Any, Literal, NamedTuple, TypeAlias
 
+import msgspec
 import numpy as np
 
 from chartwise.errors import InvalidInput, quoted
-from chartwise.limits import DEFAULT_LIMITS, Limits
-from chartwise.numerics.arrays import BoolArray, FloatArray
+from chartwise.numerics.arrays import BoolArray, FloatArray, IntArray
 
 # Sums of squares of such cells stay finite in a table of any permitted size.
 LARGEST_CELL = 1e100
-# Below this, BLAS keeps to one thread, and its call costs less than any of numpy's own.
-_FEW_CELLS = 4096
-_PLAIN_CELL_TYPES = frozenset({float, int, type(None)})
 
 
-@dataclass(frozen=True, slots=True)
-class Table:
+class Unreadable(msgspec.Struct, frozen=True):
+    """A cell that no model takes, such as a list. It matters only if its column is needed."""
+
+    description: str
+
+    def __repr__(self) -> str:
+        return self.description
+
+
+Cell: TypeAlias = str | float | Unreadable | None
+Declared: TypeAlias = Literal["category", "date"]
+
+
+class FileInfo(NamedTuple):
+    """What a reader knows of the file that a table came from."""
+
+    row_names: list[str] | None = None
+    """The samples' names, if the file has a row per feature."""
+    rank: str | None = None
+    """The rank at which lineages were read."""
+    notes: tuple[str, ...] = ()
+    """What the reader left out or changed."""
+    omits_zeros: bool = False
+    """Whether the file lists only the features that it found."""
+
+
+class Table(msgspec.Struct, frozen=True, eq=False):
     values: FloatArray
-    """C-contiguous, of shape (n_rows, n_columns). NaN is a gap."""
+    """C-contiguous, of shape (n_rows, n_columns). NaN is a missing value."""
     columns: tuple[str, ...] | None = None
+    levels: Mapping[int, Sequence[Cell]] = {}
+    """For each column with more than numbers, the cells that its `values` are indices into."""
+    declared: Mapping[int, Declared] = {}
+    """Types that the source states. Such a date is held as seconds since 1970, in UTC."""
     absent: BoolArray | None = None
-    """Cells that a row given as an object did not mention. They hold 0."""
-    unusable: Mapping[str, str] = field(default_factory=dict)
-    """Columns left out of `values`, each with the complaint to make if a model needs it."""
-    first_row: InitVar[int] = 0
-    """Where these rows start in a table that is read in parts, for messages."""
+    """Cells that a row given as an object did not mention. They are held as missing."""
     is_keyed: bool = False
     """Whether the rows were objects, so that the order of the columns means nothing."""
+    file: FileInfo | None = None
+    first_row: int = 0
+    """Where these rows start in a table that is read in parts, for messages."""
 
-    def __post_init__(self, first_row: int) -> None:
+    def __post_init__(self) -> None:
         n_rows, n_columns = self.values.shape
         if n_rows == 0:
             raise InvalidInput("X has no rows; send at least one.", "empty_table")
         if self.columns is not None:
             check_names(self.columns, n_columns)
-        if self.values.size and not _within_range(self.values):
-            row, column = np.argwhere(np.abs(self.values) > LARGEST_CELL)[0]
-            raise InvalidInput(
-                f"{place(first_row + row, column, self.columns)} is {self.values[row, column]}; "
-                f"cells must lie within ±{LARGEST_CELL:g}.",
-                "invalid_cell",
-            )
 
-    def refuse_unusable(self) -> None:
-        """For a use that needs every column."""
-        for complaint in self.unusable.values():
-            raise InvalidInput(complaint, "invalid_column")
+    def coded(self, column: int) -> tuple[Sequence[Cell], IntArray]:
+        """Any column as its distinct cells, and each row's index among them."""
+        if column in self.levels:
+            return self.levels[column], self.values[:, column].astype(np.int64)
+        distinct, codes = np.unique(self.values[:, column], return_inverse=True)
+        return [None if cell != cell else cell for cell in distinct.tolist()], codes
+
+    def select(self, columns: Sequence[int]) -> "Table":
+        new = {old: at for at, old in enumerate(columns)}
+        return msgspec.structs.replace(
+            self,
+            values=self.values.take(columns, axis=1),
+            columns=self.columns and tuple(self.columns[at] for at in columns),
+            levels={new[at]: cells for at, cells in self.levels.items() if at in new},
+            declared={new[at]: kind for at, kind in self.declared.items() if at in new},
+            absent=None if self.absent is None else self.absent.take(columns, axis=1),
+        )
+
+    def row_label(self, row: int) -> str:
+        """Name a row for a message."""
+        if self.file and self.file.row_names:
+            return f"The sample {quoted([self.file.row_names[row]])}"
+        return f"X row {self.first_row + row}"
 
 
-def place(row: int, column: int, columns: Sequence[str] | None) -> str:
-    """Name a cell for a message."""
-    return f"X row {row}, column {column if columns is None else quoted([columns[column]])}"
+def stacked(tables: Sequence[Table]) -> Table:
+    """One table's rows after another's. They have names that may differ, or else one width."""
+    first = tables[0]
+    if not all(_are_alike(table, first) for table in tables):
+        tables = _made_alike(tables)
+    values = np.concatenate([table.values for table in tables])
+    levels: dict[int, list[Cell]] = {column: [] for column in tables[0].levels}
+    if levels:
+        offsets = []
+        for table in tables:
+            offsets.append(list(map(len, levels.values())))
+            for column, cells in levels.items():
+                cells += table.levels[column]
+        lengths = [len(table.values) for table in tables]
+        values[:, list(levels)] += np.repeat(offsets, lengths, axis=0)
+    masks = [table.absent for table in tables if table.absent is not None]
+    absent = np.concatenate(masks) if any(mask.any() for mask in masks) else None
+    return Table(values, tables[0].columns, levels, first.declared, absent, first.is_keyed)
+
+
+def _are_alike(table: Table, other: Table) -> bool:
+    is_full = table.absent is None
+    return is_full and table.columns == other.columns and table.levels.keys() == other.levels.keys()
+
+
+def _made_alike(tables: Sequence[Table]) -> list[Table]:
+    """The tables with all of one another's columns, each coded in all of them or in none."""
+    keys = [table.columns or range(table.values.shape[1]) for table in tables]
+    positions = {key: at for at, key in enumerate(dict.fromkeys(k for own in keys for k in own))}
+    coded = {own[at] for table, own in zip(tables, keys, strict=True) for at in table.levels}
+    names = None if tables[0].columns is None else tuple(map(str, positions))
+    alike = []
+    for table, own in zip(tables, keys, strict=True):
+        places = [positions[key] for key in own]
+        values = np.full((len(table.values), len(positions)), np.nan)
+        values[:, [positions[key] for key in coded]] = 0
+        absent = np.ones(values.shape, np.bool_)
+        values[:, places] = table.values
+        absent[:, places] = False if table.absent is None else table.absent
+        levels: dict[int, Sequence[Cell]] = {positions[key]: [None] for key in coded}
+        for at, key in enumerate(own):
+            if key in coded:
+                levels[places[at]], values[:, places[at]] = table.coded(at)
+        alike.append(Table(values, names, levels, absent=absent))
+    return alike
+
+
+def column_label(column: int, names: Sequence[str] | None) -> str:
+    return str(column) if names is None else quoted([names[column]])
 
 
 def ragged(row: int, n_cells: int, other_row: int, width: int) -> InvalidInput:
@@ -66,51 +145,8 @@ def ragged(row: int, n_cells: int, other_row: int, width: int) -> InvalidInput:
     )
 
 
-def refuse_gaps(X: FloatArray, columns: Sequence[str] | None, remedy: str) -> None:
-    # A NaN spreads through the sum, which needs no mask of the table's size.
-    if math.isnan(np.vdot(X, X) if X.size < _FEW_CELLS else X.sum()):
-        row, column = np.argwhere(np.isnan(X))[0]
-        cause = f"{place(row, column, columns)} is a gap"
-        if X.shape[1] > 1 and np.isnan(X[row]).all():
-            cause = f"X row {row} has nothing but gaps, so fill it in or remove it"
-        raise InvalidInput(f"{cause}; {remedy}.", "gap_not_allowed")
-
-
-def as_table(
-    X: Any,
-    features: Sequence[str] | None = None,
-    limits: Limits = DEFAULT_LIMITS,
-    first_row: int = 0,
-) -> Table:
-    """Read a table, an array, a data frame, or a list of rows (lists, or dicts keyed by column).
-
-    If `X` is a later part of a list, messages count its rows from `first_row`.
-    """
-    if isinstance(X, Table):
-        return X
-    columns = None if features is None else tuple(features)
-    if isinstance(X, np.ndarray):
-        return _from_array(X if type(X) is np.ndarray else unmasked(X), columns, limits)
-    if hasattr(X, "columns"):
-        return _from_frame(X, frame_names(X) or columns, limits)
-    if hasattr(X, "toarray"):
-        limits.check_shape("X", X.shape[0], X.shape[-1])
-        return _from_array(X.toarray(), columns, limits)
-    if not isinstance(X, list | tuple):
-        raise InvalidInput("X must be a list of rows.", "invalid_table")
-    if X and isinstance(X[0], dict):
-        return _from_objects(X, columns, limits, first_row)
-    return _from_lists(X, columns, limits, first_row)
-
-
-def frame_names(X: Any) -> tuple[str, ...] | None:
-    """A data frame's column names. Numbers, such as OTU ids, are names unless they only count."""
-    labels = list(X.column_names if _is_arrow(X) else getattr(X, "columns", ()))
-    return None if labels == list(range(len(labels))) else tuple(map(str, labels))
-
-
 def unmasked(values: Any) -> Any:
-    """An array with gaps in place of its masked cells, which netCDF fills with real numbers."""
+    """An array with NaN in place of its masked cells, which netCDF fills with real numbers."""
     if not isinstance(values, np.ma.MaskedArray):
         return values
     return np.where(values.mask, np.nan, values.data) if values.mask.any() else values.data
@@ -119,153 +155,6 @@ def unmasked(values: Any) -> Any:
 def is_missing(value: Any) -> bool:
     """Whether this is None, NaN or pandas' NA, which is neither equal nor unequal to itself."""
     return value is None or not isinstance(same := value == value, bool | np.bool_) or not same
-
-
-def _is_arrow(X: Any) -> bool:
-    # pandas offers each column as an attribute, so ask the type.
-    return hasattr(type(X), "column_names")
-
-
-def _from_array(X: Any, columns: tuple[str, ...] | None, limits: Limits) -> Table:
-    if X.ndim != 2:
-        raise InvalidInput(f"X must have 2 dimensions, not {X.ndim}.", "invalid_table")
-    if X.dtype.kind not in "fiub":
-        return _from_lists(X.tolist(), columns, limits)
-    limits.check_shape("X", *X.shape)
-    return Table(np.ascontiguousarray(X, dtype=np.float64), columns)
-
-
-def _from_frame(frame: Any, names: tuple[str, ...] | None, limits: Limits) -> Table:
-    if names is None:
-        return _from_array(np.asarray(frame), None, limits)
-    check_names(names, frame.shape[1])
-    limits.check_shape("X", *frame.shape)
-    # Taking out a wide frame's columns one by one takes far longer than any model does.
-    kinds = set(getattr(frame, "dtypes", [None]))
-    if all(isinstance(kind, np.dtype) and kind.kind in "fiu" for kind in kinds):
-        return _from_array(np.asarray(frame), names, limits)
-    numeric, unusable = {}, {}
-    for name, label in zip(names, names if _is_arrow(frame) else frame.columns, strict=True):
-        column = np.asarray(frame[label])
-        if column.dtype.kind in "fiub":
-            numeric[name] = column
-        elif column.dtype == object and all(_is_cell(c) or is_missing(c) for c in column):
-            numeric[name] = _floats([None if is_missing(cell) else cell for cell in column])
-        else:
-            unusable[name] = f"Column {quoted([name])} does not hold numbers; leave it out."
-    values = np.empty((len(frame), len(numeric)))
-    for index, column in enumerate(numeric.values()):
-        values[:, index] = column
-    return Table(values, tuple(numeric), unusable=unusable)
-
-
-def _from_lists(
-    rows: Sequence[Any], columns: tuple[str, ...] | None, limits: Limits, first_row: int = 0
-) -> Table:
-    width = 0
-    for index, row in enumerate(rows, first_row):
-        if not isinstance(row, list | tuple | np.ndarray):
-            raise InvalidInput(
-                f"X row {index} is {quoted([row])}; rows must be all lists or all objects. "
-                "Write a single row as [[…]].",
-                "invalid_table",
-            )
-        if index == first_row:
-            width = len(row)
-            limits.check_shape("X", len(rows), width)
-        elif len(row) != width:
-            raise ragged(index, len(row), first_row, width)
-    if columns is not None and rows:
-        check_names(columns, width)
-    # numpy alone would read the text "nan" or "2" as a number.
-    if not _PLAIN_CELL_TYPES.issuperset(map(type, chain.from_iterable(rows))):
-        for index, row in enumerate(rows, first_row):
-            for column, cell in enumerate(row):
-                if not _is_cell(cell):
-                    raise InvalidInput(_not_a_number(index, column, columns, cell), "invalid_cell")
-    return Table(_floats(rows).reshape(len(rows), width), columns, first_row=first_row)
-
-
-def _from_objects(
-    rows: Sequence[Any], columns: tuple[str, ...] | None, limits: Limits, first_row: int
-) -> Table:
-    if columns is not None:
-        raise InvalidInput(
-            "features names the columns of list rows; rows given as objects name their own.",
-            "invalid_table",
-        )
-    for index, row in enumerate(rows, first_row):
-        if not isinstance(row, dict):
-            raise InvalidInput(
-                f"X row {index} is not an object; rows must be all lists or all objects.",
-                "invalid_table",
-            )
-    keys = list(chain.from_iterable(rows))
-    names = list(rows[0])
-    is_even = len(set(map(len, rows))) == 1 and keys == names * len(rows)
-    if not is_even:
-        names = list(dict.fromkeys(keys))
-    if not all(issubclass(kind, str) for kind in set(map(type, names))):
-        raise InvalidInput("The keys of X's rows are column names, so text.", "invalid_table")
-    limits.check_shape("X", len(rows), len(names))
-    cells = list(chain.from_iterable(map(dict.values, rows)))
-    unusable: dict[str, str] = {}
-    if not _PLAIN_CELL_TYPES.issuperset(map(type, cells)):
-        for index, row in enumerate(rows, first_row):
-            for name, cell in row.items():
-                if name not in unusable and not _is_cell(cell):
-                    unusable[name] = _not_a_number(index, 0, [name], cell)
-        keys_and_cells = zip(keys, cells, strict=True)
-        cells = [0.0 if name in unusable else cell for name, cell in keys_and_cells]
-    if is_even:
-        values, absent = _floats(cells).reshape(len(rows), len(names)), None
-    else:
-        values, absent = _placed(_floats(cells), keys, names, list(map(len, rows)))
-    if unusable:
-        usable = [name not in unusable for name in names]
-        values, names = values.compress(usable, axis=1), list(compress(names, usable))
-        absent = None if absent is None else absent.compress(usable, axis=1)
-    return Table(values, tuple(names), absent, unusable, first_row, is_keyed=True)
-
-
-def _placed(
-    cells: FloatArray, keys: list[str], names: list[str], lengths: list[int]
-) -> tuple[FloatArray, BoolArray | None]:
-    """Put each row's cells under the names that its keys give, and mark what it left out."""
-    shape = len(lengths), len(names)
-    position = dict(zip(names, range(len(names)), strict=True))
-    columns = np.fromiter(map(position.__getitem__, keys), np.intp, len(keys))
-    places = np.arange(len(lengths)).repeat(lengths), columns
-    values, absent = np.zeros(shape), np.ones(shape, np.bool_)
-    values[places], absent[places] = cells, False
-    return values, absent if len(cells) < values.size else None
-
-
-def _floats(rows: Sequence[Any]) -> FloatArray:
-    try:
-        return np.array(rows, dtype=np.float64)
-    except OverflowError:
-        raise InvalidInput(
-            f"X holds an integer beyond ±{LARGEST_CELL:g}, the range of a cell.", "invalid_cell"
-        ) from None
-
-
-def _is_cell(cell: object) -> bool:
-    return cell is None or isinstance(cell, Real | np.bool_)
-
-
-def _not_a_number(row: int, column: int, columns: Sequence[str] | None, cell: object) -> str:
-    return f"{place(row, column, columns)} is {quoted([cell])}; expected a number or null."
-
-
-def _within_range(values: FloatArray) -> bool:
-    # One call settles most small tables, and one pass most of those that outgrow the cache.
-    # A gap, or an overflow, fails the comparison.
-    if not _FEW_CELLS < values.size < 2**21 and np.vdot(values, values) < LARGEST_CELL:
-        return True
-    # fmax and fmin pass over gaps.
-    largest, smallest = np.fmax.reduce(values, axis=None), np.fmin.reduce(values, axis=None)
-    return not (largest > LARGEST_CELL or smallest < -LARGEST_CELL)
 
 
 def check_names(names: Sequence[str], n_columns: int) -> None:

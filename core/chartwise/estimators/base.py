@@ -11,7 +11,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
 
 import chartwise
-from chartwise.data.table import frame_names, unmasked
+from chartwise.data.conversion import frame_names
+from chartwise.data.table import unmasked
 from chartwise.errors import InvalidInput
 from chartwise.kinds.base import Spec
 from chartwise.kinds.registry import FITS, as_spec
@@ -61,7 +62,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
         rows, fewest_columns = X, 2 if "dineof" in self._kinds() else 1
-        if not _has_names(X):
+        if not _is_typed(X):
             rows = self._as_array(X, ensure_min_samples=2, ensure_min_features=fewest_columns)
         target = getattr(y, "name", None)
         outcomes = _as_column(y) if needs_y else None
@@ -87,7 +88,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         """Refuse, in scikit-learn's words, what its tools expect to be refused."""
 
     def _adopt(self, model: Model, y: AnyArray | None) -> None:
-        self.model_, self.n_features_in_ = model, model.fit.n_features
+        self.model_, self.n_features_in_ = model, model.contents.schema.count
         self.__dict__.pop("feature_names_in_", None)
         if model.features is not None:
             self.feature_names_in_ = np.array(model.features, dtype=object)
@@ -96,7 +97,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         """New rows for `model_`, which matches a frame's columns by name."""
         if "model_" not in vars(self):
             check_is_fitted(self)
-        if _has_names(X):
+        if _is_typed(X):
             return X
         # scikit-learn's checks take longer than predicting a row does.
         is_plain = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size
@@ -128,8 +129,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             yield step.get("kind") if isinstance(step, dict) else getattr(step, "kind", None)
 
     def _takes_gaps(self) -> bool:
-        fit = _FIT_OF_KIND.get(next(self._kinds()))
-        return fit is not None and fit.takes_gaps is True
+        kinds, missing = list(self._kinds()), getattr(self, "missing", None)
+        fit, last = _FIT_OF_KIND.get(kinds[0]), _SPEC_OF_KIND.get(kinds[-1])
+        is_filled = missing == "zero" or (last is not None and last.outcome_type is not None)
+        return missing != "error" and (is_filled or (fit is not None and fit.takes_gaps is True))
 
     def _needs_y(self) -> bool:
         return any(kind not in _UNSUPERVISED for kind in self._kinds())
@@ -150,8 +153,15 @@ def _plain(value: Any) -> Any:
     return list(map(_plain, value)) if isinstance(value, list | tuple) else value
 
 
-def _has_names(X: Any) -> bool:
-    return frame_names(X) is not None
+def _is_typed(X: Any) -> bool:
+    """Whether X has names or text, which scikit-learn's checks would lose or refuse."""
+    if isinstance(X, np.ndarray):
+        has_text = X.dtype == object and any(isinstance(cell, str) for cell in X.flat)
+        return X.ndim == 2 and (has_text or X.dtype.kind in "UM")
+    if isinstance(X, list | tuple) and X:
+        return isinstance(X[0], dict) or _is_typed(np.array(X, dtype=object))
+    kinds = getattr(X, "dtypes", ()) if hasattr(X, "columns") else ()
+    return frame_names(X) is not None or any(kind.kind not in "fiub" for kind in kinds)
 
 
 def _is_beside(name: str, X: Any) -> bool:

@@ -14,8 +14,11 @@ from msgspec import Meta
 from chartwise.data.columns import Absent, Unknown
 from chartwise.data.dataset import Dataset
 from chartwise.data.labels import Classes, Label
+from chartwise.data.schema import ColumnType, Missing
 from chartwise.limits import DEFAULT_LIMITS, Limits
 from chartwise.numerics.arrays import FloatArray, IntArray, Outputs
+from chartwise.preprocessing.encoding import Style
+from chartwise.preprocessing.geometry import COMPOSITIONAL
 
 Operation: TypeAlias = Literal["predict", "project", "reconstruct", "impute", "simulate"]
 Extra: TypeAlias = Literal["details", "interval", "explanation"]
@@ -28,13 +31,26 @@ Share: TypeAlias = Annotated[float, Meta(gt=0, lt=1)]
 class Spec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag_field="kind"):
     """Options of every kind. A subclass sets `tag`, and checks combinations in `__post_init__`."""
 
+    outcome_type: ClassVar[Literal["classes", "number"] | None] = None
+    """What the kind predicts."""
+    encoding: ClassVar[Style] = Style()
+
     seed: Seed = 0
     absent: Absent = "error"
     unknown: Unknown = "error"
+    missing: Missing | None = None
+    """By default `fill` for a kind that predicts. Projections have their own rules."""
+    types: dict[str, ColumnType] | None = None
+    covariates: tuple[Index | str, ...] = ()
 
     @property
     def kind(self) -> str:
         return str(self.__struct_config__.tag)
+
+    @property
+    def is_compositional(self) -> bool:
+        """Whether the table's numbers are parts of a whole."""
+        return getattr(self, "geometry", None) in COMPOSITIONAL
 
     def for_other_rows(self) -> Self:
         """This spec without options that list training rows, for a refit inside a fold."""
@@ -43,6 +59,8 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
 
 class ClassifierSpec(Spec, frozen=True, kw_only=True):
     """Options of every kind that predicts classes."""
+
+    outcome_type = "classes"
 
     positive: Label | None = None
     threshold: Annotated[float, Meta(ge=0, le=1)] = 0.5

@@ -2,17 +2,18 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 import msgspec
 import numpy as np
 
-from chartwise.data.dataset import Dataset, Origin
+from chartwise.data.dataset import ColumnMap, Dataset, Origin
 from chartwise.data.labels import Classes
 from chartwise.errors import InvalidInput, LimitExceeded
-from chartwise.kinds.base import ClassifierSpec, Extra, Fit, FitContext, Operation, Spec
+from chartwise.kinds.base import ClassifierSpec, Extra, Fit, FitContext, Index, Operation, Spec
 from chartwise.kinds.steps import FIT_OF_STEP, StepFit, StepSpec
 from chartwise.numerics.arrays import FloatArray, IntArray, Outputs
+from chartwise.preprocessing.encoding import Style
 
 _FILLS = "dineof"
 
@@ -25,11 +26,28 @@ class PipelineSpec(Spec, frozen=True, kw_only=True, tag="pipeline"):
     def __post_init__(self) -> None:
         if any((step.absent, step.unknown) != ("error", "error") for step in self.steps):
             raise ValueError("set absent and unknown on the pipeline, not on a step")
+        if any(step.missing or step.types or step.covariates for step in self.steps):
+            raise ValueError("set missing, types and covariates on the pipeline, not on a step")
+
+    @property
+    def outcome_type(self) -> Literal["classes", "number"] | None:  # type: ignore[override]
+        return self.steps[-1].outcome_type
+
+    @property
+    def encoding(self) -> Style:  # type: ignore[override]
+        # Covariates pass the projections by.
+        return self.steps[-1 if self.is_compositional else 0].encoding
+
+    @property
+    def is_compositional(self) -> bool:
+        return self.steps[0].is_compositional
 
 
 class PipelineFit(Fit, frozen=True, kw_only=True, tag="pipeline"):
     spec: PipelineSpec
     steps: tuple[StepFit, ...]
+    n_covariates: Index = 0
+    """The trailing columns, which go straight to the last step."""
 
     @classmethod
     def train(cls, spec: PipelineSpec, data: Dataset, context: FitContext) -> Self:
@@ -48,15 +66,20 @@ class PipelineFit(Fit, frozen=True, kw_only=True, tag="pipeline"):
             for warning in fit.warnings
         )
         return cls(
-            spec=spec, n_features=data.X.shape[1], warnings=tuple(warnings), steps=tuple(fits)
+            spec=spec,
+            n_features=data.X.shape[1],
+            warnings=tuple(warnings),
+            steps=tuple(fits),
+            n_covariates=data.n_covariates,
         )
 
     def validate(self) -> None:
         if [step.spec.kind for step in self.steps] != [step.kind for step in self.spec.steps]:
             raise ValueError("the steps do not match the spec")
-        width = self.n_features
+        width = self.n_features - self.n_covariates
         for step in self.steps:
             step.validate()
+            width += self.n_covariates if step is self.last else 0
             if step.n_features != width or not (step is self.last or _passes_on(step)):
                 raise ValueError("each step must take the columns that the one before passes on")
             width = step.n_features if step.spec.kind == _FILLS else step.n_scores
@@ -113,10 +136,10 @@ class PipelineFit(Fit, frozen=True, kw_only=True, tag="pipeline"):
             step.warm_up()
 
     def predict(self, X: FloatArray, include: frozenset[Extra]) -> Outputs:
-        return self.last.predict(_pass_on(self.steps[:-1], X), include)
+        return self.last.predict(_pass_on(self.steps[:-1], X, self.n_covariates), include)
 
     def project(self, X: FloatArray) -> Outputs:
-        return self.last.project(_pass_on(self.steps[:-1], X))
+        return self.last.project(_pass_on(self.steps[:-1], X, self.n_covariates))
 
     def reconstruct(self, scores: FloatArray, components: IntArray) -> FloatArray:
         X = self.last.reconstruct(scores, components)
@@ -141,7 +164,12 @@ def _fit_earlier(
     specs: list[Spec], context: FitContext, data: Dataset
 ) -> tuple[list[Fit], Dataset]:
     """Fit the steps in turn. The table that they pass on can refit them for any fold."""
+    if not specs:
+        return [], data
     fits, passed = [], data
+    if data.n_covariates:
+        names = data.features and data.features[: -data.n_covariates]
+        passed = replace(data, X=data.parts.copy(), features=names, column_map=None, origin=None)
     # Projections take no weights, but a row without any must not shape them.
     counted = None if data.weights is None or data.weights.all() else np.flatnonzero(data.weights)
     if counted is not None and not counted.size:
@@ -164,24 +192,39 @@ def _fit_earlier(
             passed = replace(passed, X=filled if counted is None else _pass_on((fit,), passed.X))
         else:
             names = tuple(f"component_{component}" for component in range(fit.n_scores))
-            passed = replace(passed, X=_pass_on((fit,), passed.X), features=names)
-    if specs:
-        origin = Origin(data, partial(_refit, specs, context), fits[0].is_compositional)
-        passed = replace(passed, origin=origin)
-    return fits, passed
+            passed = replace(passed, X=_pass_on((fit,), passed.X), features=names, column_map=None)
+    if data.n_covariates:
+        passed = _with_covariates(passed, data)
+    origin = Origin(data, partial(_refit, specs, context), fits[0].is_compositional)
+    return fits, replace(passed, origin=origin)
+
+
+def _with_covariates(scores: Dataset, data: Dataset) -> Dataset:
+    assert scores.features and data.features and data.column_map
+    columns, n_scores, first = data.column_map, len(scores.features), data.parts.shape[1]
+    column_map = ColumnMap(
+        (*scores.features, *columns.names),
+        np.r_[np.arange(n_scores), n_scores + columns.sources[first:]],
+        n_scores + columns.n_numbers - first,
+        columns.n_covariates,
+    )
+    X, features = np.hstack([scores.X, data.X[:, first:]]), scores.features + data.features[first:]
+    return replace(scores, X=X, features=features, column_map=column_map)
 
 
 def _refit(
     specs: list[Spec], context: FitContext, training: Dataset, held_out: FloatArray
-) -> tuple[FloatArray, FloatArray]:
+) -> tuple[Dataset, FloatArray]:
     try:
         fits, passed = _fit_earlier([spec.for_other_rows() for spec in specs], context, training)
-        return passed.X, _pass_on(tuple(fits), held_out)
+        return passed, _pass_on(tuple(fits), held_out, training.n_covariates)
     except InvalidInput as error:
         raise InvalidInput(f"On the rows of one fold: {error}", error.code) from None
 
 
-def _pass_on(steps: tuple[Fit, ...], X: FloatArray) -> FloatArray:
+def _pass_on(steps: tuple[Fit, ...], X: FloatArray, n_covariates: int = 0) -> FloatArray:
+    if n_covariates:
+        return np.hstack([_pass_on(steps, X[:, :-n_covariates].copy()), X[:, -n_covariates:]])
     for step in steps:
         if step.spec.kind == _FILLS:
             # A column that was empty in training is passed on as a constant.

@@ -18,6 +18,11 @@ AnySpec: TypeAlias = StepSpec | PipelineSpec
 AnyFit: TypeAlias = StepFit | PipelineFit
 
 
+def takes_missing(spec: Spec) -> bool:
+    """Whether the model, or a pipeline's first step, deals with missing cells itself."""
+    return FITS[type(spec.steps[0] if isinstance(spec, PipelineSpec) else spec)].takes_gaps
+
+
 def as_spec(spec: Any) -> Spec:
     """Check a spec, given as a dict or as a `Spec`, and fill in its defaults."""
     # Copying a long list of cells would take a third of its fit's time.

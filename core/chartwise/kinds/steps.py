@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, get_type_hints
 
 from chartwise import charts, projections, supervised
 from chartwise.kinds.base import Fit, Spec
+from chartwise.numerics import kernels
 
 STEP_FITS: tuple[type[Fit], ...] = (*charts.FITS, *projections.FITS, *supervised.FITS)
 FIT_OF_STEP: dict[type[Spec], type[Fit]] = {get_type_hints(fit)["spec"]: fit for fit in STEP_FITS}
@@ -21,4 +22,4 @@ else:
 def compile_kernels() -> None:
     """Compile every kind's kernels, or load them from the cache, so that no request waits."""
     charts.compile_kernels()
-    projections.compile_kernels()
+    kernels.compile_kernels()

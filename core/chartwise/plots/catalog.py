@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 import msgspec
 
 from chartwise.artifact import Contents
-from chartwise.data.columns import Columns
+from chartwise.data.schema import Schema
 from chartwise.errors import InvalidInput, quoted
 from chartwise.kinds.pipeline import PipelineFit
 from chartwise.model import Model
@@ -133,10 +133,10 @@ def _steps(model: Model) -> Iterator[Subject[Any]]:
     if not isinstance(whole := model.fit, PipelineFit):
         yield Subject(model)
         return
-    contents, names = model.contents, model.features
+    contents, names = model.contents, model.encoded_features
     for step in whole.steps:
         recalibration = contents.recalibration if step is whole.last else None
-        columns = Columns(step.n_features, names if step.keeps_columns else None)
+        columns = Schema(step.n_features, names if step.keeps_columns else None)
         own = Contents(columns, contents.n_rows, step, recalibration=recalibration)
         yield Subject(Model(own, model.limits))
         if not isinstance(step, DineofFit):

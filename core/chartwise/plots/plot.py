@@ -49,7 +49,7 @@ class Subject(Generic[F]):
         """The column with this name, or else at this position."""
         count, features = self.fit.n_features, self.model.features
         if features and isinstance(given, str):
-            position = self.model.contents.columns.position(given)
+            position = self.model.contents.schema.position(given)
             if position is not None:
                 return position
         if (text := str(given)).isdecimal() and len(text) < 10 and int(text) < count:

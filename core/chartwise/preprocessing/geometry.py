@@ -2,7 +2,8 @@
 
 import math
 import sys
-from typing import Literal, TypeAlias
+from collections.abc import Callable
+from typing import Annotated, Literal, TypeAlias
 
 import msgspec
 import numpy as np
@@ -35,6 +36,16 @@ _TRANSFORMS = {
     "aitchison_standardized": _LOG_RATIOS,
 }
 _UNSCALED = np.empty(0)
+_SAMPLE_ROWS = 1000
+
+
+class Covariates(msgspec.Struct, frozen=True, eq=False):
+    """Columns beside a composition, as z-scores on one further scale."""
+
+    weight: Annotated[float, msgspec.Meta(ge=0)]
+    """Their joint standard deviation, over that of the prepared parts."""
+    center: FloatArray
+    inverse_scale: FloatArray
 
 
 class Geometry(msgspec.Struct, frozen=True, eq=False):
@@ -44,6 +55,8 @@ class Geometry(msgspec.Struct, frozen=True, eq=False):
     center: FloatArray | None = None
     inverse_scale: FloatArray | None = None
     """0 for a constant column."""
+    covariates: "Covariates | None" = None
+    """For the trailing columns, which the other fields leave out."""
 
     @classmethod
     def learn(cls, name: GeometryName, X: FloatArray) -> "Geometry":
@@ -62,6 +75,21 @@ class Geometry(msgspec.Struct, frozen=True, eq=False):
         np.divide(1.0, deviation, out=inverse_scale, where=varies & (deviation > 0))
         return cls(name, pseudocount, unscaled.mean(axis=0), inverse_scale)
 
+    def with_covariates(self, X: FloatArray, count: int, weight: float = 1.0) -> "Geometry":
+        """This geometry of the parts, for rows such as X that end in `count` covariates."""
+        if not count:
+            return self
+        scaled = Geometry.learn("standardized", X[:, -count:])
+        assert scaled.center is not None and scaled.inverse_scale is not None
+        variance = self.prepare(X[:: -(-len(X) // _SAMPLE_ROWS), :-count]).var(axis=0).sum() or 1.0
+        share = weight * math.sqrt(variance / (np.count_nonzero(scaled.inverse_scale) or 1))
+        covariates = Covariates(weight, scaled.center, share * scaled.inverse_scale)
+        return msgspec.structs.replace(self, covariates=covariates)
+
+    @property
+    def n_covariates(self) -> int:
+        return 0 if self.covariates is None else len(self.covariates.center)
+
     @property
     def is_compositional(self) -> bool:
         return self.name in COMPOSITIONAL
@@ -71,6 +99,13 @@ class Geometry(msgspec.Struct, frozen=True, eq=False):
 
         Messages number the rows from `first_row`.
         """
+        if (beside := self.covariates) is None:
+            return self._prepare_parts(X, first_row)
+        parts, others = np.split(X, [-len(beside.center)], axis=1)
+        others = Geometry("standardized", 0.0, beside.center, beside.inverse_scale).prepare(others)
+        return np.hstack([self._prepare_parts(parts, first_row), others])
+
+    def _prepare_parts(self, X: FloatArray, first_row: int) -> FloatArray:
         transform = _TRANSFORMS[self.name]
         if transform == _AS_GIVEN and self.center is None:
             return X
@@ -82,10 +117,19 @@ class Geometry(msgspec.Struct, frozen=True, eq=False):
         inverse_scale = _UNSCALED if self.inverse_scale is None else self.inverse_scale
         row = _prepare_rows(X, transform, self.pseudocount, center, inverse_scale, prepared)
         if row >= 0:
-            raise _not_a_composition(X[row], first_row + row)
+            raise _not_a_composition(X[row], f"X row {first_row + row}")
         return prepared
 
     def validate(self, n_features: int) -> None:
+        if (beside := self.covariates) is not None:
+            check_array("center", beside.center, (None,))
+            check_array("inverse_scale", beside.inverse_scale, beside.center.shape)
+            if not 0 < len(beside.center) < n_features:
+                raise ValueError("covariates need parts beside them")
+            # The surface search trusts that its coordinates are those of parts.
+            if not beside.weight and beside.inverse_scale.any():
+                raise ValueError("covariates without weight must have no scale")
+            n_features -= len(beside.center)
         if self.name.startswith("aitchison") and not 0 < self.pseudocount <= 1:
             raise ValueError("pseudocount must lie within (0, 1]")
         scaled = self.name.endswith("standardized") or (
@@ -98,26 +142,27 @@ class Geometry(msgspec.Struct, frozen=True, eq=False):
                 check_array(name, array, (n_features,))
 
 
-def check_compositions(X: FloatArray) -> FloatArray:
+def check_compositions(
+    X: FloatArray, label: Callable[[int], str] = "X row {}".format
+) -> FloatArray:
     """Return the row totals, or refuse the first row that is not a composition."""
     totals: FloatArray = X.sum(axis=1)
     if X.min() >= 0 and totals.min() > 0:
         return totals
     row = int(np.argmax((X < 0).any(axis=1) | ~(totals > 0)))
-    raise _not_a_composition(X[row], row)
+    raise _not_a_composition(X[row], label(row))
 
 
 def proportions(X: FloatArray) -> FloatArray:
     return X / check_compositions(X)[:, None]
 
 
-def _not_a_composition(values: FloatArray, row: int) -> InvalidInput:
+def _not_a_composition(values: FloatArray, label: str) -> InvalidInput:
     fault = "has no positive total"
     if (negative := values[values < 0]).size:
         fault = f"has the negative value {negative[0]:g}"
     return InvalidInput(
-        f"X row {row} {fault}; counts and proportions need non-negative rows "
-        "with a positive total.",
+        f"{label} {fault}; counts and proportions need non-negative rows with a positive total.",
         "invalid_composition",
     )
 

@@ -1,7 +1,6 @@
 """Projections: PCA with rank selection, EOF and DINEOF for gappy tables, and supervised PCA."""
 
 from chartwise.kinds.base import Fit
-from chartwise.projections.compiled import compile_kernels
 from chartwise.projections.dineof import DineofFit
 from chartwise.projections.eof import EofFit
 from chartwise.projections.ispca import IspcaFit
@@ -10,4 +9,4 @@ from chartwise.projections.spca import SpcaFit
 
 FITS: tuple[type[Fit], ...] = (PcaFit, EofFit, DineofFit, SpcaFit, IspcaFit)
 
-__all__ = ["FITS", "compile_kernels"]
+__all__ = ["FITS"]

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from chartwise.data.columns import Columns, fold
+from chartwise.data.columns import fold
+from chartwise.data.schema import Schema
 from chartwise.data.table import Table
 from chartwise.errors import InvalidInput, quoted
 from chartwise.numerics.arrays import FloatArray, IntArray
@@ -20,21 +21,21 @@ def chosen_scores(
 
     Columns that are named as in a reply of `project` match by name, and others by position.
     """
-    names = map(fold, (*(scores.columns or ()), *scores.unusable))
+    names = map(fold, scores.columns or ())
     named = sorted({int(found[1]) for found in map(_SCORE_NAME.fullmatch, names) if found})
     if count is None and listed is None:
         count, listed = (None, named) if named else (min(scores.values.shape[1], n_scores), None)
     used = used_components(count, listed, n_scores)
     if named:
-        wanted = Columns(len(used), tuple(f"score_{component}" for component in used))
-        return wanted.align(scores, "error", "ignore")[0], used
-    if scores.is_keyed and not scores.unusable:
+        wanted = Schema(len(used), tuple(f"score_{component}" for component in used))
+        return wanted.read(scores, unknown="ignore").X, used
+    given = Schema(scores.values.shape[1], scores.columns).read(scores).X
+    if scores.is_keyed:
         raise InvalidInput(
             "The keys of an object have no order; name scores score_0, score_1 and so on, "
             "or send each row as a list.",
             "unnamed_columns",
         )
-    given = Columns(scores.values.shape[1]).align(scores, "error", "error")[0]
     if given.shape[1] == n_scores:
         return np.ascontiguousarray(given[:, used]), used
     if given.shape[1] != len(used):

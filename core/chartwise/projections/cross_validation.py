@@ -10,9 +10,9 @@ import numpy as np
 from chartwise.kinds.base import FitContext
 from chartwise.numerics.arrays import FloatArray, IntArray
 from chartwise.numerics.compilation import inlined
+from chartwise.numerics.kernels import FLAG, MATRIX, OUT_MATRIX, VECTOR, kernel
 from chartwise.preprocessing.geometry import Geometry
 from chartwise.projections.checks import check_work
-from chartwise.projections.compiled import FLAG, MATRIX, OUT_MATRIX, VECTOR, kernel
 from chartwise.projections.decomposition import decompose
 from chartwise.projections.scaling import Moments, Scaling
 

@@ -38,7 +38,6 @@ class Deflation:
         drop_lopsided: bool,
     ) -> None:
         data.refuse_weights(spec.kind)
-        data.refuse_gaps(spec.kind)
         X = data.X
         count = min(spec.n_components, *X.shape)
         check_stored_size(count * (len(X) + 2 * X.shape[1]), context.limits)
@@ -167,12 +166,15 @@ def _listed_columns(exclude: Sequence[int | str], data: Dataset) -> IntArray:
     """The columns that `exclude` lists by index or by name."""
     names = [entry for entry in exclude if isinstance(entry, str)]
     indices = [entry for entry in exclude if isinstance(entry, int)]
-    columns = Columns(data.X.shape[1], data.features)
+    own = data.column_map.names if data.column_map else data.features or range(data.X.shape[1])
+    features = tuple(name for name in own if isinstance(name, str))
+    columns = Columns(len(own), features or None)
     for name in names:
         if (position := columns.position(name)) is None:
-            known = f"X has {quoted(data.features)}" if data.features else "X has no column names"
+            known = f"X has {quoted(features)}" if features else "X has no column names"
             raise InvalidInput(
                 f"spec: exclude lists the column {quoted([name])}, but {known}.", "invalid_spec"
             )
         indices.append(position)
-    return as_indices("exclude", indices, data.X.shape[1], "column")
+    listed = as_indices("exclude", indices, len(own), "column")
+    return np.flatnonzero(np.isin(data.column_map.sources, listed)) if data.column_map else listed

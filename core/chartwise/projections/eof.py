@@ -8,8 +8,8 @@ from msgspec import structs
 from chartwise.data.dataset import Dataset
 from chartwise.kinds.base import Count, FitContext
 from chartwise.numerics.arrays import FloatArray, Outputs
+from chartwise.numerics.kernels import FLAG, MATRIX, OUT_MATRIX, kernel
 from chartwise.projections.checks import check_stored_size, check_work, shortfall
-from chartwise.projections.compiled import FLAG, MATRIX, OUT_MATRIX, kernel
 from chartwise.projections.decomposition import decompose, orient
 from chartwise.projections.eigen import leading_eigenpairs
 from chartwise.projections.gappy import GappyProjection, empty_warning, learn_scaling

@@ -8,13 +8,13 @@ from typing import Annotated, TypeAlias
 import numpy as np
 from msgspec import Meta
 
-from chartwise.data.table import place
+from chartwise.data.table import column_label
 from chartwise.errors import InvalidInput
 from chartwise.kinds.base import Index
 from chartwise.limits import Limits
 from chartwise.numerics.arrays import FloatArray, IntArray
+from chartwise.numerics.kernels import INDICES, MATRIX, OUT_MATRIX, kernel
 from chartwise.projections.checks import as_indices, check_work, work_allowed
-from chartwise.projections.compiled import INDICES, MATRIX, OUT_MATRIX, kernel
 from chartwise.projections.eigen import leading_eigenpairs
 from chartwise.projections.gram import gram
 from chartwise.projections.scaling import Scaling
@@ -78,7 +78,7 @@ def listed_reference(
     ):
         if wrong.size:
             row, column = divmod(int(wrong[0]), X.shape[1])
-            cell = place(row, column, features)
+            cell = f"X row {row}, column {column_label(column, features)}"
             raise InvalidInput(f"spec: {name} lists {cell} {fault}.", "invalid_spec")
     if len(flat) == np.count_nonzero(~np.isnan(X)):
         raise InvalidInput(f"spec: {name} lists every observed cell; leave some.", "invalid_spec")

@@ -4,9 +4,9 @@ import numpy as np
 
 from chartwise.numerics.arrays import FloatArray
 from chartwise.numerics.compilation import inlined
+from chartwise.numerics.kernels import MATRIX, OUT_MATRIX, VECTOR, kernel
 from chartwise.numerics.simd import WIDTH, load, prefetch, store
 from chartwise.numerics.threads import map_slices
-from chartwise.projections.compiled import MATRIX, OUT_MATRIX, VECTOR, kernel
 
 _BLOCK_ROWS = 128
 # Microseconds, whatever the width, so that a slice is long beside the matrix that it returns.

@@ -4,8 +4,7 @@ import numpy as np
 
 from chartwise.numerics.arrays import BoolArray, FloatArray
 from chartwise.numerics.compilation import inlined
-from chartwise.numerics.simd import prefetch
-from chartwise.projections.compiled import (
+from chartwise.numerics.kernels import (
     FLAG,
     MATRIX,
     NUMBER,
@@ -15,6 +14,7 @@ from chartwise.projections.compiled import (
     VECTOR,
     kernel,
 )
+from chartwise.numerics.simd import prefetch
 
 _LARGEST = float(np.finfo(np.float64).max)
 _BLOCK = 4

@@ -4,7 +4,7 @@ import numpy as np
 
 from chartwise.numerics.arrays import BoolArray, FloatArray
 from chartwise.numerics.compilation import inlined
-from chartwise.projections.compiled import (
+from chartwise.numerics.kernels import (
     MATRIX,
     OUT_FLAGS,
     OUT_MATRIX,

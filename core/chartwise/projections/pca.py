@@ -13,10 +13,10 @@ from chartwise.data.dataset import Dataset
 from chartwise.errors import InvalidInput
 from chartwise.kinds.base import Count, FitContext
 from chartwise.numerics.arrays import BoolArray, FloatArray, Outputs, check_array
+from chartwise.numerics.kernels import product_cost
 from chartwise.preprocessing.geometry import Geometry, LinearGeometryName
 from chartwise.projections import outliers
 from chartwise.projections.checks import check_stored_size, shortfall
-from chartwise.projections.compiled import product_cost
 from chartwise.projections.decomposition import Decomposition, decompose
 from chartwise.projections.kernels import score_and_diagnose_rows
 from chartwise.projections.projection import (
@@ -54,6 +54,11 @@ class PcaSpec(CenteringSpec, frozen=True, kw_only=True, tag="pca"):
         if self.select is not None and self.select.method != "dineof" and not self.center:
             raise ValueError(f"select by {self.select.method} needs center to be true")
 
+    @property
+    def is_compositional(self) -> bool:
+        # A dual model's compositions are the table's columns.
+        return not self.dual and self.geometry != "euclidean"
+
     def for_other_rows(self) -> Self:
         return msgspec.structs.replace(self, select=self.select and self.select.for_other_rows())
 
@@ -77,8 +82,6 @@ class PcaFit(Projection, frozen=True, kw_only=True, tag="pca"):
         Y = geometry.prepare(data.X)
         kept_rows = np.empty_like(Y) if _keeps_rows(spec, Y.shape) else None
         moments = Moments.with_scatter(Y, kept_rows) if spec.center else Moments.of(Y)
-        if moments.count.min() < n_rows:
-            data.refuse_gaps(spec.kind)
         scaling = Scaling.learn(
             geometry, moments, data.features, center=spec.center, scale=spec.scale
         )
@@ -175,10 +178,8 @@ class PcaFit(Projection, frozen=True, kw_only=True, tag="pca"):
 
 
 def _oriented(spec: PcaSpec, data: Dataset, context: FitContext) -> Dataset:
-    """The table to decompose. The search for gaps is left to `Moments` where it can be."""
+    """The table to decompose."""
     data.refuse_weights(spec.kind)
-    if spec.dual or spec.geometry != "euclidean":
-        data.refuse_gaps(spec.kind)
     if spec.dual:
         context.limits.check_shape("X, transposed,", *data.X.shape[::-1])
         data = Dataset(np.ascontiguousarray(data.X.T))

@@ -6,8 +6,8 @@ import numpy as np
 
 from chartwise.kinds.base import Fit, Operation, Spec
 from chartwise.numerics.arrays import FloatArray, IntArray, Outputs, check_array
+from chartwise.numerics.kernels import product_cost
 from chartwise.preprocessing.geometry import check_compositions
-from chartwise.projections.compiled import product_cost
 from chartwise.projections.kernels import combine_patterns
 from chartwise.projections.least_squares import fit_observed, solve_normal_equations
 from chartwise.projections.scaling import Scaling

@@ -13,9 +13,11 @@ from chartwise.data.labels import Classes
 from chartwise.errors import InvalidInput, quoted
 from chartwise.kinds.base import ClassifierSpec, Fit
 from chartwise.limits import Limits
-from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray, Outputs
+from chartwise.numerics.arrays import AnyArray, BoolArray, FloatArray, IntArray, Outputs
+from chartwise.preprocessing.encoding import Style
 from chartwise.preprocessing.geometry import Geometry, LinearGeometryName
 from chartwise.supervised.newton import softmax
+from chartwise.supervised.support import Support
 from chartwise.supervised.validation import Validation
 
 _MOST_CLASSES = 1000
@@ -23,6 +25,8 @@ _BOTH_SIGNS = np.array([-1.0, 1.0])
 
 
 class SupervisedSpec(ClassifierSpec, frozen=True, kw_only=True):
+    encoding = Style(drops_reference=True)
+
     geometry: LinearGeometryName = "euclidean"
     folds: Folds | None = None
     """By default five, or as many as the table allows."""
@@ -44,7 +48,6 @@ class Outcomes:
         cls, spec: ClassifierSpec, data: Dataset, limits: Limits, *, every_class: bool = True
     ) -> "Outcomes":
         y = data.require_y(spec.kind)
-        data.refuse_gaps(spec.kind)
         classes = Classes.learn(y, spec.positive)
         n_classes = len(classes.labels)
         if n_classes > min(_MOST_CLASSES, max(10, len(y) // 2)):
@@ -137,10 +140,14 @@ def as_probabilities(scores: FloatArray) -> FloatArray:
     return expit(scores * _BOTH_SIGNS) if scores.shape[1] == 1 else softmax(scores)
 
 
-def plain_diagnostics(n_rows: int, status: str = "converged") -> Outputs:
-    statuses = np.empty(n_rows, dtype=object)
+def plain_diagnostics(outside: BoolArray, status: str = "converged") -> Outputs:
+    statuses = np.empty(len(outside), dtype=object)
     statuses.fill(status)
-    return {"status": statuses, "fallback": np.zeros(n_rows, dtype=np.bool_)}
+    return {
+        "status": statuses,
+        "fallback": np.zeros(len(outside), np.bool_),
+        "out_of_support": outside,
+    }
 
 
 class Classifier(Fit, frozen=True, kw_only=True):
@@ -148,6 +155,12 @@ class Classifier(Fit, frozen=True, kw_only=True):
     classes: Classes
     geometry: Geometry
     validation: Validation | None = None
+    support: Support | None = None
+
+    def validate(self) -> None:
+        self.geometry.validate(self.n_features)
+        if self.support is not None:
+            self.support.validate(self.n_features)
 
     @property
     def label_classes(self) -> Classes | None:
@@ -166,7 +179,7 @@ class Classifier(Fit, frozen=True, kw_only=True):
         validation = self.validation and self.validation.summary()
         return {"classes": self.classes.labels, "validation": validation}
 
-    def reply(self, scores: FloatArray, status: str = "converged") -> Outputs:
+    def reply(self, scores: FloatArray, outside: BoolArray, status: str = "converged") -> Outputs:
         outputs = self.classes.outputs(as_probabilities(scores), self.spec.threshold)
-        outputs["diagnostics"] = plain_diagnostics(len(scores), status)
+        outputs["diagnostics"] = plain_diagnostics(outside, status)
         return outputs

@@ -13,8 +13,15 @@ from chartwise.data.duplicates import with_duplicates_grouped
 from chartwise.errors import InvalidInput, quoted
 from chartwise.kinds.base import Extra, FitContext, Operation, Share
 from chartwise.limits import Limits
-from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray, Outputs, check_array
-from chartwise.preprocessing.geometry import COMPOSITIONAL, Geometry
+from chartwise.numerics.arrays import (
+    AnyArray,
+    BoolArray,
+    FloatArray,
+    IntArray,
+    Outputs,
+    check_array,
+)
+from chartwise.preprocessing.encoding import Style
 from chartwise.projections.checks import check_stored_size
 from chartwise.supervised.classifier import Classifier, Outcomes, SupervisedSpec
 from chartwise.supervised.discrimination import (
@@ -26,11 +33,13 @@ from chartwise.supervised.discrimination import (
 )
 from chartwise.supervised.plane import Plane
 from chartwise.supervised.rules import LinearRule, QuadraticRule
+from chartwise.supervised.support import Support, out_of_support
 from chartwise.supervised.validation import (
     OutOfFold,
     Validation,
     choose_folds,
     cross_validate,
+    learn_geometry,
     optional_validation,
 )
 
@@ -46,6 +55,9 @@ _UNUSED_OPTIONS = {
 
 
 class DiscriminantSpec(SupervisedSpec, frozen=True, kw_only=True, tag="discriminant"):
+    # Shrinkage, which indicators often need, would drown them beside numbers in large units.
+    encoding = Style(drops_reference=True, standardizes=True)
+
     method: Method = "lda"
     priors: tuple[Share, ...] | None = None
     """One for each class, in sorted order. By default, the classes' shares of the rows."""
@@ -80,11 +92,12 @@ class DiscriminantFit(Classifier, frozen=True, kw_only=True, tag="discriminant")
     @classmethod
     def train(cls, spec: DiscriminantSpec, data: Dataset, context: FitContext) -> Self:
         if context.validates:
-            data = with_duplicates_grouped(data, spec.folds, spec.geometry in COMPOSITIONAL)
+            data = with_duplicates_grouped(data, spec.folds, spec.is_compositional)
         outcomes = Outcomes.of(spec, data, context.limits)
         _check(spec, data, outcomes, context.limits)
-        geometry = Geometry.learn(spec.geometry, data.X)
-        clouds = _clouds(spec, geometry.prepare(data.X), outcomes)
+        geometry = learn_geometry(spec.geometry, data)
+        Z = geometry.prepare(data.X)
+        clouds = _clouds(spec, Z, outcomes)
         rule, solved, shrinkages = _fit_rule(spec, clouds, outcomes)
         directions, eigenvalues = between_directions(clouds, solved)
         plotted, warnings = directions, []
@@ -115,6 +128,7 @@ class DiscriminantFit(Classifier, frozen=True, kw_only=True, tag="discriminant")
             classes=outcomes.classes,
             geometry=geometry,
             validation=validation,
+            support=Support.learn(Z, outcomes.weights, geometry.is_compositional, spec.seed),
             priors=clouds.priors,
             means=clouds.means,
             center=clouds.center,
@@ -128,7 +142,7 @@ class DiscriminantFit(Classifier, frozen=True, kw_only=True, tag="discriminant")
 
     def validate(self) -> None:
         n_classes = len(self.classes.labels)
-        self.geometry.validate(self.n_features)
+        super().validate()
         self.plane.validate(self.n_features, n_classes)
         check_array("priors", self.priors, (n_classes,))
         check_array("means", self.means, (n_classes, self.n_features))
@@ -183,23 +197,26 @@ class DiscriminantFit(Classifier, frozen=True, kw_only=True, tag="discriminant")
 
     def predict(self, X: FloatArray, include: frozenset[Extra]) -> Outputs:
         assert self.rule is not None
-        return self._answer(self.rule(self.geometry.prepare(X)))
+        Z = self.geometry.prepare(X)
+        return self._answer(self.rule(Z), out_of_support(self.support, Z))
 
     def predict_in_plane(self, coordinates: FloatArray) -> Outputs:
         """The reply at points of `plane`, from which decision regions are drawn."""
         assert self.rule is not None
-        return self._answer(self.plane.scores(self.rule, coordinates))
+        return self._answer(
+            self.plane.scores(self.rule, coordinates), out_of_support(None, coordinates)
+        )
 
     def project(self, X: FloatArray) -> Outputs:
         scores = np.matvec(self.directions, self.geometry.prepare(X) - self.center)
         return {"scores": scores, "diagnostics": {}}
 
-    def _answer(self, scores: FloatArray) -> Outputs:
+    def _answer(self, scores: FloatArray, outside: BoolArray) -> Outputs:
         if self.decision_map is None:
-            return self.reply(scores)
+            return self.reply(scores, outside)
         decision = scores[:, 0]
         predicted = np.array(self.classes.labels, dtype=object)[(decision > 0).astype(np.int64)]
-        outputs = self.reply(self.decision_map(scores))
+        outputs = self.reply(self.decision_map(scores), outside)
         return outputs | {"predicted": predicted, "decision": decision}
 
 
@@ -259,7 +276,7 @@ def _cross_validated(
         return rule(held_out)
 
     def out_of_fold() -> OutOfFold:
-        folds = choose_folds(spec.folds, outcomes.strata, data, spec.seed)
+        folds = choose_folds(spec.folds, outcomes.strata, data, spec.seed, outcomes.classes.labels)
         return cross_validate(data, folds, spec.geometry, score, context)
 
     held = out_of_fold() if spec.method in _BY_DECISION or spec.folds else None

@@ -11,15 +11,20 @@ from chartwise.data.duplicates import with_duplicates_grouped
 from chartwise.errors import InvalidInput
 from chartwise.kinds.base import Extra, Fit, FitContext, Operation, Spec
 from chartwise.numerics.arrays import FloatArray, IntArray, Outputs
+from chartwise.preprocessing.encoding import Style
 from chartwise.supervised.classifier import plain_diagnostics
 from chartwise.supervised.least_squares import solve_linear
 from chartwise.supervised.rules import LinearRule
+from chartwise.supervised.support import Support, out_of_support
 from chartwise.supervised.validation import choose_folds, cross_validate, optional_validation
 
 Ridge: TypeAlias = Annotated[float, msgspec.Meta(ge=0, le=1e30)]
 
 
 class LinearSpec(Spec, frozen=True, kw_only=True, tag="linear"):
+    outcome_type = "number"
+    encoding = Style(drops_reference=True)
+
     ridge: Ridge = 0.0
 
 
@@ -36,11 +41,11 @@ class LinearFit(Fit, frozen=True, kw_only=True, tag="linear"):
     spec: LinearSpec
     rule: LinearRule
     validation: RegressionValidation | None = None
+    support: Support | None = None
 
     @classmethod
     def train(cls, spec: LinearSpec, data: Dataset, context: FitContext) -> Self:
         given = data.require_y(spec.kind)
-        data.refuse_gaps(spec.kind)
         if given.dtype == object:
             raise InvalidInput(
                 "y is text, but a linear model predicts a number; for classes, use 'logistic'.",
@@ -64,7 +69,7 @@ class LinearFit(Fit, frozen=True, kw_only=True, tag="linear"):
             ranks[y.argsort(kind="stable")] = (np.arange(len(y)) + 0.5) / len(y)
             folds = choose_folds(None, ranks, data, spec.seed)
             held = cross_validate(
-                data, folds, "euclidean", lambda X, rows, new: fit_on(X, rows)(new), context
+                data, folds, None, lambda X, rows, new: fit_on(X, rows)(new), context
             )
             groups = None if data.groups is None else data.groups[held.rows]
             validation, has_skill = _judged(
@@ -82,10 +87,13 @@ class LinearFit(Fit, frozen=True, kw_only=True, tag="linear"):
             warnings=tuple(warnings),
             rule=rule,
             validation=validation,
+            support=Support.learn(data.X, weights, False, spec.seed),
         )
 
     def validate(self) -> None:
         self.rule.validate(self.n_features, 1)
+        if self.support is not None:
+            self.support.validate(self.n_features)
 
     @property
     def operations(self) -> frozenset[Operation]:
@@ -102,7 +110,8 @@ class LinearFit(Fit, frozen=True, kw_only=True, tag="linear"):
         return {"coefficients": self.rule.slopes[0]}
 
     def predict(self, X: FloatArray, include: frozenset[Extra]) -> Outputs:
-        return {"prediction": self.rule(X)[:, 0], "diagnostics": plain_diagnostics(len(X))}
+        diagnostics = plain_diagnostics(out_of_support(self.support, X))
+        return {"prediction": self.rule(X)[:, 0], "diagnostics": diagnostics}
 
 
 def _judged(

@@ -10,16 +10,17 @@ from chartwise.data.dataset import Dataset
 from chartwise.data.duplicates import with_duplicates_grouped
 from chartwise.kinds.base import Extra, FitContext, Operation
 from chartwise.numerics.arrays import FloatArray, IntArray, Outputs
-from chartwise.preprocessing.geometry import COMPOSITIONAL, Geometry
 from chartwise.supervised.classifier import Classifier, Outcomes, SupervisedSpec, as_probabilities
 from chartwise.supervised.design import Design
 from chartwise.supervised.linear import Ridge
 from chartwise.supervised.newton import Preconditioner, solve_logistic
 from chartwise.supervised.rules import LinearRule
+from chartwise.supervised.support import Support, out_of_support
 from chartwise.supervised.validation import (
     OutOfFold,
     choose_folds,
     cross_validate,
+    learn_geometry,
     optional_validation,
 )
 
@@ -49,9 +50,9 @@ class LogisticFit(Classifier, frozen=True, kw_only=True, tag="logistic"):
 
     @classmethod
     def train(cls, spec: LogisticSpec, data: Dataset, context: FitContext) -> Self:
-        data = with_duplicates_grouped(data, spec.folds, spec.geometry in COMPOSITIONAL)
+        data = with_duplicates_grouped(data, spec.folds, spec.is_compositional)
         outcomes = Outcomes.of(spec, data, context.limits)
-        geometry = Geometry.learn(spec.geometry, data.X)
+        geometry = learn_geometry(spec.geometry, data)
         Z = geometry.prepare(data.X)
         ridges = _RIDGES if spec.ridge is None else (spec.ridge,)
 
@@ -60,7 +61,9 @@ class LogisticFit(Classifier, frozen=True, kw_only=True, tag="logistic"):
             return np.stack([rule(held_out) for rule, _ in path], axis=1)
 
         def out_of_fold() -> OutOfFold:
-            folds = choose_folds(spec.folds, outcomes.strata, data, spec.seed)
+            folds = choose_folds(
+                spec.folds, outcomes.strata, data, spec.seed, outcomes.classes.labels
+            )
             return cross_validate(data, folds, spec.geometry, score, context)
 
         held = out_of_fold() if spec.ridge is None or spec.folds else None
@@ -93,6 +96,7 @@ class LogisticFit(Classifier, frozen=True, kw_only=True, tag="logistic"):
             classes=outcomes.classes,
             geometry=geometry,
             validation=validation,
+            support=Support.learn(Z, outcomes.weights, geometry.is_compositional, spec.seed),
             rule=rule,
             ridge=ridges[best],
             converged=converged,
@@ -100,7 +104,7 @@ class LogisticFit(Classifier, frozen=True, kw_only=True, tag="logistic"):
         )
 
     def validate(self) -> None:
-        self.geometry.validate(self.n_features)
+        super().validate()
         self.rule.validate(self.n_features, len(self.classes.labels))
 
     @property
@@ -109,17 +113,29 @@ class LogisticFit(Classifier, frozen=True, kw_only=True, tag="logistic"):
 
     def summary(self) -> Outputs:
         return super().summary() | {
-            "intercept": self._as_reported(self.rule.intercepts).tolist(),
+            "intercept": self._as_reported(self._in_own_units.intercepts).tolist(),
             "ridge": self.ridge,
             "converged": self.converged,
             "candidates": msgspec.to_builtins(self.candidates),
         }
 
     def fitted(self) -> Outputs:
-        return {"coefficients": self._as_reported(self.rule.slopes)}
+        return {"coefficients": self._as_reported(self._in_own_units.slopes)}
 
     def predict(self, X: FloatArray, include: frozenset[Extra]) -> Outputs:
-        return self.reply(self.rule(self.geometry.prepare(X)), _status(self.converged))
+        Z = self.geometry.prepare(X)
+        return self.reply(self.rule(Z), out_of_support(self.support, Z), _status(self.converged))
+
+    @property
+    def _in_own_units(self) -> LinearRule:
+        """The rule on the prepared parts, and on any covariates as they came."""
+        if (beside := self.geometry.covariates) is None:
+            return self.rule
+        own, center, slopes = slice(-len(beside.center), None), self.rule.center, self.rule.slopes
+        offsets = self.rule.offsets - slopes[:, own] @ center[own]
+        center, slopes = center.copy(), slopes.copy()
+        center[own], slopes[:, own] = beside.center, slopes[:, own] * beside.inverse_scale
+        return LinearRule(center, slopes, offsets)
 
     def _as_reported(self, values: FloatArray) -> FloatArray:
         """Two classes have one set of values, for the positive class or else the second."""

@@ -1,6 +1,6 @@
 """Cross-validation of the supervised kinds."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -17,6 +17,7 @@ from chartwise.kinds.base import FitContext
 from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray, Outputs
 from chartwise.preprocessing.geometry import Geometry, LinearGeometryName
 
+_AS_GIVEN = Geometry("euclidean")
 _DEFAULT_FOLDS = 5
 _ENOUGH_HELD_OUT_ROWS = 20_000
 
@@ -36,20 +37,27 @@ class OutOfFold:
             yield self.folds == fold, self.folds != fold
 
 
-def choose_folds(folds: Folds | None, strata: AnyArray, data: Dataset, seed: int) -> list[IntArray]:
+def choose_folds(
+    folds: Folds | None, strata: AnyArray, data: Dataset, seed: int, labels: Sequence[object] = ()
+) -> list[IntArray]:
     """The given folds. By default five, or fewer if the table is tiny or a few of them suffice."""
     if folds is not None:
-        return held_out_rows(folds, strata, data.groups, seed=seed)
+        return held_out_rows(folds, strata, data.groups, seed=seed, labels=labels)
     n_units = len(strata if data.groups is None else np.unique(data.groups))
-    held_out = held_out_rows(max(min(_DEFAULT_FOLDS, n_units), 2), strata, data.groups, seed=seed)
+    count = max(min(_DEFAULT_FOLDS, n_units), 2)
+    held_out = held_out_rows(count, strata, data.groups, seed=seed, labels=labels)
     so_far = np.cumsum([len(rows) for rows in held_out])
     return held_out[: max(2, 1 + int(np.searchsorted(so_far, _ENOUGH_HELD_OUT_ROWS)))]
+
+
+def learn_geometry(name: LinearGeometryName, data: Dataset) -> Geometry:
+    return Geometry.learn(name, data.parts).with_covariates(data.X, data.n_covariates)
 
 
 def cross_validate(
     data: Dataset,
     held_out: list[IntArray],
-    geometry_name: LinearGeometryName,
+    geometry_name: LinearGeometryName | None,
     score: Callable[[FloatArray, IntArray, FloatArray], FloatArray],
     context: FitContext,
 ) -> OutOfFold:
@@ -57,9 +65,9 @@ def cross_validate(
     scores = []
     for rows in held_out:
         training, rest = divide(data, rows)
-        geometry = Geometry.learn(geometry_name, training.X)
+        geometry = learn_geometry(geometry_name, training) if geometry_name else _AS_GIVEN
         kept = np.delete(np.arange(len(data.X)), rows)
-        scores.append(score(geometry.prepare(training.X), kept, geometry.prepare(rest.X)))
+        scores.append(score(geometry.prepare(training.X), kept, geometry.prepare(rest)))
         context.report_progress(len(scores) / (len(held_out) + 1))
     folds = np.repeat(np.arange(len(held_out)), [len(rows) for rows in held_out])
     return OutOfFold(np.concatenate(held_out), folds, np.concatenate(scores))

@@ -22,13 +22,14 @@ from chartwise_service.api.routes import (
     plots,
     probes,
     protocol,
+    tables,
     versions,
 )
 from chartwise_service.keys import Keys
 from chartwise_service.usecases.services import Services
 
 _FAMILIES: dict[str, Any] = {
-    "Fitting": jobs.ROUTES,
+    "Fitting": [*jobs.ROUTES, *tables.ROUTES],
     "Using a model": inference.ROUTES,
     "Versions": versions.ROUTES,
     "Plots": plots.ROUTES,

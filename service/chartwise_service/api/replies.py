@@ -22,17 +22,19 @@ class FromVersion(msgspec.Struct, kw_only=True):
 
 
 class Diagnostics(msgspec.Struct, kw_only=True):
-    """How far to trust each row's answer. Charts give every field, other kinds the first two."""
+    """How far to trust each row's answer. Those from `certificate` on are a chart's."""
 
     status: list[str]
     fallback: list[bool]
+    out_of_support: list[bool]
+    filled: list[int] | UnsetType = UNSET
+    unseen: list[int] | UnsetType = UNSET
+    unknown_share: Numbers | UnsetType = UNSET
     certificate: list[str] | UnsetType = UNSET
     dimension: list[int] | UnsetType = UNSET
     iterations: list[int] | UnsetType = UNSET
     effective_support: Numbers | UnsetType = UNSET
-    out_of_support: list[bool] | UnsetType = UNSET
     fallback_share: Numbers | UnsetType = UNSET
-    unknown_share: Numbers | UnsetType = UNSET
     radius: Numbers | UnsetType = UNSET
     clearance: Numbers | UnsetType = UNSET
     distance_error: Numbers | UnsetType = UNSET
@@ -73,6 +75,8 @@ class ScoreDiagnostics(msgspec.Struct, kw_only=True):
     t2: Numbers | UnsetType = UNSET
     q: Numbers | UnsetType = UNSET
     outlier: list[bool] | UnsetType = UNSET
+    filled: list[int] | UnsetType = UNSET
+    unseen: list[int] | UnsetType = UNSET
     unknown_share: Numbers | UnsetType = UNSET
 
 

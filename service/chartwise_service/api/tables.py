@@ -4,7 +4,7 @@ Each is a plain ASGI application, because Litestar's parsing, injection and resp
 classes would cost more than a one-row prediction does.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TypeVar
 
@@ -12,6 +12,7 @@ from litestar import post
 from litestar.handlers import HTTPRouteHandler
 from litestar.types import ASGIApp, Receive, Scope, Send
 
+from chartwise.data.hints import NO_HINTS, Hints
 from chartwise.numerics.arrays import Outputs
 from chartwise_service import codecs
 from chartwise_service.api.contract import Contract
@@ -51,10 +52,10 @@ def asgi_handler(
 
 
 async def decode(
-    services: Services, payload: codecs.Payload, form: type[F], set_aside: Sequence[str] = ()
+    services: Services, payload: codecs.Payload, form: type[F], hints: Hints = NO_HINTS
 ) -> codecs.Decoded[F]:
     cost = payload_cost(payload)
-    work = partial(codecs.decode, payload, form, services.limits, set_aside)
+    work = partial(codecs.decode, payload, form, services.limits, hints)
     return await services.batches.run(cost, work)
 
 

@@ -12,6 +12,7 @@ from chartwise_service.codecs.forms import (
     ReconstructForm,
     RowsForm,
     SimulateForm,
+    TrainingForm,
     UnfoldForm,
 )
 from chartwise_service.codecs.json_in import decode_json
@@ -37,6 +38,7 @@ __all__ = [
     "ReconstructForm",
     "RowsForm",
     "SimulateForm",
+    "TrainingForm",
     "Undecodable",
     "UnfoldForm",
     "UnsupportedMediaType",

@@ -11,7 +11,7 @@ from multipart import MultipartError, MultipartSegment, PushMultipartParser, par
 from chartwise.errors import InvalidInput, LimitExceeded, quoted
 from chartwise.limits import Limits
 from chartwise_service.codecs.errors import Undecodable, UnsupportedMediaType
-from chartwise_service.codecs.fields import MATRICES, by_name, given_twice
+from chartwise_service.codecs.fields import MATRICES, ROLES, by_name, given_twice
 from chartwise_service.codecs.json_in import as_member, members
 from chartwise_service.codecs.media import (
     ARROW,
@@ -41,6 +41,9 @@ _FILE_ALIASES = (
     "application/gzip",
     "application/vnd.apache.arrow.file",
     "application/vnd.ms-excel",  # Windows gives this type to .csv files.
+    "application/vnd.ms-excel.sheet.macroenabled.12",
+    "application/x-hdf5",
+    "application/zip",
     "application/x-gzip",
     "application/x-parquet",
     "text/tsv",
@@ -70,8 +73,8 @@ def open_body(content_type: str, body: bytes, limits: Limits) -> Body:
     if not body.startswith(_SIGNATURES.get(media_type, b"")):
         raise Undecodable(f"The body is not {media_type}, as its Content-Type says.")
     if is_json or (media_type not in FILE_TYPES and _looks_like_json(body)):
-        return Body(members(body if body[:1] == b"{" else as_utf8(body)), {})
-    if media_type == "application/x-www-form-urlencoded" and b"\n" not in body:
+        return json_body(body)
+    if media_type == "application/x-www-form-urlencoded" and not (b"\n" in body or b"\0" in body):
         raise UnsupportedMediaType(
             f"The body is neither JSON nor a table. Send {JSON}, or a file with its "
             "Content-Type. curl's -d strips line ends, so use --data-binary or -F for a file."
@@ -79,16 +82,10 @@ def open_body(content_type: str, body: bytes, limits: Limits) -> Body:
     return Body({}, {}, body)
 
 
-def refuse_other_format(start: bytes) -> None:
-    """Name a format that people often send in place of a table."""
-    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise UnsupportedMediaType("The file is a workbook or a zip archive; save it as CSV.")
-    is_hdf5 = start.startswith(b"\x89HDF")
-    if is_hdf5 or _looks_like_json(start):
-        raise UnsupportedMediaType(
-            f"The file is {'HDF5' if is_hdf5 else 'JSON'}; use CSV, TSV, Parquet, Arrow or .npy. "
-            "For a BIOM table, run `biom convert --to-tsv`."
-        )
+def json_body(body: bytes) -> Body:
+    found = members(body if body[:1] == b"{" else as_utf8(body))
+    # A BIOM table is JSON too.
+    return Body({}, {}, body) if "rows" in found and "shape" in found else Body(found, {})
 
 
 def _looks_like_json(body: bytes) -> bool:
@@ -149,6 +146,11 @@ def unpacked(data: bytes, limits: Limits) -> bytes:
     except (OSError, EOFError, zlib.error) as error:
         raise Undecodable(f"The gzip file cannot be unpacked: {error}.") from None
     return b"".join(chunks)
+
+
+def check_file_shape(name: str, n_rows: int, n_columns: int, limits: Limits) -> None:
+    """A few of a file's columns have roles, and do not count against the limits."""
+    limits.check_shape(name, n_rows, max(n_columns - len(ROLES), 1))
 
 
 def check_unpacked(size: int, limits: Limits) -> None:

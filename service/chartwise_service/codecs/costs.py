@@ -25,8 +25,8 @@ def payload_cost(payload: Payload) -> float:
     # Transposing, for one, takes far longer than reading.
     if payload.query and not payload.query.keys().isdisjoint(FileOptions.__struct_fields__):
         return math.inf
-    if body.startswith(ARROW_MAGICS[0]) and _has("files", "read_file"):
-        from chartwise_service.codecs.arrow_in import arrow_cost
+    if body.startswith(ARROW_MAGICS[0]) and _has("files.reader", "read_file"):
+        from chartwise_service.codecs.files.arrow import arrow_cost
 
         return arrow_cost(body)
     return decoding_cost(len(body), body)

@@ -16,7 +16,7 @@ from chartwise_service.codecs.json_in import as_member, decode_member
 MATRICES = ("X", "scores")
 ROLES = {"target": "y", "id": "ids", "group": "groups", "weight": "weights"}
 """The field that each of these file options supplies."""
-_REPEATABLE = frozenset({"include", "drop", "keep", "verbatim", "components", "query"})
+_REPEATABLE = frozenset({"include", "drop", "keep", "verbatim", "na", "components", "query"})
 
 
 class Field(NamedTuple):

@@ -5,16 +5,18 @@ from typing import Annotated, Any, Literal, TypeAlias
 from msgspec import Meta, Struct
 
 from chartwise.data.columns import Absent, Unknown
+from chartwise.data.schema import Missing
 from chartwise.kinds.base import Extra
 
-_Matrix: TypeAlias = list[list[float | None] | dict[str, Any]]
+_Matrix: TypeAlias = list[list[float | bool | str | None] | dict[str, Any]]
 _Keys: TypeAlias = list[str | int | float]
 
 Rows: TypeAlias = Annotated[
     _Matrix | None,
     Meta(
-        description="The table: a list of rows. A row is a list of numbers, or an object keyed "
-        "by column name. `null` is a gap. Required, unless the table comes as a file."
+        description="The table: a list of rows. A row is a list of cells, or an object keyed "
+        "by column name. A cell is a number, text or a date as text, and `null` is a missing "
+        "value. Required, unless the table comes as a file."
     ),
 ]
 Features: TypeAlias = Annotated[
@@ -27,6 +29,20 @@ Outcomes: TypeAlias = Annotated[
 Ids: TypeAlias = Annotated[_Keys | None, Meta(description="One id per row, which names it.")]
 Groups: TypeAlias = Annotated[
     _Keys | None, Meta(description="One key per row. Rows of the same subject share a key.")
+]
+Weights: TypeAlias = Annotated[
+    list[float] | None, Meta(description="One weight per row, 0 or greater.")
+]
+MissingRule: TypeAlias = Annotated[
+    Missing | None,
+    Meta(description="What becomes of missing cells. By default, as in the spec."),
+]
+Na: TypeAlias = Annotated[
+    tuple[str, ...], Meta(description="Further spellings of a missing cell, such as -9999.")
+]
+Keep: TypeAlias = Annotated[
+    tuple[str, ...],
+    Meta(description="Columns that are features as they stand, whatever they look like."),
 ]
 
 
@@ -41,19 +57,28 @@ class TableForm(Form, kw_only=True):
     features: Features = None
 
 
-class FitForm(TableForm, kw_only=True):
+class TrainingForm(TableForm, kw_only=True):
+    """A table that no model describes yet, to show how a fit would read it."""
+
+    spec: Annotated[
+        dict[str, Any], Meta(description="The spec to read the table for. By default, a chart's.")
+    ] = {}
+    missing: MissingRule = None
+    na: Na = ()
+    keep: Keep = ()
+    y: Outcomes = None
+    ids: Ids = None
+    groups: Groups = None
+    weights: Weights = None
+
+
+class FitForm(TrainingForm, kw_only=True):
     """A spec, and the rows to fit it to."""
 
     spec: Annotated[dict[str, Any], Meta(description="The model's `kind` and its options.")]
     description: Annotated[
         str, Meta(max_length=10_000, description="A note that is kept with the version.")
     ] = ""
-    y: Outcomes = None
-    ids: Ids = None
-    groups: Groups = None
-    weights: Annotated[
-        list[float] | None, Meta(description="One weight per row, 0 or greater.")
-    ] = None
 
 
 class RowsForm(TableForm, kw_only=True):
@@ -68,6 +93,7 @@ class RowsForm(TableForm, kw_only=True):
         Unknown | None,
         Meta(description="`ignore` drops columns new to the model. By default, as in the spec."),
     ] = None
+    missing: MissingRule = None
 
 
 class PredictForm(RowsForm, kw_only=True):
@@ -148,12 +174,19 @@ class FileOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
         Meta(description="The column that supplies `ids`. An unnamed first one is `row_names`."),
     ] = None
     drop: Annotated[tuple[str, ...], Meta(description="Columns to leave out.")] = ()
-    keep: Annotated[
-        tuple[str, ...], Meta(description="Columns that are features, whatever their names.")
-    ] = ()
+    keep: Keep = ()
+    na: Na = ()
+    sheet: Annotated[
+        str | None, Meta(description="The workbook's sheet. By default, the only one with data.")
+    ] = None
+    rank: Annotated[
+        Literal["kingdom", "phylum", "class", "order", "family", "genus", "species", "strain"]
+        | None,
+        Meta(description="For features that are lineages: the rank to use, summing where needed."),
+    ] = None
     transpose: Annotated[
         bool | None,
-        Meta(description="The file has a row per feature. By default, only QIIME exports do."),
+        Meta(description="The file has a row per feature. By default, its header tells."),
     ] = None
     header: Annotated[
         bool | None,
@@ -169,7 +202,7 @@ class FileOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     ] = None
     verbatim: Annotated[
         tuple[str, ...],
-        Meta(description="Target, id or group columns in which `NA`, `TRUE` and `1` are text."),
+        Meta(description="Columns in which `NA`, `TRUE` and `1` are text."),
     ] = ()
     holds: Annotated[
         Literal["X", "scores"], Meta(description="What the file is, for `reconstruct`.")

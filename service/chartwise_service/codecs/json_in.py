@@ -94,10 +94,10 @@ def _members_of_short(body: bytes) -> dict[str, Any]:
     return found
 
 
-def refuse_repeated_keys(name: str, text: bytes, n_keys: int = 1) -> None:
-    """Parsers keep the last value of a repeated key. `n_keys` is how many they kept, if known."""
+def refuse_repeated_keys(name: str, text: bytes, n_keys: int = 1, n_texts: int = 0) -> None:
+    """Parsers keep the last value of a repeated key. The counts are of what they kept, if known."""
     # Each key has a colon and two quotes, and counting is far quicker than parsing again.
-    if count(text, ":") <= n_keys or count(text, '"') <= 2 * n_keys:
+    if count(text, ":") <= n_keys or count(text, '"') <= 2 * (n_keys + n_texts):
         return
 
     def check(pairs: list[tuple[str, Any]]) -> None:
@@ -194,7 +194,7 @@ def refusal(error: Exception, text: bytes, name: str = "", first: int = 0) -> Ch
     at = int(position.rstrip(")")) if position else len(text)
     near = text[max(0, at - 30) : at + 20].decode(errors="replace")
     line = "" if name else f" on line {text.count(10, 0, at) + 1}, at byte {at},"
-    hint = " Write a gap as null." if re.search(r"NaN|nan|Infinity|None", near) else ""
+    hint = " Write a missing value as null." if re.search(r"NaN|nan|Infinity|None", near) else ""
     return Undecodable(
         f"{subject} is not valid JSON: {complaint}{line} near {quoted([near])}.{hint}",
         "invalid_json",

@@ -1,12 +1,15 @@
 """A JSON list of rows into a table."""
 
 import threading
+from itertools import chain
+from operator import countOf
 
 import msgspec
 import numpy as np
 import simdjson
 
-from chartwise.data.table import Table, as_table, ragged
+from chartwise.data.conversion import as_table
+from chartwise.data.table import Table, ragged, stacked
 from chartwise.errors import InvalidInput, LimitExceeded
 from chartwise.limits import Limits
 from chartwise.numerics.arrays import FloatArray
@@ -56,7 +59,7 @@ def read_rows(name: str, member: Member, features: list[str] | None, limits: Lim
         parts.append(part)
         n_rows += len(part.values)
         limits.check_shape(f"The start of {name}", n_rows, max(width, len(names)))
-    return _stacked(parts, list(names), n_rows)
+    return stacked(parts)
 
 
 def _read_part(
@@ -67,7 +70,7 @@ def _read_part(
     first_row: int,
 ) -> Table:
     if len(piece) < _FEW_BYTES:
-        values = _few_numbers(piece)
+        values = None if b'"' in (piece := bytes(piece)) else _few_numbers(piece)
     else:
         piece = bytes(piece)
         # A piece has no more than one long row, and a cell takes at least two bytes.
@@ -79,7 +82,9 @@ def _read_part(
         rows = decode_piece(name, piece, _ANYTHING, first_row)
         table = as_table(rows, features, limits, first_row)
         if table.is_keyed:
-            refuse_repeated_keys(name, bytes(piece), sum(map(len, rows)))
+            cells = list(chain.from_iterable(map(dict.values, rows))) if table.levels else []
+            n_texts = countOf(map(type, cells), str)
+            refuse_repeated_keys(name, bytes(piece), sum(map(len, rows)), n_texts)
         return table
     limits.check_shape(name, *values.shape)
     return Table(values, None if features is None else tuple(features), first_row=first_row)
@@ -110,22 +115,3 @@ def _many_numbers(piece: bytes) -> FloatArray | None:
         return np.frombuffer(rows.as_buffer(of_type="d")).reshape(len(rows), width)
     except (ValueError, TypeError, RuntimeError):
         return None
-
-
-def _stacked(parts: list[Table], names: list[str], n_rows: int) -> Table:
-    unusable = {name: why for part in reversed(parts) for name, why in part.unusable.items()}
-    if not unusable and all(p.columns == parts[0].columns and p.absent is None for p in parts):
-        values = np.concatenate([part.values for part in parts])
-        return Table(values, parts[0].columns, is_keyed=parts[0].is_keyed)
-    places = {name: at for at, name in enumerate(name for name in names if name not in unusable)}
-    values = np.zeros((n_rows, len(places)))
-    absent = np.ones(values.shape, np.bool_)
-    start = 0
-    for part in parts:
-        columns = part.columns or ()
-        sources = [at for at, name in enumerate(columns) if name in places]
-        cells = slice(start, start + len(part.values)), [places[columns[at]] for at in sources]
-        values[cells] = part.values[:, sources]
-        absent[cells] = False if part.absent is None else part.absent[:, sources]
-        start += len(part.values)
-    return Table(values, tuple(places), absent if absent.any() else None, unusable, is_keyed=True)

@@ -14,13 +14,14 @@ TSV = "text/tab-separated-values"
 PARQUET = "application/vnd.apache.parquet"
 ARROW = "application/vnd.apache.arrow.stream"
 NPY = "application/x-npy"
+EXCEL = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 
 # How the binary formats start. Arrow has a stream format and a file format.
 PARQUET_MAGIC = b"PAR1"
 ARROW_MAGICS = (b"\xff\xff\xff\xff", b"ARROW1")
 NPY_MAGIC = b"\x93NUMPY"
 
-FILE_TYPES = (CSV, TSV, PARQUET, ARROW, NPY)
+FILE_TYPES = (CSV, TSV, PARQUET, ARROW, NPY, EXCEL)
 REPLY_TYPES = (JSON, CSV, ARROW, NPY)
 """In order of preference."""
 

@@ -16,8 +16,7 @@ _LONGEST_HEADER = 10_000
 
 
 def read_npy(data: bytes, limits: Limits) -> FloatArray:
-    length_ends = 10 if data[6:7] == b"\x01" else 12
-    start = length_ends + int.from_bytes(data[8:length_ends], "little")
+    start = _first_cell(data)
     shape, by_column, dtype = _header(data[: min(start, _LONGEST_HEADER)])
     if dtype.kind not in "fiub" or len(shape) != 2:
         raise InvalidInput(
@@ -35,6 +34,15 @@ def read_npy(data: bytes, limits: Limits) -> FloatArray:
     # Always a copy: compiled kernels take aligned, writable arrays.
     with np.errstate(all="ignore"):
         return cells.astype(np.float64, order="C")
+
+
+def is_single_precision(data: bytes) -> bool:
+    return _header(data[: _first_cell(data)])[2].char in "ef"
+
+
+def _first_cell(data: bytes) -> int:
+    length_ends = 10 if data[6:7] == b"\x01" else 12
+    return length_ends + int.from_bytes(data[8:length_ends], "little")
 
 
 @lru_cache(maxsize=64)

@@ -5,14 +5,16 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
+from chartwise.data.columns import fold
+from chartwise.data.conversion import as_table
 from chartwise.data.dataset import as_keys, check_lengths
-from chartwise.data.table import Table, as_table
+from chartwise.data.hints import NO_HINTS, Hints
+from chartwise.data.table import Table
 from chartwise.errors import InvalidInput
 from chartwise.limits import Limits
-from chartwise_service.codecs.bodies import open_body
+from chartwise_service.codecs.bodies import json_body, open_body
 from chartwise_service.codecs.fields import MATRICES, ROLES, Schema, given_twice, schema_of
-from chartwise_service.codecs.forms import FileOptions, Form
-from chartwise_service.codecs.json_in import members
+from chartwise_service.codecs.forms import FileOptions, Form, RowsForm, TrainingForm
 from chartwise_service.codecs.json_rows import read_rows
 from chartwise_service.codecs.media import JSON, NPY_MAGIC
 from chartwise_service.codecs.npy import read_npy
@@ -47,16 +49,23 @@ class Decoded(msgspec.Struct, Generic[F]):
     weights: Any = None
     set_aside: tuple[str, ...] = ()
     """A file's columns that are not features."""
+    na: Sequence[str] = ()
+    keep: Sequence[str] = ()
+
+    @property
+    def row_ids(self) -> list[str] | None:
+        """What a reply calls the rows: their ids, or else the names of a file's samples."""
+        if self.ids is None and self.table is not None and self.table.file is not None:
+            return self.table.file.row_names
+        return self.ids
 
 
-def decode(
-    payload: Payload, form: type[F], limits: Limits, set_aside: Sequence[str] = ()
-) -> Decoded[F]:
-    """Read a request. `set_aside` names the non-feature columns of a model's training file."""
+def decode(payload: Payload, form: type[F], limits: Limits, hints: Hints = NO_HINTS) -> Decoded[F]:
+    """Read a request. `hints` are those of the model that it is for."""
     schema = schema_of(form)
-    texts, file, metadata = payload.query, None, None
+    texts = payload.query
     if payload.content_type == JSON and payload.body.startswith(b"{"):
-        given = members(payload.body)
+        given, _, file, metadata = json_body(payload.body)
     else:
         given, parts, file, metadata = open_body(payload.content_type, payload.body, limits)
         if not payload.body and texts.keys() & schema.file_options:
@@ -67,6 +76,8 @@ def decode(
 
     values, content, options = _sort_fields(schema, given, texts, file is not None, limits)
     decoded, features = Decoded(_filled(form, schema, values)), values.get("features")
+    if isinstance(fields := decoded.fields, TrainingForm):
+        hints, decoded.na, decoded.keep = _settle_spec(fields), fields.na, fields.keep
     if file is None:
         if "X" in content:
             decoded.table = read_rows("X", content.pop("X"), features, limits)
@@ -74,18 +85,41 @@ def decode(
             content["scores"] = read_rows("scores", content["scores"], features, limits)
     else:
         _check_sources(schema, content, options)
-        if file.startswith(NPY_MAGIC) and not options and metadata is None:
+        if (
+            file.startswith(NPY_MAGIC)
+            and not options
+            and metadata is None
+            and not hints.options.rank
+        ):
             content["table"] = as_table(read_npy(file, limits), features, limits)
         else:
-            from chartwise_service.codecs.files import read_file
+            from chartwise_service.codecs.files.reader import read_file
 
-            chosen = FileOptions(**options)
-            content |= read_file(file, metadata, decoded.fields, chosen, limits, set_aside)
+            if isinstance(fields, RowsForm) and fields.missing is not None:
+                hints = msgspec.structs.replace(hints, missing_is_zero=fields.missing == "zero")
+            content |= read_file(file, metadata, fields, FileOptions(**options), limits, hints)
     for name, value in content.items():
         setattr(decoded, name, as_keys(name, value) if name in ("ids", "groups") else value)
     if content or decoded.table is None or "y" in schema.fields:
         _check_complete(decoded, schema, limits)
     return decoded
+
+
+def _settle_spec(form: TrainingForm) -> Hints:
+    """Put the request's `missing` in its spec, and return what the spec tells a reader."""
+    if form.missing is not None:
+        if form.spec.get("missing") not in (None, form.missing):
+            raise given_twice("missing")
+        form.spec = form.spec | {"missing": form.missing}
+    # The core checks the spec, and has the better messages.
+    types, covariates = form.spec.get("types"), form.spec.get("covariates")
+    typed = types.items() if isinstance(types, dict) else ()
+    listed = covariates if isinstance(covariates, list) else ()
+    return Hints(
+        text=frozenset(fold(name) for name, kind in typed if kind in ("category", "date")),
+        covariates=tuple(name for name in listed if isinstance(name, str)),
+        missing_is_zero=form.spec.get("missing") == "zero",
+    )
 
 
 def assemble(

@@ -16,8 +16,12 @@ def as_utf8(data: bytes) -> bytes:
     """Recode Unicode with a byte-order mark, UTF-8 or Windows-1252."""
     if data.isascii():
         return data
-    # A decoder holds the GIL. Only UTF-16 and UTF-32 have zero bytes, and cannot be cut so.
-    return b"".join(map(_recoded, [data] if b"\0" in data else whole_lines(data)))
+    from bs4.dammit import UnicodeDammit
+
+    decoded = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"])
+    if decoded.unicode_markup is None or decoded.contains_replacement_characters:
+        raise Undecodable("The text is in an unknown encoding; save it as UTF-8.")
+    return decoded.unicode_markup.encode(errors="replace")
 
 
 def whole_lines(data: bytes, start: int = 0) -> Iterator[bytes]:
@@ -26,12 +30,3 @@ def whole_lines(data: bytes, start: int = 0) -> Iterator[bytes]:
         end = data.find(b"\n", start + _SLICE_BYTES) + 1 or len(data)
         yield data[start:end]
         start = end
-
-
-def _recoded(data: bytes) -> bytes:
-    from bs4.dammit import UnicodeDammit
-
-    decoded = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"])
-    if decoded.unicode_markup is None or decoded.contains_replacement_characters:
-        raise Undecodable("The text is in an unknown encoding; save it as UTF-8.")
-    return decoded.unicode_markup.encode(errors="replace")

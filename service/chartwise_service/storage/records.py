@@ -5,7 +5,9 @@ from typing import Any
 
 import msgspec
 
+from chartwise.data.hints import Hints
 from chartwise.data.labels import Label
+from chartwise.data.schema import Column, ReadOptions
 from chartwise.errors import quoted
 from chartwise_service.errors import NotFound
 from chartwise_service.names import LATEST, Ref
@@ -23,6 +25,9 @@ class Facts(msgspec.Struct, frozen=True, kw_only=True):
     features: tuple[str, ...] | None
     set_aside: tuple[str, ...] = ()
     """The training file's other columns, which later files may have too."""
+    schema: tuple[Column, ...] | None = None
+    """Null for a model of artifact format 1, whose columns are all numbers."""
+    read_options: ReadOptions = ReadOptions()
     n_features: int
     n_rows: int
     classes: tuple[Label, ...] | None
@@ -30,6 +35,17 @@ class Facts(msgspec.Struct, frozen=True, kw_only=True):
     operations: tuple[str, ...]
     description: str
     warnings: tuple[str, ...]
+
+    @property
+    def hints(self) -> Hints:
+        return Hints.of_model(
+            self.features,
+            self.set_aside,
+            self.schema,
+            self.read_options,
+            self.classes,
+            self.spec.get("missing"),
+        )
 
     @property
     def is_synthetic(self) -> bool:

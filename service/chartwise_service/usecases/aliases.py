@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 
 import msgspec
 
+from chartwise.data.table import column_label
 from chartwise.errors import quoted
 from chartwise_service.errors import Conflict, PreconditionFailed
 from chartwise_service.logs import log
@@ -15,6 +16,7 @@ from chartwise_service.usecases.artifacts import BrokenVersion
 from chartwise_service.usecases.cache import ModelCache
 from chartwise_service.usecases.catalog import Catalog
 
+_MAX_NAMED_CHANGES = 8
 Expected = Collection[str] | None
 """The version numbers, as text, that the caller believes the alias to have. "*" is any."""
 
@@ -83,6 +85,13 @@ def _check_expected(index: ModelIndex, alias: str, expected: Expected) -> None:
         raise PreconditionFailed(f"The alias '{alias}' {state}, which is not what If-Match says.")
 
 
+def _cell_types(facts: Facts) -> list[str]:
+    """What callers send in each column, which for a part is a number too."""
+    if facts.schema is None:
+        return ["number"] * facts.n_features
+    return ["number" if column.type == "part" else column.type for column in facts.schema]
+
+
 def _differences(old: Facts, new: Facts) -> Iterator[str]:
     if old.features is not None and new.features is not None:
         before, after = set(old.features), set(new.features)
@@ -96,6 +105,11 @@ def _differences(old: Facts, new: Facts) -> Iterator[str]:
         yield f"it takes {new.n_features} columns, not {old.n_features}"
     elif old.features != new.features:
         yield "only one of the two matches columns by name"
+    if old.features == new.features and old.n_features == new.n_features:
+        pairs = zip(_cell_types(old), _cell_types(new), strict=True)
+        changed = [(at, was, now) for at, (was, now) in enumerate(pairs) if was != now]
+        for at, was, now in changed[:_MAX_NAMED_CHANGES]:
+            yield f"it takes a {now} in the column {column_label(at, new.features)}, not a {was}"
     # As JSON, because true and 1 are equal in Python.
     if msgspec.json.encode(old.classes) != msgspec.json.encode(new.classes):
         yield f"its classes are [{quoted(new.classes or ())}], not [{quoted(old.classes or ())}]"

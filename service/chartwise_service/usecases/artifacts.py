@@ -75,7 +75,7 @@ def load_model(objects: Objects, entry: Entry, limits: Limits) -> Model:
 
 def _open(data: bytes, limits: Limits) -> Model:
     model = chartwise.load(io.BytesIO(data), limits)
-    model.fit.warm_up()
+    model.warm_up()
     return model
 
 
@@ -88,8 +88,10 @@ def _facts(model: Model, description: str) -> Facts:
         kind=model.spec.kind,
         spec=msgspec.to_builtins(model.spec),
         features=model.features,
-        set_aside=model.contents.columns.set_aside,
-        n_features=model.fit.n_features,
+        set_aside=model.contents.schema.set_aside,
+        schema=model.schema,
+        read_options=model.contents.schema.read_options,
+        n_features=model.contents.schema.count,
         n_rows=model.contents.n_rows,
         classes=None if classes is None else classes.labels,
         positive=positive,

@@ -43,9 +43,9 @@ def _can_be(array: object, media_type: str) -> bool:
 
 def _labelled(model: Model, name: str, array: AnyArray) -> Outputs:
     """With the names of the model's columns. A pipeline's last step has other columns."""
-    has_names = model.features and model.fit.keeps_columns and model.spec.kind != "pipeline"
+    has_names = model.encoded_features and model.fit.keeps_columns and model.spec.kind != "pipeline"
     if not (has_names and name in _BY_COLUMN):
         return {name: array}
     if array.ndim == 2:
-        return {"features": model.features, "X": array}
-    return {"column": np.array(model.features, dtype=object), name: array}
+        return {"features": model.encoded_features, "X": array}
+    return {"column": np.array(model.encoded_features, dtype=object), name: array}

@@ -5,7 +5,8 @@ from functools import partial
 import numpy as np
 
 from chartwise import InvalidInput, Limits, charts
-from chartwise.data.table import Table, as_table, refuse_gaps
+from chartwise.data.schema import complete_numbers
+from chartwise.data.table import Table
 from chartwise.numerics.arrays import FloatArray, Outputs
 from chartwise_service.codecs import Decoded, forms
 from chartwise_service.usecases.batches import Batches
@@ -25,13 +26,11 @@ async def unfold(batches: Batches, limits: Limits, request: Decoded[forms.Unfold
 
 
 def _complete_rows(table: Table | None, limits: Limits) -> FloatArray:
-    table = as_table(table)
-    table.refuse_unusable()
+    assert table is not None
     if table.absent is not None:
         raise InvalidInput("Every row of X must name the same columns.", "missing_column")
-    refuse_gaps(table.values, table.columns, "a composition needs a number in every cell")
     limits.check_shape("The table of pairs of rows", len(table.values), len(table.values))
-    return table.values
+    return complete_numbers(table, "a composition needs a number in every cell")
 
 
 def _cost(X: FloatArray) -> float:

@@ -60,11 +60,11 @@ class Inference:
         )
         if request.ids is not None:
             outputs |= await self._recording.record(*served, request, outputs)
-        return _with_ids(outputs, request.ids)
+        return _with_ids(outputs, request)
 
     async def project(self, served: Served, request: Decoded[forms.RowsForm]) -> Outputs:
         outputs = await self._score(served, request, Model.project, Traffic.count_projections)
-        return _with_ids(outputs, request.ids)
+        return _with_ids(outputs, request)
 
     async def reconstruct(self, served: Served, request: Decoded[forms.ReconstructForm]) -> Outputs:
         fields = request.fields
@@ -76,17 +76,22 @@ class Inference:
             components=fields.components,
             absent=fields.absent,
             unknown=fields.unknown,
+            missing=fields.missing,
         )
         work = 2 * _n_rows(request.table or request.scores)
-        return _with_ids(await self._run(served, work, reconstruct), request.ids)
+        return _with_ids(await self._run(served, work, reconstruct), request)
 
     async def impute(self, served: Served, request: Decoded[forms.RowsForm]) -> Outputs:
         fields = request.fields
         impute = partial(
-            served.model.impute, request.table, absent=fields.absent, unknown=fields.unknown
+            served.model.impute,
+            request.table,
+            absent=fields.absent,
+            unknown=fields.unknown,
+            missing=fields.missing,
         )
         work = _IMPUTE_FACTOR * _n_rows(request.table)
-        return _with_ids(await self._run(served, work, impute), request.ids)
+        return _with_ids(await self._run(served, work, impute), request)
 
     async def simulate(self, served: Served, request: Decoded[forms.SimulateForm]) -> Outputs:
         fields = request.fields
@@ -104,6 +109,7 @@ class Inference:
             sampling=fields.sampling,
             absent=fields.absent,
             unknown=fields.unknown,
+            missing=fields.missing,
         )
         return await self._run(served, LONG, evaluate)
 
@@ -119,7 +125,8 @@ class Inference:
         (entry, model), table = served, request.table
         assert table is not None
         options["absent"], options["unknown"] = request.fields.absent, request.fields.unknown
-        cost = len(table.values) * model.fit.row_cost
+        options["missing"] = request.fields.missing
+        cost = len(table.values) * model.row_cost
 
         def counted(outputs: Outputs) -> Outputs:
             count(self._metrics.traffic.of(entry.model, entry.version, model), outputs)
@@ -135,7 +142,7 @@ class Inference:
     async def _run(
         self, served: Served, rows_of_work: float, operation: Callable[[], Outputs]
     ) -> Outputs:
-        cost = rows_of_work * served.model.fit.row_cost
+        cost = rows_of_work * served.model.row_cost
         return _named(served.entry, await self._batches.run(cost, operation))
 
 
@@ -147,5 +154,5 @@ def _n_rows(table: Table | None) -> int:
     return 0 if table is None else len(table.values)
 
 
-def _with_ids(outputs: Outputs, ids: list[str] | None) -> Outputs:
-    return outputs if ids is None else outputs | {"ids": ids}
+def _with_ids(outputs: Outputs, request: Decoded[Any]) -> Outputs:
+    return outputs if (ids := request.row_ids) is None else outputs | {"ids": ids}

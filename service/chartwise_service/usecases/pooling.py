@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from chartwise.data.table import Table
+from chartwise.data.table import Table, stacked
 from chartwise.numerics.arrays import Outputs
 from chartwise_service.usecases.batches import INLINE_MICROSECONDS
 
@@ -22,7 +22,9 @@ _MOST_MICROSECONDS = INLINE_MICROSECONDS / 8
 
 def can_share(table: Table, microseconds: float) -> bool:
     is_small = len(table.values) <= _MOST_ROWS and microseconds <= _MOST_MICROSECONDS
-    return is_small and table.absent is None and not table.unusable
+    # What a file says of itself would be lost among other rows.
+    is_plain = table.file is None or not (table.levels or table.declared or table.file.omits_zeros)
+    return is_small and table.absent is None and is_plain
 
 
 class _Pool:
@@ -40,7 +42,7 @@ class Pooling:
         self, purpose: Hashable, operation: Operation, table: Table, microseconds: float
     ) -> Outputs:
         """`operation(table)`. Requests with an equal `purpose` must have equal operations."""
-        key = purpose, table.columns, table.is_keyed, table.values.shape[1]
+        key = purpose, table.columns, table.is_keyed, table.values.shape[1], *table.levels
         pool = self._open.get(key)
         if pool is None or pool.microseconds + microseconds > INLINE_MICROSECONDS:
             pool = self._open[key] = _Pool()
@@ -59,10 +61,9 @@ class Pooling:
         if self._open.get(key) is pool:
             del self._open[key]
         if len(pool.tables) > 1:
-            first, values = pool.tables[0], np.concatenate([each.values for each in pool.tables])
             # Each member then goes alone, so that a fault reaches only the request that has it.
             with suppress(Exception):
-                pool.outputs = operation(Table(values, first.columns, is_keyed=first.is_keyed))
+                pool.outputs = operation(stacked(pool.tables))
 
 
 def _rows_of(outputs: Outputs, rows: slice) -> Outputs:

@@ -8,11 +8,12 @@ import msgspec
 
 from chartwise import InvalidInput, Model
 from chartwise.data.columns import Absent, Unknown
-from chartwise.data.table import Table, as_table
+from chartwise.data.conversion import as_table
+from chartwise.data.number_formats import MISSING, is_number
+from chartwise.data.table import Table
 from chartwise.errors import quoted
 from chartwise_service import codecs
 from chartwise_service.codecs.media import CSV
-from chartwise_service.codecs.spelling import GAPS, is_number
 
 _PAIR_SEPARATORS = "\t=:;, "
 
@@ -43,7 +44,7 @@ def pasted_row(model: Model, text: str) -> Table:
     """A row from JSON, lines of a name and a value, or values with or without a header."""
     payload = _as_payload(model, text)
     limits = replace(model.limits, cells=min(model.limits.cells, 10 * model.limits.columns))
-    table = codecs.decode(payload, codecs.RowsForm, limits, model.contents.columns.set_aside).table
+    table = codecs.decode(payload, codecs.RowsForm, limits, model.hints).table
     assert table is not None
     if len(table.values) != 1:
         raise InvalidInput(f"That is {len(table.values):,} rows; paste one.", "wrong_length")
@@ -51,7 +52,7 @@ def pasted_row(model: Model, text: str) -> Table:
 
 
 def try_row(model: Model, row: Table, absent: Absent, unknown: Unknown) -> Trial:
-    fit, columns = model.fit, model.contents.columns
+    fit, columns = model.fit, model.contents.schema
     prediction = projection = None
     if "predict" in fit.operations:
         outputs = model.predict(row, include=fit.extras, absent=absent, unknown=unknown)
@@ -88,12 +89,12 @@ def _headless(cells: Sequence[str], **query: str) -> codecs.Payload:
 
 
 def _is_cell(text: str) -> bool:
-    return is_number(text) or text in GAPS[1:]
+    return is_number(text) or text in MISSING[1:]
 
 
 def _pairs(model: Model, lines: list[str]) -> list[tuple[str, str]] | None:
     """Names may hold separators, as lineages do, so each line is cut at its last."""
-    known = model.contents.columns.position
+    known = model.contents.schema.position
     for separator in _PAIR_SEPARATORS:
         cut = [line.rpartition(separator) for line in lines]
         pairs = [(name.strip(), cell.strip()) for name, _, cell in cut]

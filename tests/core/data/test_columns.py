@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from chartwise.data.columns import Columns
-from chartwise.data.table import as_table
+from chartwise.data.conversion import as_table
 from chartwise.errors import InvalidInput
 
 

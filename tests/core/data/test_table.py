@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse
 
 import chartwise
-from chartwise.data.table import as_table, refuse_gaps
+from chartwise.data.conversion import as_table
 from chartwise.errors import InvalidInput, LimitExceeded
 from chartwise.estimators import EofTransformer, LinearRegressor
 from chartwise.limits import Limits

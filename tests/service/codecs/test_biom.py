@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 from chartwise.errors import ChartwiseError, InvalidInput, LimitExceeded
 from chartwise.limits import DEFAULT_LIMITS, Limits
-from chartwise_service.codecs.biom import read_biom, read_qza
-from chartwise_service.codecs.containers import container_format
 from chartwise_service.codecs.errors import Undecodable, UnsupportedMediaType
+from chartwise_service.codecs.files.biom import read_biom, read_qza
+from chartwise_service.codecs.files.containers import container_format
 from tests.shared import shared_file
 
 VALUES = np.array([[0, 1.5, 0, 2, 0, 7], [0, 0, 0, 0, 0, 0], [3, 0, 4, 0, 5, 0]])

@@ -15,8 +15,8 @@ import pyarrow as pa
 import pytest
 import scipy.io
 
-from chartwise_service.codecs.containers import container_format, is_biom_json
 from chartwise_service.codecs.errors import Undecodable, UnsupportedMediaType
+from chartwise_service.codecs.files.containers import container_format, is_biom_json
 from tests.shared import shared_file
 
 FRAME = pd.DataFrame({"a": [1.0, 2.0]})

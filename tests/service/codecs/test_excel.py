@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 
 from chartwise.errors import ChartwiseError, InvalidInput, LimitExceeded
 from chartwise.limits import DEFAULT_LIMITS, Limits
-from chartwise_service.codecs.containers import container_format
 from chartwise_service.codecs.errors import Undecodable, UnsupportedMediaType
-from chartwise_service.codecs.excel import read_workbook
+from chartwise_service.codecs.files.containers import container_format
+from chartwise_service.codecs.files.excel import read_workbook
 from tests.shared import shared_file
 
 SHEET = "xl/worksheets/sheet1.xml"

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from chartwise import ChartwiseError, Limits
 from chartwise_service.codecs import FileOptions, RowsForm
 from chartwise_service.codecs.bodies import unpacked
-from chartwise_service.codecs.files import read_file
-from chartwise_service.codecs.parts import read_in_parts
+from chartwise_service.codecs.files.chunked_reader import read_in_parts
+from chartwise_service.codecs.files.reader import read_file
 
 N_ROWS = 400
 FRAME = pd.DataFrame(np.random.default_rng(0).uniform(1, 9, (N_ROWS, 3)).round(2), columns=[*"abç"])

@@ -34,7 +34,7 @@ def _route(
     async def answer(services: Services, scope: Scope, payload: codecs.Payload) -> Outputs:
         ref = parse_ref(payload.query.pop("version", PRODUCTION))
         served = await services.inference.open(scope["path_params"]["name"], ref)
-        request = await decode(services, payload, form, served.model.contents.columns.set_aside)
+        request = await decode(services, payload, form, served.model.hints)
         return await use_case(services.inference, served, request)
 
     contract = Contract(
@@ -74,7 +74,7 @@ ROUTES = [
     ),
     _route(
         Inference.impute,
-        "Fill the gaps of each row. Observed cells stay as they are.",
+        "Fill the missing cells of each row. Observed cells stay as they are.",
         forms.RowsForm,
         replies.Rows,
         {"X": [[880, None, 300, 120]]},

@@ -11,6 +11,7 @@ from litestar.types import Scope
 from msgspec import Meta
 
 from chartwise.data.dataset import as_keys
+from chartwise.data.hints import NO_HINTS
 from chartwise.errors import InvalidInput, quoted
 from chartwise.numerics.arrays import Outputs
 from chartwise_service import codecs
@@ -64,10 +65,13 @@ class Erasing(msgspec.Struct, forbid_unknown_fields=True):
 
 
 async def add_outcomes(services: Services, scope: Scope, payload: codecs.Payload) -> Outputs:
-    request = await decode(services, payload, forms.OutcomesForm)
+    monitoring, name, hints = services.monitoring, scope["path_params"]["name"], NO_HINTS
+    # JSON tells text from numbers, where a file leaves that to the model's classes.
+    if not payload.body.startswith(b"{"):
+        hints = await monitoring.write(monitoring.outcomes.hints, name)
+    request = await decode(services, payload, forms.OutcomesForm, hints)
     if overwrite := request.fields.overwrite:
         access.require(scope, "manage")
-    monitoring, name = services.monitoring, scope["path_params"]["name"]
     receipt = await monitoring.write(
         monitoring.outcomes.add, name, request.ids or [], request.y, overwrite=overwrite
     )

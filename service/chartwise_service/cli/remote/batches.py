@@ -14,9 +14,9 @@ from chartwise_service.cli.remote.failures import Refused
 from chartwise_service.cli.remote.requests import as_form, model_path
 from chartwise_service.cli.remote.spool import Spool
 from chartwise_service.codecs import FileOptions
+from chartwise_service.codecs.files.chunked_reader import Part, read_in_parts
 from chartwise_service.codecs.media import CSV
 from chartwise_service.codecs.npy import write_npy
-from chartwise_service.codecs.parts import Part, read_in_parts
 
 _MOST_CELLS = 1 << 21
 _HEADER = re.compile(rb'(?:"[^"]*"|[^"\n])*+\n')

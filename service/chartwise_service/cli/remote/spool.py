@@ -8,7 +8,7 @@ from itertools import zip_longest
 import numpy as np
 
 from chartwise.data.table import Table
-from chartwise_service.codecs.parts import Part
+from chartwise_service.codecs.files.chunked_reader import Part
 
 
 class Spool:

@@ -14,7 +14,6 @@ import msgspec
 
 from chartwise import LimitExceeded, Limits
 from chartwise.errors import quoted
-from chartwise.kinds.registry import as_spec
 from chartwise_service import codecs
 from chartwise_service.codecs.forms import FitForm
 from chartwise_service.errors import Conflict, NotFound, Overloaded, Unavailable
@@ -27,6 +26,7 @@ from chartwise_service.storage.trash import empty_trash, put_unowned
 from chartwise_service.usecases.catalog import Catalog
 from chartwise_service.usecases.fitting.failures import as_error
 from chartwise_service.usecases.fitting.worker import Worker
+from chartwise_service.usecases.inspection import inspect_table
 
 Action = Literal["fit", "import"]
 _QUICK_CHECK_SIZE = 2**20
@@ -127,7 +127,7 @@ def _check_if_small(payload: codecs.Payload, limits: Limits) -> None:
     if len(payload.body) <= _QUICK_CHECK_SIZE:
         small = replace(limits, cells=_QUICK_CHECK_SIZE, artifact_bytes=_QUICK_CHECK_SIZE)
         with suppress(LimitExceeded):
-            as_spec(codecs.decode(payload, FitForm, small).fields.spec)
+            inspect_table(codecs.decode(payload, FitForm, small))
 
 
 def _fingerprint(action: Action, payload: codecs.Payload) -> str:

@@ -52,6 +52,8 @@ class Tasks:
             weights=request.weights,
             ids=request.ids,
             set_aside=request.set_aside,
+            na=request.na,
+            keep=request.keep,
             context=self._context,
         )
         model = fit() if self._scheduler is None else _with_cluster(self._scheduler, fit)

@@ -32,7 +32,7 @@ def drift_of(
     has_probabilities: bool,
 ) -> Drift:
     n, signals, notes = len(rows["status"]), {}, []
-    # Only charts fall back, and only they say whether a row is out of support.
+    # Older records of other kinds than charts do not say.
     if (rows["out_of_support"] >= 0).any():
         for name in ("fallback", "out_of_support"):
             signals[name] = _signal(n, int(rows[name].sum()), baseline.shares.get(name))

@@ -1,12 +1,13 @@
 """Taking a batch of outcomes: all of it, or none. Every call blocks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
 
+from chartwise.data.hints import NO_HINTS, Hints
 from chartwise.data.labels import as_outcomes
 from chartwise.errors import InvalidInput, UnsupportedOperation, quoted
 from chartwise.numerics.arrays import AnyArray
@@ -15,6 +16,7 @@ from chartwise_service.names import PRODUCTION, check_name
 from chartwise_service.storage import clock, registry, staged
 from chartwise_service.storage.ledger import Ledger
 from chartwise_service.storage.predictions import as_key
+from chartwise_service.storage.records import Entry, Facts
 from chartwise_service.usecases.monitoring import staging
 from chartwise_service.usecases.monitoring.judging import Judge, label_text
 from chartwise_service.usecases.monitoring.labelling import STEP_IDS, Labelling
@@ -25,12 +27,18 @@ class Outcomes:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
 
+    def hints(self, name: str) -> Hints:
+        """For reading a file of outcomes: labels keep their spelling if the classes are text."""
+        with self._ledger.read() as connection:
+            _, facts = next(_predictors(connection, check_name(name)), (None, None))
+        return NO_HINTS if facts is None else facts.hints
+
     def add(
         self, name: str, ids: Sequence[str], y: Any, *, overwrite: bool, now: int | None = None
     ) -> Receipt:
         labels, received_at = as_outcomes(y), now or clock.now()
         with self._ledger.read() as connection:
-            _check_labels(connection, check_name(name), labels)
+            labels = _checked_labels(connection, check_name(name), labels)
         batch = _Batch(name, ids, labels, overwrite)
         if len(batch.rows) > STEP_IDS:
             self._add_in_steps(batch, received_at)
@@ -114,20 +122,31 @@ def _distinct(ids: Sequence[str], labels: AnyArray) -> list[int]:
     return list(first.values())
 
 
-def _check_labels(connection: sa.Connection, name: str, labels: AnyArray) -> None:
-    """Some version must understand all the labels, even those of unknown ids."""
+def _predictors(connection: sa.Connection, name: str) -> Iterator[tuple[Entry, Facts]]:
+    """The versions that take outcomes: `production`, and then the newest first."""
     index = registry.model_index(connection, name)
     index.require_model()
+    for entry in filter(None, [index.find(PRODUCTION), *reversed(index.entries.values())]):
+        if "predict" in (facts := registry.facts(connection, entry)).operations:
+            yield entry, facts
+
+
+def _checked_labels(connection: sa.Connection, name: str, labels: AnyArray) -> AnyArray:
+    """Some version must understand all the labels, even those of unknown ids.
+
+    Text classes come back in that version's spelling, so that a repeat in another is no change.
+    """
     refusal: InvalidInput | None = None
-    entries = [index.find(PRODUCTION), *reversed(index.entries.values())]
-    for entry in filter(None, entries):
-        if "predict" in registry.facts(connection, entry).operations:
-            try:
-                if len(labels):
-                    Judge.of(connection, entry.id).checked(np.zeros(len(labels), np.int64), labels)
-                return
-            except InvalidInput as error:
-                refusal = refusal or error
+    for entry, _ in _predictors(connection, name):
+        try:
+            if len(labels):
+                judge = Judge.of(connection, entry.id)
+                judge.checked(np.zeros(len(labels), np.int64), labels)
+                if (classes := judge.classes) and isinstance(classes.labels[0], str):
+                    return np.array(classes.labels, object)[classes.codes(labels)]
+            return labels
+        except InvalidInput as error:
+            refusal = refusal or error
     raise refusal or UnsupportedOperation(
         f"No version of '{name}' can predict, so it takes no outcomes."
     )

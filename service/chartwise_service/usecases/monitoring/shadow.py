@@ -4,8 +4,9 @@ import asyncio
 from collections import defaultdict
 from typing import NamedTuple
 
+import msgspec
+
 from chartwise import ChartwiseError, Model
-from chartwise.data.table import Table
 from chartwise.numerics.arrays import Outputs
 from chartwise_service.codecs import Decoded, PredictForm
 from chartwise_service.logs import log
@@ -110,7 +111,9 @@ def _predict(model: Model, request: _Request) -> Outputs | None:
     fields, table = request.decoded.fields, request.decoded.table
     try:
         if table is not None and table.columns is None and request.features != model.features:
-            table = Table(table.values, request.features)
-        return model.predict(table, absent=fields.absent, unknown=fields.unknown)
+            table = msgspec.structs.replace(table, columns=request.features)
+        return model.predict(
+            table, absent=fields.absent, unknown=fields.unknown, missing=fields.missing
+        )
     except ChartwiseError:
         return None

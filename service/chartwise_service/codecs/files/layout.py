@@ -4,18 +4,20 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from chartwise.data.number_formats import MISSING, TRUTHS, are_numbers, is_number
 from chartwise.errors import InvalidInput, quoted
 from chartwise.limits import Limits
-from chartwise_service.codecs.dialects import HASH_HEADER, QIIME_CORNER
 from chartwise_service.codecs.errors import Undecodable
-from chartwise_service.codecs.spelling import GAPS, TRUTHS, is_number
+from chartwise_service.codecs.files.dialects import HASH_HEADER, dialect_of
+from chartwise_service.codecs.forms import FileOptions
 
 # In order of preference: decimal commas can look as regular as the semicolons between them.
 _SEPARATORS = "\t;,|"
 _HEAD_LINES = 24
+_MIN_NAMED_ROWS = 3
 _HEAD_BYTES = 1 << 15
 _MOST_SKIPPED_LINES = 10_000
 # The default format of numpy.savetxt, in which nobody writes a name.
@@ -29,6 +31,12 @@ class Layout(NamedTuple):
     first_row: list[str]
     start: int
     """The offset of the line after the header."""
+    is_numeric: list[bool]
+    """For each column, whether its first rows suggest numbers."""
+    is_ragged: bool = False
+    """Whether rows may stop short."""
+    n_titles: int = 0
+    """The lines above the header that are neither empty nor comments."""
 
 
 class _Row(NamedTuple):
@@ -41,19 +49,27 @@ class _Row(NamedTuple):
     @property
     def is_comment(self) -> bool:
         first = self.cells[0]
-        return first[:1] == "#" and first not in GAPS and not HASH_HEADER.match(first)
+        return first[:1] == "#" and first not in MISSING and not HASH_HEADER.match(first)
 
 
-def find_layout(data: bytes, header: bool | None, transpose: bool, limits: Limits) -> Layout:
-    lines = _head(data, limits)
-    separator, rows = _split(lines)
+def find_layout(
+    data: bytes,
+    options: FileOptions,
+    limits: Limits,
+    is_text: Callable[[str], bool] | None = None,
+    is_ragged: bool = False,
+    separator: str | None = None,
+) -> Layout:
+    header = options.header
+    separator, rows = _split(_head(data, limits), separator)
     if not rows:
         raise InvalidInput("The file is empty; send a header and rows.", "empty_table")
     if header is False or (header is None and any(map(_SAVETXT.fullmatch, rows[0].cells[:16]))):
         first = next((row for row in rows if not row.is_comment or _is_data(row, 2)), rows[0])
-        # Rows of gaps may come before it.
+        # Rows of missing values may come before it.
         start = max((row.end for row in rows if row.end <= first.start), default=0)
-        return Layout(separator, None, first.cells, start)
+        below = [row for row in rows if row.start >= first.start]
+        return Layout(separator, None, first.cells, start, _numeric_columns(first.cells, below))
 
     at = _header_index(rows)
     names = rows[at].cells
@@ -61,17 +77,25 @@ def find_layout(data: bytes, header: bool | None, transpose: bool, limits: Limit
         names[0] = names[0][1:].strip()
     below = [row for row in rows[at + 1 :] if not row.is_comment or _is_data(row, 2)]
     below = below or [row for row in rows[at + 1 :] if len(row.cells) == len(names)]
-    if header is None and _could_be_data(names, below, transpose):
+    if header is None and _could_be_data(names, below, bool(options.transpose)):
         raise InvalidInput(
-            f"The first row ({quoted(names, 4)}) holds numbers. Say header=true if it names the "
+            f"The first row ({quoted(names, 4)}) looks like data. Say header=true if it names the "
             "columns, or header=false if it is data.",
             "ambiguous_header",
         )
     if not below:
         raise InvalidInput("The file has a header but no rows; send at least one.", "empty_table")
-    # Between commas, a bare 10,5 may be one number, where "10",5 has a row name.
-    may_be_decimal = separator == "," and data[below[0].start : below[0].start + 1] != b'"'
-    return Layout(separator, _fitted(names, below, may_be_decimal), below[0].cells, rows[at].end)
+    cells = below[0].cells
+    if is_ragged := is_ragged or bool((dialect := dialect_of(names)) and dialect.is_profile):
+        below = [row for row in below if not row.is_comment] or below
+        cells = below[0].cells + [""] * (len(names) - len(below[0].cells))
+    if len(cells) != len(names):
+        is_quoted = data[below[0].start : below[0].start + 1] == b'"'
+        starts_with_text = bool(is_text and is_text(names[0]))
+        names = _fitted(names, below, separator == ",", is_quoted, starts_with_text)
+    n_titles = sum(row.cells[0][:1] != "#" for row in rows[:at])
+    numeric = _numeric_columns(cells, below)
+    return Layout(separator, names, cells, rows[at].end, numeric, is_ragged, n_titles)
 
 
 def _head(data: bytes, limits: Limits) -> list[bytes]:
@@ -92,7 +116,7 @@ def _head(data: bytes, limits: Limits) -> list[bytes]:
     return lines
 
 
-def _split(lines: list[bytes]) -> tuple[str, list[_Row]]:
+def _split(lines: list[bytes], known: str | None) -> tuple[str, list[_Row]]:
     """Choose the separator that gives the most rows of one length."""
     texts = [line.decode() for line in lines]
     sample = "".join([text for text in texts if text[:1] != "#"] or texts)
@@ -100,7 +124,7 @@ def _split(lines: list[bytes]) -> tuple[str, list[_Row]]:
     for line in lines:
         offsets.append(offsets[-1] + len(line))
     best: tuple[int, str, list[_Row]] | None = None
-    present = [separator for separator in _SEPARATORS if separator in sample]
+    present = [known] if known else [each for each in _SEPARATORS if each in sample]
     for separator in present or (", " if " " in sample else ","):
         try:
             rows = _rows(texts, offsets, separator)
@@ -127,7 +151,7 @@ def _are_spaced(rows: list[_Row], n_alike: int) -> bool:
 
 
 def _is_cell(text: str) -> bool:
-    return text in GAPS or is_number(text)
+    return text in MISSING or is_number(text)
 
 
 def _rows(lines: Iterable[str], offsets: list[int], separator: str) -> list[_Row]:
@@ -180,7 +204,7 @@ def _mostly_numbers(row: _Row) -> bool:
 
 
 def _could_be_data(names: list[str], below: list[_Row], transpose: bool) -> bool:
-    if QIIME_CORNER.match(names[0]):
+    if dialect_of(names):
         return False
     if not names[0]:
         numbered = len(names) > 1 and names[1:] == [str(at) for at in range(len(names) - 1)]
@@ -188,23 +212,49 @@ def _could_be_data(names: list[str], below: list[_Row], transpose: bool) -> bool
         if numbered or not _is_cell(beside):
             return False
     cells = names[1:] if transpose else names
-    filled = (cell for cell in cells if cell not in GAPS)
-    return all(is_number(cell) or cell in TRUTHS for cell in filled) and any(map(is_number, cells))
+    filled = (cell for cell in cells if cell not in MISSING)
+    if not any(map(is_number, cells)):
+        return False
+    if all(is_number(cell) or cell in TRUTHS for cell in filled):
+        return True
+    # Names may be years or wavelengths beside a word, but the word would not recur below.
+    rows = [row.cells for row in below if len(row.cells) == len(names)]
+    if transpose or not rows or are_numbers(names) != _numeric_columns(rows[0], below):
+        return False
+    recurs = (
+        name == row[at] for at, name in enumerate(names) if not _is_cell(name) for row in rows
+    )
+    return any(recurs) or len({*names}) < len(names) - names.count("")
 
 
-def _fitted(names: list[str], below: list[_Row], may_be_decimal: bool) -> list[str]:
+def _numeric_columns(first: list[str], rows: list[_Row]) -> list[bool]:
+    """Judged by each column's first cell that is not missing."""
+    numeric = are_numbers(first)
+    for at in () if set(MISSING).isdisjoint(first) else range(len(first)):
+        if first[at] in MISSING:
+            cells = (row.cells[at] for row in rows if len(row.cells) == len(first))
+            numeric[at] = is_number(next((cell for cell in cells if cell not in MISSING), "0"))
+    return numeric
+
+
+def _fitted(
+    names: list[str], below: list[_Row], has_commas: bool, is_quoted: bool, starts_with_text: bool
+) -> list[str]:
     """Give the header as many cells as the rows have."""
     length = len(below[0].cells)
     extent = max(row.extent for row in below)
     if length == len(names) + 1 == extent and all(len(row.cells) == length for row in below):
-        # R leaves out the name of its row names, which are all different.
+        # R leaves out the name of its row names, which are all different. So are the first cells
+        # of one or two rows that have a cell too many, unless quotes or text set those apart.
         firsts = [row.cells[0] for row in below]
+        is_telling = is_quoted or len(firsts) >= _MIN_NAMED_ROWS
         counted = firsts == [str(at + 1) for at in range(len(firsts))]
-        texts = not any(map(is_number, firsts))
         whole = len(names) > 1 and all(map(str.isdigit, firsts))
-        if may_be_decimal and all(any(map(str.isdigit, row.cells[1:])) for row in below):
-            counted, whole = counted and len(firsts) > 2, False
-        if len(set(firsts)) == len(firsts) and (counted or texts or whole):
+        # Between commas, a bare 10,5 may be one number, where "10",5 has a row name.
+        if has_commas and not is_quoted and all(any(map(str.isdigit, r.cells[1:])) for r in below):
+            whole = False
+        texts = not any(map(is_number, firsts)) and (is_telling or not starts_with_text)
+        if len(set(firsts)) == len(firsts) and (texts or (is_telling and (counted or whole))):
             return ["", *names]
     elif not any(names[length:]) and not any(below[0].cells[len(names) :]):
         return names[:length] + [""] * (length - len(names))

@@ -14,11 +14,10 @@ import orjson
 
 from chartwise.errors import InvalidInput, LimitExceeded, quoted
 from chartwise.limits import Limits
-from chartwise_service.codecs.bodies import check_unpacked
-from chartwise_service.codecs.containers import OLE_MAGIC, open_member, reading
+from chartwise_service.codecs.bodies import check_file_shape, check_unpacked
 from chartwise_service.codecs.errors import Undecodable, UnsupportedMediaType
+from chartwise_service.codecs.files.containers import OLE_MAGIC, open_member, reading
 
-_ROLES = 4
 # XML that is held as a tree takes up to twenty times its size.
 _MAX_TREE_BYTES = 32 << 20
 _MAX_ELEMENTS = 2_000_000
@@ -88,7 +87,7 @@ def _as_csv(sheet: _Worksheet, notes: list[str], limits: Limits) -> bytes:
         last = first + len(texts) - 1
         height, left, right = number, min(left or first, first), max(right, last)
         try:
-            limits.check_shape("it", height - 1, max(right - left + 1 - _ROLES, 1))
+            check_file_shape("it", height - 1, right - left + 1, limits)
         except LimitExceeded as error:
             # A stray value far from the table is hard to find without its address.
             raise LimitExceeded(f"{subject} reaches {_address(height, right)}: {error}") from None

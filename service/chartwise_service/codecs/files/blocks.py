@@ -15,9 +15,10 @@ import pyarrow as pa
 import pyarrow.parquet
 from bs4.dammit import EncodingDetector
 
-from chartwise_service.codecs.bodies import GZIP_MAGIC, refuse_other_format
-from chartwise_service.codecs.columnar import reading
+from chartwise_service.codecs.bodies import GZIP_MAGIC
 from chartwise_service.codecs.errors import Undecodable
+from chartwise_service.codecs.files.columnar import reading
+from chartwise_service.codecs.files.containers import CONTAINER_MAGICS, container_format
 from chartwise_service.codecs.media import ARROW_MAGICS, NPY_MAGIC, is_parquet
 from chartwise_service.codecs.npy import write_npy
 from chartwise_service.codecs.text import BLANK
@@ -43,6 +44,16 @@ def is_text(head: bytes) -> bool:
     return not is_npy(head) and not head.startswith(ARROW_MAGICS)
 
 
+def is_container(file: IO[bytes]) -> bool:
+    """Whether it is a workbook or a BIOM table, which cannot be cut."""
+    with reading("The file"):
+        start = _start(_unzipped(file), 512)
+    file.seek(0)
+    if start.startswith(CONTAINER_MAGICS) or start.lstrip(codecs.BOM_UTF8 + b" \r\n\t")[:1] == b"{":
+        return True
+    return container_format(start) is not None
+
+
 def whole(head: bytes, blocks: Iterable[bytes]) -> bytes:
     if is_npy(head) and len(blocks := list(blocks)) > 1:
         return write_npy(np.concatenate([np.load(io.BytesIO(block)) for block in blocks]))
@@ -52,8 +63,7 @@ def whole(head: bytes, blocks: Iterable[bytes]) -> bytes:
 def cut(file: IO[bytes], block_bytes: int) -> Iterator[bytes]:
     """The head, then the blocks. Only the head of a text file has rows."""
     with reading("The file"):
-        if _start(file).startswith(GZIP_MAGIC):
-            file = cast("IO[bytes]", gzip.GzipFile(fileobj=file))
+        file = _unzipped(file)
         start = _start(file)
         if is_parquet(start):
             parquet = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
@@ -70,12 +80,16 @@ def cut(file: IO[bytes], block_bytes: int) -> Iterator[bytes]:
         elif start.startswith(NPY_MAGIC):
             yield from _npy(file, block_bytes)
         else:
-            refuse_other_format(start)
             yield from _text(file, start, block_bytes)
 
 
-def _start(file: IO[bytes]) -> bytes:
-    start = file.read(256)
+def _unzipped(file: IO[bytes]) -> IO[bytes]:
+    is_zipped = _start(file).startswith(GZIP_MAGIC)
+    return cast("IO[bytes]", gzip.GzipFile(fileobj=file)) if is_zipped else file
+
+
+def _start(file: IO[bytes], size: int = 256) -> bytes:
+    start = file.read(size)
     file.seek(0)
     return start
 

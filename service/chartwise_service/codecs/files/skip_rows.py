@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from chartwise_service.codecs.layout import Layout
+from chartwise_service.codecs.files.layout import Layout
 from chartwise_service.codecs.text import BLANK, whole_lines
 
 _SAMPLE_BYTES = 4096
@@ -43,6 +43,14 @@ def without_clutter(data: bytes, layout: Layout, keeps_blanks: bool) -> Iterator
         yield kept[len(reopening) :].removesuffix(b"\n")
         reopening = b'\n"' if kept.endswith(b"\n") else b""
     yield b"\n"
+
+
+def has_comments(data: bytes, layout: Layout) -> bool:
+    """Whether a line may be one. Text often has the sign elsewhere."""
+    start = max(layout.start - 1, 0)
+    if data.find(b"#", start) < 0:
+        return False
+    return data[start] == ord("#") or data.find(b"\n#", start) >= 0 or b'"#q2:' in data
 
 
 def has_blank_rows(data: bytes, layout: Layout) -> bool:

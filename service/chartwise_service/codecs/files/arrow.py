@@ -1,4 +1,4 @@
-"""Arrow streams and files into a sheet."""
+"""Arrow streams and files into a raw table."""
 
 import math
 import struct
@@ -11,12 +11,18 @@ import pyarrow as pa
 
 from chartwise.limits import Limits
 from chartwise.numerics.arrays import FloatArray
-from chartwise_service.codecs.bodies import check_unpacked
-from chartwise_service.codecs.columnar import READY, as_sheet, check_shape, pandas_index, reading
-from chartwise_service.codecs.dialects import QIIME_CORNER
+from chartwise_service.codecs.bodies import check_file_shape, check_unpacked
 from chartwise_service.codecs.errors import Undecodable
-from chartwise_service.codecs.sheet import Sheet
+from chartwise_service.codecs.files.columnar import (
+    READY,
+    as_raw_table,
+    pandas_index,
+    reading,
+)
+from chartwise_service.codecs.files.dialects import dialect_of
+from chartwise_service.codecs.files.raw_table import RawTable
 
+_MARKER = b"\xff\xff\xff\xff"
 _MOST_PRICED_BATCHES = 16
 _LONGEST_PRICED_SCHEMA = 2**16
 _LONGEST_SHORT_STREAM = 2**21
@@ -75,11 +81,9 @@ class _Batch(NamedTuple):
     """Each buffer's offset and length, unless they are compressed."""
 
 
-def read_arrow(data: bytes, limits: Limits) -> Sheet:
+def read_arrow(data: bytes, limits: Limits) -> RawTable:
     with reading("The Arrow file"):
-        is_file = data.startswith(b"ARROW1")
-        # The file format is the stream format between a padded signature and an index.
-        stream = pa.py_buffer(data).slice(data.index(b"\xff\xff\xff\xff") if is_file else 0)
+        stream = _as_stream(data)
         n_rows = size = 0
         numbers = None
         for at, message in enumerate(pa.ipc.MessageReader.open_stream(stream)):
@@ -90,12 +94,28 @@ def read_arrow(data: bytes, limits: Limits) -> Sheet:
             n_rows, size = n_rows + batch.n_rows, size + batch.size
             check_unpacked(size, limits)
         if numbers and n_rows and at == 1 and len(data) <= _LONGEST_SHORT_STREAM:
-            check_shape(n_rows, len(numbers.names), limits)
+            check_file_shape("The file", n_rows, len(numbers.names), limits)
             if (values := _as_matrix(numbers, batch, message.body)) is not None:
-                return Sheet(values, numbers.names, index=numbers.row_labels)
+                is_single = numbers.dtype == np.float32
+                return RawTable(
+                    numbers.names, values, index=numbers.row_labels, is_single_precision=is_single
+                )
         reader = pa.ipc.open_stream(stream, options=pa.ipc.IpcReadOptions(use_threads=False))
-        check_shape(n_rows, len(reader.schema), limits)
-        return as_sheet(reader.read_all(), limits)
+        check_file_shape("The file", n_rows, len(reader.schema), limits)
+        return as_raw_table(reader.read_all(), limits)
+
+
+def _as_stream(data: bytes) -> Any:
+    """The file format is the stream format between a padded signature and an index."""
+    if not data.startswith(b"ARROW1"):
+        return pa.py_buffer(data)
+    start = data.index(_MARKER)
+    while start % 8:
+        start = data.index(_MARKER, start + 1)
+    if not data[6:start].strip(b"\0"):
+        return pa.py_buffer(data).slice(start)
+    # Polars leaves the marker and the length off the first message, as the index has it too.
+    return pa.py_buffer(b"".join((_MARKER, struct.pack("<i", start - 8), memoryview(data)[8:])))
 
 
 def arrow_cost(data: bytes) -> float:
@@ -109,7 +129,7 @@ def arrow_cost(data: bytes) -> float:
             if schema.metadata.size > _LONGEST_PRICED_SCHEMA or len(rest) > _MOST_PRICED_BATCHES:
                 return math.inf
             # A QIIME table is transposed unasked.
-            if not (numbers := _numbers(schema)) or QIIME_CORNER.match(numbers.names[0].strip()):
+            if not (numbers := _numbers(schema)) or dialect_of([numbers.names[0].strip()]):
                 return math.inf
             width = len(numbers.names)
             batches = (_batch(m.type, m.metadata.to_pybytes(), m.body or b"") for m in rest)

@@ -1,4 +1,4 @@
-"""Parquet files into a sheet."""
+"""Parquet files into a raw table."""
 
 import io
 from typing import Any
@@ -7,10 +7,10 @@ import pyarrow as pa
 
 from chartwise.data.table import check_names
 from chartwise.limits import Limits
-from chartwise_service.codecs.bodies import check_unpacked
-from chartwise_service.codecs.columnar import as_sheet, check_shape, reading
-from chartwise_service.codecs.parquet_pages import unpacked_size
-from chartwise_service.codecs.sheet import Sheet
+from chartwise_service.codecs.bodies import check_file_shape, check_unpacked
+from chartwise_service.codecs.files.columnar import as_raw_table, reading
+from chartwise_service.codecs.files.parquet_pages import unpacked_size
+from chartwise_service.codecs.files.raw_table import RawTable
 
 
 class _Metered(io.BytesIO):
@@ -31,14 +31,14 @@ class _Metered(io.BytesIO):
         return chunk
 
 
-def read_parquet(data: bytes, limits: Limits) -> Sheet:
+def read_parquet(data: bytes, limits: Limits) -> RawTable:
     with reading("The Parquet file"):
         reader = _reader(pa.BufferReader(data))
         about, schema = reader.metadata, reader.schema_arrow
         # Never ask a group for its columns: if they are damaged, pyarrow ends the process.
         groups = [about.row_group(at) for at in range(about.num_row_groups)]
         n_rows = sum(max(group.num_rows, 0) for group in groups)
-        check_shape(n_rows, about.num_columns, limits)
+        check_file_shape("The file", n_rows, about.num_columns, limits)
         leaves = list(map(about.schema.column, range(about.num_columns)))
         promised = sum(max(group.total_byte_size, 0) for group in groups)
         check_unpacked(max(promised, n_rows * sum(max(c.length, 0) for c in leaves)), limits)
@@ -49,6 +49,9 @@ def read_parquet(data: bytes, limits: Limits) -> Sheet:
         flat = [at for at, path in enumerate(reader.column_paths) if len(path) == 1]
         flat = [at for at in flat if not leaves[at].max_repetition_level]
         texts = [at for at in flat if leaves[at].physical_type == "BYTE_ARRAY"]
+        categories = [leaves[at].name for at in texts if leaves[at].logical_type.type == "ENUM"]
+        if texts:
+            categories += [field.name for field in schema if pa.types.is_dictionary(field.type)]
         try:
             # As a dictionary, a long text that is repeated takes up its memory only once.
             reader = _reader(_Metered(data, limits), metadata=about, read_dictionary=texts)
@@ -61,7 +64,7 @@ def read_parquet(data: bytes, limits: Limits) -> Sheet:
             found = dict(zip(cells.column_names, cells.columns, strict=True))
             unread = pa.nulls(n_rows, pa.list_(pa.null()))
             cells = pa.Table.from_arrays([found.get(name, unread) for name in names], names)
-        return as_sheet(cells.replace_schema_metadata(schema.metadata), limits)
+        return as_raw_table(cells.replace_schema_metadata(schema.metadata), limits, categories)
 
 
 def _reader(file: Any, **options: Any) -> Any:

@@ -71,6 +71,6 @@ def kernel(*arguments: Any) -> Callable[[Callable[..., None]], Kernel]:
 
 
 def compile_kernels() -> None:
-    """Compile every kernel of the projections, or load it from the cache."""
+    """Compile every declared kernel, or load it from the cache."""
     for declared in KERNELS:
         declared.load()

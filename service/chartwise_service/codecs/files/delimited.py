@@ -1,7 +1,9 @@
-"""CSV and its relatives into a sheet."""
+"""CSV and its relatives into a raw table."""
 
+import csv
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache, reduce
 from itertools import compress, islice
 from operator import not_
@@ -12,29 +14,29 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from chartwise.data.number_formats import MARKS, MISSING, TRUTHS, proven_mark
 from chartwise.errors import InvalidInput, LimitExceeded, quoted
 from chartwise.limits import Limits
-from chartwise_service.codecs.bodies import refuse_other_format
-from chartwise_service.codecs.cells import read_numbers
-from chartwise_service.codecs.clutter import (
+from chartwise_service.codecs.errors import Undecodable
+from chartwise_service.codecs.files.cells import read_columns
+from chartwise_service.codecs.files.dialects import DIRECTIVE, MOTHUR_LABELS, UNNAMED
+from chartwise_service.codecs.files.layout import Layout, find_layout
+from chartwise_service.codecs.files.raw_table import RawTable
+from chartwise_service.codecs.files.skip_rows import (
     has_blank_rows,
+    has_comments,
     is_padded,
     without_blank_end,
     without_clutter,
 )
-from chartwise_service.codecs.dialects import MOTHUR_LABELS, UNNAMED
-from chartwise_service.codecs.errors import Undecodable
 from chartwise_service.codecs.forms import FileOptions
-from chartwise_service.codecs.layout import Layout, find_layout
-from chartwise_service.codecs.sheet import Sheet
-from chartwise_service.codecs.spelling import GAPS, MARKS, TRUTHS, are_numbers, proven_mark
 from chartwise_service.codecs.text import as_utf8, whole_lines
 
 _BLOCK_BYTES = 1 << 20
 
 
-Blanks: TypeAlias = Literal["spacers", "gaps", "gaps_if_others"]
-"""What rows of nothing but separators are. `gaps_if_others` asks that other cells be gaps too."""
+Blanks: TypeAlias = Literal["spacers", "missing", "missing_if_others"]
+"""What rows of nothing but separators are. `missing_if_others` asks that other cells be so too."""
 
 
 def read_delimited(
@@ -43,15 +45,18 @@ def read_delimited(
     limits: Limits,
     is_text: Callable[[str], bool] | None,
     blanks: Blanks,
-) -> Sheet:
+    is_ragged: bool = False,
+    separator: str | None = None,
+) -> RawTable:
     """Read numbers as numbers where that is quick and sure, and leave the rest as text.
 
-    Columns for whose name `is_text` holds stay as they are written.
+    Columns for whose name `is_text` holds stay as they are written. A known `separator` means
+    that we wrote the text, with decimal points.
     """
     data = _as_text(data)
-    layout = find_layout(data, options.header, bool(options.transpose), limits)
+    layout = find_layout(data, options, limits, is_text, is_ragged, separator)
     names = layout.names or list(map(str, range(len(layout.first_row))))
-    numeric = are_numbers(layout.first_row)
+    numeric = layout.is_numeric.copy()
     if blanks != "spacers" and _has_labels(names, layout.first_row, numeric):
         blanks = "spacers"
     # The first column may hold row names, and only those need their exact spelling.
@@ -62,23 +67,38 @@ def read_delimited(
         numeric = [wanted and not is_text(n) for wanted, n in zip(numeric, names, strict=True)]
     samples = list(islice(compress(layout.first_row, numeric), 64))
     decimal = MARKS[options.decimal] if options.decimal else proven_mark(samples)
+    decimal = decimal if separator is None else "."
     usual = "," if layout.separator == ";" else "."
 
-    def read(keeps_blanks: bool) -> Sheet:
+    def read(keeps_blanks: bool) -> RawTable:
         rows = data if options.totals is False or not keeps_blanks else without_blank_end(data)
         most_rows = _most_rows(len(numeric), sum(numeric), limits)
         # Counting lines refuses a file before its cells take up memory.
         if len(rows) > most_rows * len(numeric) and _most_lines(rows) > most_rows:
             rows = _without_spare_lines(rows, layout, keeps_blanks, most_rows, limits)
         cells = _read(rows, layout, tuple(numeric), decimal or usual, keeps_blanks)
-        return Sheet(cells, names, layout.names is not None, (), decimal, usual)
+        numbers, others = (cells, None) if isinstance(cells, np.ndarray) else (None, cells)
+        return RawTable(names, numbers, others, layout.names is not None, (), decimal, usual)
 
-    sheet = read(keeps_blanks=blanks == "gaps")
-    if blanks == "gaps_if_others" and has_blank_rows(data, layout) and _has_gaps(sheet):
-        sheet = read(keeps_blanks=True)
+    raw = read(keeps_blanks=blanks == "missing")
+    if blanks == "missing_if_others" and has_blank_rows(data, layout) and _has_missing(raw):
+        raw = read(keeps_blanks=True)
     if b'"' in data:
-        _refuse_open_quote(data, sheet)
-    return sheet
+        _refuse_open_quote(data, raw)
+    if layout.is_ragged:
+        raw = replace(raw, directives=_directives(data, layout))
+    if layout.n_titles:
+        raw = raw.noting(f"Lines of text above the header are left out: {layout.n_titles:,}.")
+    return raw
+
+
+def _directives(data: bytes, layout: Layout) -> dict[str, dict[str, str]]:
+    found = list(DIRECTIVE.finditer(data, 0, layout.start + _BLOCK_BYTES))
+    rows = csv.reader((line[0].decode() for line in found), delimiter=layout.separator)
+    return {
+        line[1].decode(): dict(zip((layout.names or [])[1:], map(str.strip, row[1:]), strict=False))
+        for line, row in zip(found, rows, strict=False)
+    }
 
 
 def _are_row_names(name: str) -> bool:
@@ -93,15 +113,14 @@ def _has_labels(names: list[str], first_row: list[str], numeric: list[bool]) -> 
 
 
 def _as_text(data: bytes) -> bytes:
-    refuse_other_format(data)
     data = as_utf8(data)
     if b"\0" in data[:4096]:
-        raise Undecodable("The file is not CSV, TSV, Parquet, Arrow or .npy: it holds zero bytes.")
+        raise Undecodable("The file is in no format that is read here: it holds zero bytes.")
     return data if b"\n" in data else data.replace(b"\r", b"\n")
 
 
-def _has_gaps(sheet: Sheet) -> bool:
-    return bool(np.isnan(read_numbers(sheet)[0]).any())
+def _has_missing(raw: RawTable) -> bool:
+    return bool(np.isnan(read_columns(raw).values).any())
 
 
 def _read(
@@ -119,7 +138,7 @@ def _read(
         )
         return pyarrow.csv.read_csv(pa.BufferReader(rows), read, parse, convert)
 
-    if not is_padded(data, layout) and data.find(b"#", layout.start) < 0:
+    if not is_padded(data, layout) and not has_comments(data, layout):
         with suppress(pa.ArrowInvalid):
             if all(numeric) and not multiline and (column := _as_one_column(data, layout)):
                 cells = attempt(column, (True,), block, ignore_empty_lines=False)
@@ -131,14 +150,23 @@ def _read(
                 return cells
     rows = pa.py_buffer(b"".join(without_clutter(data, layout, keeps_blanks)))
     ragged: list[Any] = []
+    padded: list[str] = []
 
     def note(row: Any) -> str:
+        n_lacking = row.expected_columns - row.actual_columns
+        if layout.is_ragged and (n_lacking > 0 or row.text.startswith("#")):
+            padded.extend([row.text + layout.separator * n_lacking + "\n"] * (n_lacking > 0))
+            return "skip"
         ragged.append(row)
         return "error"
 
     for kinds, size in ((numeric, block), ((False,) * len(numeric), len(data) + 1)):
         try:
-            return attempt(rows, kinds, size, invalid_row_handler=note)
+            padded.clear()
+            cells = attempt(rows, kinds, size, invalid_row_handler=note)
+            # Such rows are matched by their names, so they may come last.
+            more = [attempt("".join(padded).encode(), kinds, size)] if padded else []
+            return pa.concat_tables([cells, *more])
         except pa.ArrowInvalid as error:
             if ragged:
                 raise InvalidInput(
@@ -168,7 +196,7 @@ def _conversion(numeric: tuple[bool, ...], decimal: str) -> tuple[list[str], Any
     kinds = pa.string(), pa.float64()
     types = {name: kinds[wanted] for name, wanted in zip(names, numeric, strict=True)}
     convert = pyarrow.csv.ConvertOptions(
-        check_utf8=False, column_types=types, null_values=GAPS, decimal_point=decimal
+        check_utf8=False, column_types=types, null_values=MISSING, decimal_point=decimal
     )
     return names, convert
 
@@ -212,13 +240,13 @@ def _without_spare_lines(
     return b"".join(kept)
 
 
-def _refuse_open_quote(data: bytes, sheet: Sheet) -> None:
+def _refuse_open_quote(data: bytes, raw: RawTable) -> None:
     """A quote that never closes takes the rest of the file into one cell, without complaint."""
-    last = sheet.column(-1)
+    last = raw.column(len(raw.names) - 1)
     if pa.types.is_string(last.type) and len(last):
         text = last[-1].as_py()
         if "\n" in text.rstrip() and not data[-4096:].rstrip(b"\r\n \t,;").endswith(b'"'):
             raise Undecodable(
-                f"A quote opens before {quoted([text])} in the column {quoted(sheet.names[-1:])}, "
+                f"A quote opens before {quoted([text])} in the column {quoted(raw.names[-1:])}, "
                 "and never closes."
             )

@@ -1,30 +1,30 @@
 """Rows to predict from a file of any size, in parts, read as if the file came in one request."""
 
-import re
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from contextlib import suppress
 from itertools import chain, pairwise
 from typing import IO, Any, NamedTuple
 
-import msgspec
 import numpy as np
+from msgspec.structs import replace
 
+from chartwise.data.column_checks import adds_up
+from chartwise.data.hints import NO_HINTS, Hints
 from chartwise.data.table import Table
 from chartwise.errors import ChartwiseError, InvalidInput
 from chartwise.limits import Limits
-from chartwise_service.codecs import blocks
 from chartwise_service.codecs.bodies import unpacked
-from chartwise_service.codecs.clutter import without_blank_end
-from chartwise_service.codecs.dialects import QIIME_NAME
-from chartwise_service.codecs.files import read_file
+from chartwise_service.codecs.files import blocks
+from chartwise_service.codecs.files.feature_tables import has_row_per_feature
+from chartwise_service.codecs.files.reader import open_file, read_file
+from chartwise_service.codecs.files.skip_rows import without_blank_end
+from chartwise_service.codecs.files.totals import only_numbers
 from chartwise_service.codecs.forms import FileOptions, RowsForm
-from chartwise_service.codecs.impostors import adds_up
 from chartwise_service.row_numbers import shifted
 
 BLOCK_BYTES = 1 << 22
 _NO_LIMITS = Limits(*[sys.maxsize] * 4)
-_QIIME = re.compile(QIIME_NAME.encode())
 
 
 class Part(NamedTuple):
@@ -36,7 +36,11 @@ class Part(NamedTuple):
 
     def take(self, start: int, end: int | None = None) -> "Part":
         rows = slice(start, end)
-        table = replace(self.table, values=self.table.values[rows])
+        table, file = self.table, self.table.file
+        file = file and file._replace(row_names=file.row_names and file.row_names[rows])
+        table = replace(
+            table, values=table.values[rows], file=file, first_row=self.first_row + start
+        )
         ids, groups = self.ids and self.ids[rows], self.groups and self.groups[rows]
         return Part(self.first_row + start, table, ids, groups)
 
@@ -45,7 +49,7 @@ def read_in_parts(
     file: IO[bytes],
     metadata: bytes | None,
     options: FileOptions,
-    set_aside: Sequence[str] = (),
+    hints: Hints = NO_HINTS,
     block_bytes: int = BLOCK_BYTES,
 ) -> Iterator[Part]:
     """Read a seekable file. Errors count rows from the file's first, not from the part's.
@@ -55,19 +59,20 @@ def read_in_parts(
     about = metadata and unpacked(metadata, _NO_LIMITS)
 
     def read(data: bytes, first_row: int, **changes: Any) -> Part:
-        chosen = msgspec.structs.replace(options, **changes)
+        chosen = replace(options, **changes)
         try:
-            content = read_file(data, about, RowsForm(), chosen, _NO_LIMITS, set_aside)
+            content = read_file(data, about, RowsForm(), chosen, _NO_LIMITS, hints)
         except ChartwiseError as error:
             raise type(error)(shifted(str(error), first_row), error.code) from None
-        table = content["table"]
-        unusable = {name: shifted(why, first_row) for name, why in table.unusable.items()}
-        table = replace(table, unusable=unusable)
+        table = replace(content["table"], first_row=first_row)
         return Part(first_row, table, content.get("ids"), content.get("groups"))
 
+    if blocks.is_container(file):
+        yield read(unpacked(file.read(), _NO_LIMITS), 0)
+        return
     pieces = blocks.cut(file, block_bytes)
     head = next(pieces)
-    if options.transpose or (options.transpose is None and _QIIME.search(head)):
+    if options.transpose or (blocks.is_text(head) and _has_row_per_feature(head, options, hints)):
         # Every row of such a file holds a cell of each sample.
         yield read(blocks.whole(head, pieces), 0)
         return
@@ -88,7 +93,8 @@ def read_in_parts(
             data = without_blank_end(head + block) if blocks.is_text(head) else head + block
             table = read(data, first_row, totals=False, **changes).table
             before = [sums.get(name, 0.0) for name in _names(table)]
-            if not adds_up(np.vstack([before, table.values[n_repeated:-1]]), table.values[-1]):
+            numbers = only_numbers(table)
+            if not adds_up(np.vstack([before, numbers[n_repeated:-1]]), numbers[-1]):
                 raise
             part = read(head + block, first_row, totals=True)
         if len(part.table.values) > n_repeated:
@@ -100,6 +106,13 @@ def read_in_parts(
                 sums[name] = sums.get(name, 0.0) + added
         if following is not None and not n_repeated and blocks.is_text(head):
             n_repeated = len(read(head, 0, totals=False).table.values)
+
+
+def _has_row_per_feature(head: bytes, options: FileOptions, hints: Hints) -> bool:
+    # A fault in the head is reported when its rows are read.
+    with suppress(ChartwiseError):
+        return has_row_per_feature(open_file(head, options, _NO_LIMITS), options, hints)
+    return False
 
 
 def _with_long_end(head: bytes, pieces: Iterator[bytes]) -> Iterator[bytes]:

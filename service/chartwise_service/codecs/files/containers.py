@@ -18,6 +18,7 @@ OLE_MAGIC = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
 """Starts an .xls file, and any workbook that has a password."""
 
 _ZIP_MAGICS = (b"PK\x03\x04", b"PK\x05\x06")
+CONTAINER_MAGICS = (HDF5_MAGIC, OLE_MAGIC, *_ZIP_MAGICS)
 _START_BYTES = 512
 _EXPORT = "export the table as CSV or Parquet"
 _UNPACK = "unpack it, and send the table as it is or with gzip"

@@ -1,8 +1,14 @@
-"""How people spell numbers and gaps. The patterns suit both Python's `re` and pyarrow."""
+"""How people spell numbers and missing values. The patterns suit both Python's `re` and pyarrow."""
 
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 
-GAPS = ("", "NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "null", "NULL", "#N/A", "<NA>")
+import numpy as np
+
+MISSING = ("", "NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "null", "NULL", "#N/A", "<NA>")
+MISSING_NUMBER = "?"
+"""Among numbers this is missing too. Among text it may be an answer."""
 TRUTHS = {
     spelled: float(word == "true")
     for word in ("true", "false")
@@ -32,11 +38,20 @@ def is_number(cell: str) -> bool:
 
 
 def are_numbers(cells: list[str]) -> list[bool]:
-    """Which cells are numbers or gaps."""
+    """Which cells are numbers or missing."""
     # The usual row is settled at once.
     if _PLAIN_ROW.fullmatch("\n".join(cells)):
         return [True] * len(cells)
-    return [cell in GAPS or is_number(cell) for cell in cells]
+    return [cell in MISSING or is_number(cell) for cell in cells]
+
+
+def missing_numbers(na: Iterable[str]) -> list[float]:
+    """The numbers among these spellings, each also as it is once stored in single precision."""
+    numbers = set()
+    for text in na:
+        with suppress(ValueError), np.errstate(over="ignore"):
+            numbers |= {float(text), float(np.float32(text))}
+    return sorted(number for number in numbers if np.isfinite(number))
 
 
 def proven_mark(cells: list[str]) -> str | None:

@@ -16,11 +16,15 @@ import numpy as np
 from chartwise.errors import InvalidInput, quoted
 from chartwise.limits import Limits
 from chartwise.numerics.arrays import FloatArray
-from chartwise_service.codecs.bodies import check_unpacked
-from chartwise_service.codecs.containers import HDF5_MAGIC, artifact_folder, open_member, reading
+from chartwise_service.codecs.bodies import check_file_shape, check_unpacked
 from chartwise_service.codecs.errors import UnsupportedMediaType
+from chartwise_service.codecs.files.containers import (
+    HDF5_MAGIC,
+    artifact_folder,
+    open_member,
+    reading,
+)
 
-_ROLES = 4
 _MAX_METADATA_BYTES = 1 << 16
 _TAXONOMY_KEYS = ("taxonomy", "Taxonomy", "Taxon", "ConsensusLineage", "Consensus Lineage")
 _SEMANTIC_TYPE = re.compile(r"^type:[ \t'\"]*(.*?)[ \t'\"\r]{0,8}$", re.MULTILINE)
@@ -78,7 +82,7 @@ def read_qza(data: bytes, limits: Limits) -> FeatureTable:
 
 
 def _check_shape(n_samples: int, n_features: int, limits: Limits) -> None:
-    limits.check_shape("The BIOM table", n_samples, max(n_features - _ROLES, 1))
+    check_file_shape("The BIOM table", n_samples, n_features, limits)
     if not n_samples or not n_features:
         raise InvalidInput(
             f"The BIOM table has {n_samples:,} samples and {n_features:,} features; "

@@ -2,7 +2,7 @@
 
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,19 +11,29 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from chartwise.data.arrow import TEXT, plain
 from chartwise.errors import ChartwiseError
 from chartwise.limits import Limits
 from chartwise_service.codecs.bodies import check_unpacked
 from chartwise_service.codecs.errors import Undecodable
-from chartwise_service.codecs.sheet import Sheet
+from chartwise_service.codecs.files.raw_table import RawTable
 
 READY = {kind.id for kind in (pa.float64(), pa.float32(), pa.int64(), pa.int32())}
-_ROLES = 4
-_TEXT = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary())
+
+
+class _PandasColumn(msgspec.Struct):
+    field_name: str | None = None
+    pandas_type: str = ""
 
 
 class _PandasMetadata(msgspec.Struct):
     index_columns: list[str | dict[str, Any]] = []
+    columns: list[_PandasColumn] = []
+
+    @property
+    def categories(self) -> list[str | None]:
+        """Parquet itself keeps no trace of those whose levels are numbers."""
+        return [each.field_name for each in self.columns if each.pandas_type == "categorical"]
 
 
 @contextmanager
@@ -45,60 +55,50 @@ def reading(subject: str) -> Iterator[None]:
         raise Undecodable(f"{subject} cannot be read: {error!s:.200}") from None
 
 
-def check_shape(n_rows: int, n_columns: int, limits: Limits) -> None:
-    limits.check_shape("The file", n_rows, max(n_columns - _ROLES, 1))
-
-
-def as_sheet(cells: Any, limits: Limits) -> Sheet:
+def as_raw_table(cells: Any, limits: Limits, categories: Collection[str] | None = None) -> RawTable:
+    """`categories` names the columns that are, if not every dictionary is one."""
     # Offsets are used unchecked from here on.
     cells.validate(full=True)
     schema = cells.schema
-    if not READY.issuperset([kind.id for kind in schema.types]):
+    declared = {*(categories or ()), *_pandas(schema).categories}
+    if declared or not READY.issuperset([kind.id for kind in schema.types]):
         columns, size = [], 0
-        for column in cells.columns:
+        for name, column in zip(schema.names, cells.columns, strict=True):
             size += _text_size(column)
             check_unpacked(size, limits)
-            columns.append(_plain(column))
+            is_coded = pa.types.is_dictionary(column.type)
+            if name in declared and not is_coded:
+                column = plain(column).dictionary_encode()
+            elif column.type in TEXT or (
+                is_coded and categories is not None and name not in declared
+            ):
+                column = plain(column)
+            columns.append(column)
         cells = pa.Table.from_arrays(columns, schema.names)
-    return Sheet(cells, schema.names, index=pandas_index(schema))
+    return RawTable(schema.names, cells=cells, index=pandas_index(schema))
 
 
 def pandas_index(schema: Any) -> tuple[str, ...]:
-    if not (pandas := (schema.metadata or {}).get(b"pandas")):
-        return ()
-    listed = msgspec.json.decode(pandas, type=_PandasMetadata).index_columns
-    return tuple(name for name in listed if isinstance(name, str))
+    return tuple(name for name in _pandas(schema).index_columns if isinstance(name, str))
+
+
+def _pandas(schema: Any) -> _PandasMetadata:
+    text = (schema.metadata or {}).get(b"pandas") or b"{}"
+    return msgspec.json.decode(text, type=_PandasMetadata)
 
 
 def _text_size(column: Any) -> int:
     """The bytes that a column takes once every row has its own copy of its text."""
-    if column.type == pa.string_view():
+    if column.type in (pa.string_view(), pa.binary_view()):
         # A view is four integers, and the first is its length.
         views = (np.frombuffer(c.buffers()[1], "<u4", 4 * len(c)) for c in column.chunks if len(c))
         return sum(int(view[::4].sum(dtype=np.int64)) for view in views)
-    if column.type in _TEXT:
+    if column.type in TEXT:
         return int(column.nbytes)
-    if not pa.types.is_dictionary(column.type) or column.type.value_type not in _TEXT:
+    if not pa.types.is_dictionary(column.type) or column.type.value_type not in TEXT:
         return 0
     lengths = (
         pc.binary_length(chunk.dictionary.cast(pa.large_binary())).take(chunk.indices)
         for chunk in column.chunks
     )
     return sum(pc.sum(length, min_count=0).as_py() for length in lengths)
-
-
-def _plain(column: Any) -> Any:
-    """Text as string, and numbers in a type that pyarrow makes matrices of."""
-    kind = column.type
-    if pa.types.is_dictionary(kind) and not pa.types.is_nested(kind.value_type):
-        if kind.value_type in _TEXT:
-            chunks = [c.dictionary.cast(pa.string()).take(c.indices) for c in column.chunks]
-            return pa.chunked_array(chunks, pa.string())
-        if pa.types.is_primitive(kind.value_type):
-            return _plain(column.cast(kind.value_type))
-    # Decimals go through text, which gives the nearest float.
-    if kind in _TEXT or pa.types.is_decimal(kind):
-        return column.cast(pa.string())
-    if pa.types.is_float16(kind) or pa.types.is_null(kind):
-        return column.cast(pa.float64())
-    return column

@@ -1,0 +1,1 @@
+"""Files into typed tables. Imported on first use, as pyarrow takes long to load."""
