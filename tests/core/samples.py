@@ -40,3 +40,13 @@ def npy(array):
     file = io.BytesIO()
     np.save(file, array)
     return file.getvalue()
+
+
+def cells_of(table):
+    """Each column of a typed table, as a list of its cells."""
+    names = table.columns or range(table.values.shape[1])
+    columns = map(table.coded, range(len(names)))
+    return {
+        name: [cells[at] for at in codes]
+        for name, (cells, codes) in zip(names, columns, strict=True)
+    }

@@ -143,7 +143,12 @@ def test_an_abstention_is_none():
     ("estimator", "X", "y", "cause"),
     [
         (ChartClassifier(ridge=-1), FRAME, Y, "spec.ridge"),
-        (LogisticClassifier(), FRAME.assign(site="x"), Y, "'site' does not hold numbers"),
+        (
+            LogisticClassifier(),
+            FRAME.assign(site=FRAME.index.astype(str) + "x"),
+            Y,
+            "'site'.*as ids",
+        ),
         (LogisticClassifier(), FRAME, [*Y[:-1], np.nan], "y row 119 is missing"),
         (DiscriminantClassifier(method="class_mean_pca"), FRAME, Y, "predicts no classes"),
         (PipelineRegressor(steps=STEPS["PipelineClassifier"]), FRAME, Y, "predicts no numbers"),

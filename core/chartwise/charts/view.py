@@ -37,7 +37,9 @@ class View(msgspec.Struct, frozen=True, eq=False):
         """A view without members, and the training rows' coordinates in it."""
         assert data.y is not None
         geometry = _learn_geometry(space.geometry, data.parts)
-        geometry = geometry.with_covariates(data.X, data.n_covariates, space.covariate_weight or 0.0)
+        geometry = geometry.with_covariates(
+            data.X, data.n_covariates, space.covariate_weight or 0.0
+        )
         prepared = geometry.prepare(data.X)
         weights = np.ones(len(data.X)) if data.weights is None else data.weights
         metric = learn_metric(space.metric, prepared, data.y, weights, seed)

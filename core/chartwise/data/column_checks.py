@@ -44,6 +44,7 @@ _FILL_DISTANCE = 3
 """A fill value lies beyond the other values by this many times their range."""
 _SAMPLE_ROWS = 300
 _MAX_COVARIATES = 12
+_BULK = (0.1, 0.9)
 
 
 def is_key(name: str) -> bool:
@@ -205,23 +206,28 @@ def _beside_counts(X: FloatArray) -> list[int]:
 
 def _beside_a_constant_total(X: FloatArray) -> list[int]:
     """The few columns without which the rows add up to one number, as percentages do."""
-    totals, squares = X.sum(axis=1), X.var(axis=0)
-    found, spread = list[int](), totals.std()
+    totals, variances = X.sum(axis=1), X.var(axis=0)
+    # Some rows of a filtered table fall short, so the bulk of them decides.
+    found, spread = list[int](), np.ptp(np.quantile(totals, _BULK))
     if spread <= 1e-3 * totals.mean():
         return []
     for _ in range(min(_MAX_COVARIATES, X.shape[1] - 2)):
-        gains = 2 * (totals - totals.mean()) @ X / len(X) - squares
+        gains = 2 * (totals - totals.mean()) @ X / len(X) - variances
         gains[found] = -np.inf
         if gains.max() <= 0.05 * totals.var():
             break
         found.append(int(gains.argmax()))
         totals = totals - X[:, found[-1]]
-    # Some rows of a filtered table fall short, so the bulk of them decides.
-    low, high = np.quantile(totals, [0.1, 0.9])
-    is_constant = high - low <= min(0.01 * low, 0.1 * spread) and low > 0
+    low, high = np.quantile(totals, _BULK)
+    if not 0 <= high - low <= min(0.01 * low, 0.05 * spread):
+        return []
     # Parts that make up a whole vary against one another, unlike columns that hardly vary at all.
-    is_closed = np.delete(squares, found).sum() > 25 * (high - low) ** 2
-    return found if is_constant and is_closed else []
+    rest = np.delete(X[(low <= totals) & (totals <= high)], found, axis=1)
+    return (
+        found
+        if len(rest) and rest.var(axis=0).sum() > 25 * (high - low) ** 2 + 1e-20 * low**2
+        else []
+    )
 
 
 def _beside_varying_depths(X: FloatArray) -> list[int]:

@@ -154,7 +154,7 @@ class Schema(Columns, frozen=True, eq=False, dict=True):
         column = column_label(at if columns is None else columns[at], self.names)
         cause = f"{table.row_label(row)}, column {column} is missing"
         if X.shape[1] > 1 and np.isnan(X[row]).all():
-            cause = f"{table.row_label(row)} has no value at all, so fill it in or remove it"
+            cause = f"{table.row_label(row)} has nothing but missing values"
         raise InvalidInput(f"{cause}; {remedy}.", "gap_not_allowed")
 
     def validate(self) -> None:

@@ -210,7 +210,7 @@ def test_a_model_takes_at_most_three_times_its_table(width):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: surface_distances(np.array([[1, np.nan]])), "row 0, column 1 is a gap"),
+        (lambda: surface_distances(np.array([[1, np.nan]])), "row 0, column 1 is missing"),
         (lambda: surface_distances(np.array([[1, 1], [0, 0]])), "row 1 has no positive total"),
         (lambda: surface_distances(np.empty((0, 2))), "no rows"),
         (lambda: surface_distances(np.empty((2, 0))), "row 0 has no positive total"),

@@ -2,14 +2,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from chartwise.data.columns import Columns
 from chartwise.data.conversion import as_table
+from chartwise.data.schema import Schema
 from chartwise.errors import InvalidInput
 
 
 def aligned(names, X, features=None, absent="error", unknown="error", set_aside=()):
-    columns = Columns(len(names), tuple(names), set_aside)
-    return columns.align(as_table(X, features), absent, unknown)[0].tolist()
+    columns = Schema(len(names), tuple(names), set_aside)
+    return columns.read(as_table(X, features), absent, unknown).X.tolist()
 
 
 @given(st.permutations("zabc"))
@@ -51,8 +51,8 @@ def test_a_mismatch_is_named(X, message):
 
 def test_absent_and_unknown():
     table = as_table([{"a": 6, "b": 2, "new": 2}])
-    X, ignored = Columns(3, tuple("abc")).align(table, "zero", "ignore")
-    assert (X.tolist(), ignored.tolist()) == ([[6, 2, 0]], [[2]])
+    rows = Schema(3, tuple("abc")).read(table, "zero", "ignore")
+    assert (rows.X.tolist(), rows.ignored.tolist()) == ([[6, 2, 0]], [[2]])
     with pytest.raises(InvalidInput, match="none of the model's columns"):
         aligned("abc", [{"x": 1}], absent="zero", unknown="ignore")
 
@@ -63,16 +63,16 @@ def test_the_training_files_other_columns_are_not_unknown():
 
 
 def test_a_model_without_names_matches_by_position():
-    X, _ = Columns(2).align(as_table([[1, 2]], ["b", "a"]), "error", "error")
+    X = Schema(2).read(as_table([[1, 2]], ["b", "a"])).X
     assert X.tolist() == [[1, 2]]
 
 
 def test_a_model_without_names_does_not_read_meaning_into_the_order_of_keys():
     with pytest.raises(InvalidInput, match="send each row as a list"):
-        Columns(2).align(as_table([{"b": 1, "a": 2}]), "error", "error")
+        Schema(2).read(as_table([{"b": 1, "a": 2}]))
 
 
 @pytest.mark.parametrize("rules", [("raise", "error"), ("zero", "raise")])
 def test_a_misspelt_rule_is_not_taken_for_leave_to_go_on(rules):
     with pytest.raises(InvalidInput, match="absent takes 'error', 'zero'"):
-        Columns(2, ("a", "b")).align(as_table([{"a": 1, "c": 2}]), *rules)
+        Schema(2, ("a", "b")).read(as_table([{"a": 1, "c": 2}]), *rules)

@@ -89,10 +89,10 @@ def test_a_common_row_with_mixed_outcomes_is_shared_among_the_folds():
 
 
 @pytest.mark.parametrize("kind", ["chart", "logistic", "discriminant"])
-def test_a_gap_in_a_composition_is_called_a_gap(kind):
+def test_a_missing_part_is_named(kind):
     X = np.exp(MEASURED)
     X[7, 1] = np.nan
-    with pytest.raises(chartwise.InvalidInput, match=r"row 7, column 1.*a number in every cell"):
+    with pytest.raises(chartwise.InvalidInput, match=r"row 7, column 1.*missing=zero"):
         chartwise.fit({"kind": kind, "geometry": "hellinger"}, X, COINS)
 
 

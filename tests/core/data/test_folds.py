@@ -65,4 +65,4 @@ def test_divide_parts_every_column():
     data = Dataset.checked(np.arange(4.0)[:, None], y=[0, 1, 2, 3], weights=[1, 2, 3, 4])
     training, held_out = divide(data, np.array([1, 2]))
     assert (training.X.ravel().tolist(), training.weights.tolist()) == ([0, 3], [1, 4])
-    assert held_out.y.tolist() == [1, 2]
+    assert (training.y.tolist(), held_out.ravel().tolist()) == ([0, 3], [1, 2])

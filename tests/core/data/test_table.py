@@ -2,13 +2,18 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import sparse
 
 import chartwise
 from chartwise.data.conversion import as_table
+from chartwise.data.schema import complete_numbers
+from chartwise.data.table import stacked
 from chartwise.errors import InvalidInput, LimitExceeded
 from chartwise.estimators import EofTransformer, LinearRegressor
 from chartwise.limits import Limits
+from tests.core.samples import cells_of
 
 
 @pytest.mark.parametrize(
@@ -50,33 +55,43 @@ def test_every_form_gives_the_same_matrix(X):
 )
 def test_refusals_name_the_place(X, features, message):
     with pytest.raises(InvalidInput, match=message):
-        as_table(X, features)
+        complete_numbers(as_table(X, features), "")
 
 
 def test_the_largest_cell_is_allowed():
-    assert as_table([[1e100, -1e100]]).values.tolist() == [[1e100, -1e100]]
+    assert complete_numbers(as_table([[1e100, -1e100]]), "").tolist() == [[1e100, -1e100]]
 
 
 def test_a_later_part_counts_its_rows_on():
     with pytest.raises(InvalidInput, match="row 11, column 0"):
-        as_table([[1], ["x"]], first_row=10)
+        complete_numbers(as_table([[1], ["x"]], first_row=10), "")
 
 
 def test_objects_may_lack_cells_and_hold_text():
     table = as_table([{"a": 1, "note": 2}, {"b": 3, "note": "x"}])
-    assert (table.columns, table.values.tolist()) == (("a", "b"), [[1, 0], [0, 3]])
-    assert table.absent.tolist() == [[False, True], [True, False]]
-    assert "row 1, column 'note' is 'x'" in table.unusable["note"]
+    assert cells_of(table) == {"a": [1, None], "note": [2, "x"], "b": [None, 3]}
+    assert table.absent.tolist() == [[False, False, True], [True, False, False]]
 
 
-def test_a_frame_sets_its_text_apart():
-    table = as_table(pd.DataFrame({"note": ["x"], "a": [True]}))
-    assert (table.columns, list(table.unusable)) == (("a",), ["note"])
+def test_a_missing_cell_is_named():
+    with pytest.raises(InvalidInput, match="row 1, column 'a' is missing; fill it"):
+        complete_numbers(as_table([[1.0], [None]], ["a"]), "fill it")
 
 
-def test_a_gap_is_named():
-    with pytest.raises(InvalidInput, match="row 1, column 'a' is a gap; fill it"):
-        refuse_gaps(np.array([[1.0], [np.nan]]), ["a"], "fill it")
+@given(
+    st.lists(
+        st.dictionaries(
+            st.sampled_from("abc"), st.none() | st.integers(0, 2) | st.text("xy", max_size=1)
+        ),
+        min_size=2,
+    ),
+    st.data(),
+)
+def test_stacked_parts_are_the_whole(rows, data):
+    cut = data.draw(st.integers(1, len(rows) - 1))
+    whole, parts = as_table(rows), stacked([as_table(rows[:cut]), as_table(rows[cut:])])
+    assert cells_of(parts) == cells_of(whole)
+    np.testing.assert_equal(parts.absent, whole.absent)
 
 
 @pytest.mark.parametrize(

@@ -88,7 +88,7 @@ def test_units_do_not_matter(spec, unit):
 @every_kind
 def test_tables_without_variation_are_refused(spec):
     for table in X[:1] * 0, np.zeros((41, 9)), X * np.nan, X * 1e-200:
-        with pytest.raises(InvalidInput, match=r"gap|two|vary by"):
+        with pytest.raises(InvalidInput, match=r"missing|two|vary by"):
             chartwise.fit(spec, table, Y[: len(table)])
 
 

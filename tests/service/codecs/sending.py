@@ -7,15 +7,17 @@ import httpx
 import pyarrow as pa
 import pyarrow.parquet
 
+from chartwise.data.hints import NO_HINTS
 from chartwise.limits import DEFAULT_LIMITS
-from chartwise_service.codecs import JSON, FitForm, Payload, PredictForm, decode
+from chartwise_service.codecs import JSON, FitForm, Payload, PredictForm, TrainingForm, decode
+from chartwise_service.usecases.inspection import inspect_table
 
 
-def send(body, form=PredictForm, content_type="", limits=DEFAULT_LIMITS, set_aside=(), **query):
+def send(body, form=PredictForm, content_type="", limits=DEFAULT_LIMITS, hints=NO_HINTS, **query):
     body = body.encode() if isinstance(body, str) else body
     if form is FitForm and content_type == "":
         query = {"spec": '{"kind": "pca"}'} | query
-    return decode(Payload(content_type, body, query), form, limits, set_aside)
+    return decode(Payload(content_type, body, query), form, limits, hints)
 
 
 def send_json(value, form=PredictForm, **more):
@@ -27,6 +29,11 @@ def send_form(files, fields=None, form=FitForm, **more):
     files = {name: (f"{name}.csv", io.BytesIO(_bytes(data))) for name, data in files.items()}
     request = httpx.Request("POST", "http://localhost", data=fields, files=files)
     return send(request.read(), form, request.headers["content-type"], **more)
+
+
+def inspect(body, **query):
+    """How a fit would read a file."""
+    return inspect_table(send(body, TrainingForm, **query))
 
 
 def parquet(table, **options):

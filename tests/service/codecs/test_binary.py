@@ -16,7 +16,7 @@ from chartwise_service.codecs import FitForm, Payload, RowsForm, Undecodable, de
 from chartwise_service.codecs.costs import payload_cost
 from chartwise_service.codecs.media import ARROW, NPY, PARQUET
 from tests.core.samples import npy
-from tests.service.codecs.sending import arrow, parquet, send
+from tests.service.codecs.sending import arrow, inspect, parquet, send
 
 WRITERS = {
     "Parquet": parquet,
@@ -47,8 +47,11 @@ def test_column_types(write):
     )
     decoded = send(write(table), FitForm, id="id", group="subject", target="y")
     expected = [[0.5, 2**24 + 1, 1, 1.234, np.nan], [np.nan, 0, np.nan, 0.1, np.nan]]
-    np.testing.assert_array_equal(decoded.table.values, expected)
-    assert list(decoded.table.unusable) == ["day", "list"]
+    np.testing.assert_array_equal(decoded.table.values[:, :5], expected)
+    assert decoded.table.declared == {5: "date"}
+    assert decoded.table.values[:, 5].tolist() == [1_704_067_200] * 2
+    with pytest.raises(InvalidInput, match="row 0, column 'list' is of type list"):
+        inspect(write(table), id="id", group="subject", target="y")
     assert (decoded.ids, decoded.groups) == (["007", "8"], [str(2**60 + 1), "2"])
     assert decoded.y.tolist() == ["no", "yes"]
     with pytest.raises(InvalidInput, match="list"):
@@ -179,7 +182,7 @@ def test_arrow_of_floats_alone(kind, n_rows, gap):
 def test_a_long_list_is_never_unpacked():
     table = pa.table({"a": [1], "l": pa.ListArray.from_arrays([0, 10**6], np.zeros(10**6))})
     limits = Limits(artifact_bytes=10**6)
-    assert list(send(parquet(table), limits=limits).table.unusable) == ["l"]
+    assert "of type list" in repr(send(parquet(table), limits=limits).table.levels[1])
     with pytest.raises(LimitExceeded):
         send(arrow(table, compression="zstd"), limits=limits)
 
@@ -227,11 +230,11 @@ def test_damaged_bytes_give_a_table_or_a_refusal(body, damage, kept, query):
         damaged[int(where * len(body))] = byte
     end = None if kept is None else int(kept * len(body))
     try:
-        table = send(bytes(damaged[:end]), FitForm, **query).table
+        found = inspect(bytes(damaged[:end]), **query)
     except ChartwiseError as error:
         assert 0 < len(str(error)) < 2000
     else:
-        assert len(table.values) and not np.isinf(table.values).any()
+        assert found.n_rows and found.schema
 
 
 def test_only_arrow_that_is_sure_to_be_brief_is_priced_so():

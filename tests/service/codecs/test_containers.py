@@ -139,7 +139,7 @@ def test_public_files(name, expected):
 
 def test_libraries_wait_for_their_first_file():
     code = (
-        "import sys; from chartwise_service.codecs import biom, containers, excel;"
+        "import sys; from chartwise_service.codecs.files import biom, containers, excel;"
         "assert not {'h5py', 'openpyxl', 'xlrd'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

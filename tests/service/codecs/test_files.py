@@ -7,8 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from chartwise.data.columns import Columns
+from chartwise.data.hints import Hints
 from chartwise.data.labels import Classes, as_outcomes
+from chartwise.data.schema import Schema
 from chartwise.errors import InvalidInput, LimitExceeded
 from chartwise.limits import Limits
 from chartwise_service.codecs import (
@@ -21,7 +22,7 @@ from chartwise_service.codecs import (
     Undecodable,
     UnsupportedMediaType,
 )
-from tests.service.codecs.sending import send, send_form
+from tests.service.codecs.sending import inspect, send, send_form
 
 CLEAN = "a,bé,y\n1.5,2000,yes\n-3,4.25,no\n5,6,yes\n"
 X = [[1.5, 2000], [-3, 4.25], [5, 6]]
@@ -75,7 +76,7 @@ SAVED = {
 def test_a_saved_file_reads_like_the_clean_one(way):
     decoded = send_form({"file": SAVED[way]}, {"target": "y"})
     assert decoded.table.values.tolist() == X
-    assert (decoded.table.columns, decoded.table.unusable) == (("a", "bé"), {})
+    assert (decoded.table.columns, decoded.table.levels) == (("a", "bé"), {})
     assert decoded.y.tolist() == ["yes", "no", "yes"]
 
 
@@ -195,7 +196,7 @@ def test_what_describes_a_feature_is_not_a_sample(header, cells, query):
 )
 def test_a_doubtful_file_is_refused_with_its_cause(text, query, message):
     with pytest.raises(InvalidInput, match=message):
-        send(text, FitForm, **query)
+        inspect(text, **query)
 
 
 @pytest.mark.parametrize(
@@ -228,38 +229,39 @@ def test_a_doubtful_file_is_refused_with_its_cause(text, query, message):
 )
 def test_what_the_file_or_an_option_settles(text, query, columns, values):
     table = send(text, FitForm, **query).table
-    assert (table.columns, table.values.tolist(), table.unusable) == (columns, values, {})
+    assert inspect(text, **query).n_rows == len(values)
+    assert (table.columns, table.values.tolist(), table.levels) == (columns, values, {})
 
 
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
-        ("a,b\n1,x\n", "'b' has 'x' in row 0.*name it in drop"),
-        ("a,b\n1,2\n3,#DIV/0!\n", "'#DIV/0!' in row 1.*leave the cell empty"),
-        ("a;b\n1;1.234\n", "'1.234' in row 0.*decimal=point or decimal=comma"),
-        ('a,b\n1,"1,234"\n', "'1,234' in row 0.*decimal=point or decimal=comma"),
-        ("a;b\n0,5;0.5\n1,5;2\n", "'0.5' in row 0.*one decimal mark"),
+        ("a,b\n1,x\n", "row 0, column 'b' is 'x', which is not a number"),
+        ("a,b\n1,2\n3,#DIV/0!\n", "row 1, column 'b' is '#DIV/0!'.*leave the cell empty"),
+        ("a;b\n1;1.234\n", "row 0, column 'b' is '1.234'.*decimal=point or decimal=comma"),
+        ('a,b\n1,"1,234"\n', "row 0, column 'b' is '1,234'.*decimal=point or decimal=comma"),
+        ("a;b\n0,5;0.5\n1,5;2\n", "row 0, column 'b' is '0.5'.*one decimal mark"),
         ("a,b\n1,0x10\n", "'0x10'"),
     ],
 )
 def test_a_column_of_text_matters_only_if_the_model_needs_it(text, complaint):
     table = send(text).table
-    assert Columns(1, ("a",)).align(table, "error", "ignore")[0].shape[1] == 1
+    assert Schema(1, ("a",)).read(table, unknown="ignore").X.shape[1] == 1
     with pytest.raises(InvalidInput, match=complaint):
-        Columns(2, ("a", "b")).align(table, "error", "ignore")
+        Schema(2, ("a", "b")).read(table, unknown="ignore")
 
 
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
-        ("a,b\nmg,cm\n1,2\n", "'mg' in row 0.*units or a second header"),
-        ("a,b\n1,2\na,b\n3,4\n", "'a' in row 1.*units or a second header"),
-        ("Feature ID,s1\notu1,2\n", "transpose=true"),
+        ("a,b\nmg,cm\n1,2\n", "row 0 has 'mg', 'cm'.*units or a second header"),
+        ("a,b\n1,2\na,b\n3,4\n", "row 1 has 'a', 'b'.*units or a second header"),
+        ("Feature ID,s1\notu1,2\notu2,3\n", "transpose=true"),
     ],
 )
 def test_text_that_has_another_cause_than_its_column(text, complaint):
     with pytest.raises(InvalidInput, match=complaint):
-        send(text).table.refuse_unusable()
+        inspect(text)
 
 
 @pytest.mark.parametrize("form", [RowsForm, ReconstructForm, EvaluateForm])
@@ -274,7 +276,7 @@ def test_roles():
     assert (decoded.ids, decoded.groups) == (["007", "#8"], ["1", "2"])
     assert (decoded.y.tolist(), decoded.weights.tolist()) == ([1, 0], [0.5, 2])
     assert decoded.set_aside == ("id", "subject", "w", "y", "note")
-    assert send(text, set_aside=decoded.set_aside).table.columns == ("a",)
+    assert send(text, hints=Hints(set_aside=decoded.set_aside)).table.columns == ("a",)
     assert send(",a\n007,1\n", id="row_names").ids == ["007"]
     assert send(",a\n007,1\n").ids is None
 
@@ -385,11 +387,11 @@ def test_an_accent_far_down_a_file(encoding):
 
 
 def test_what_is_not_a_table():
-    with pytest.raises(UnsupportedMediaType, match="save it as CSV"):
+    with pytest.raises(Undecodable, match="zip archive cannot be read"):
         send(b"PK\x03\x04\x14\0")
-    for biom in (b"\x89HDF\r\n\x1a\n\0", b'{"id": null}'):
-        with pytest.raises(UnsupportedMediaType, match="biom convert"):
-            send_form({"file": biom})
+    for other in (b"\x89HDF\r\n\x1a\n\0", b'{"id": null}'):
+        with pytest.raises(UnsupportedMediaType, match="not a BIOM table"):
+            send_form({"file": other})
     with pytest.raises(Undecodable, match="never closes"):
         send('a,note\n1,x\n2,"y\n3,z\n', drop="note")
     with pytest.raises(Undecodable, match="gzip"):

@@ -8,10 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from chartwise.data.conversion import as_table
+from chartwise.data.schema import complete_numbers
 from chartwise.errors import InvalidInput, LimitExceeded
 from chartwise.limits import Limits
 from chartwise_service import codecs
 from chartwise_service.codecs import JSON, Undecodable, UnsupportedMediaType, json_in, json_scan
+from tests.core.samples import cells_of
 from tests.service.codecs.sending import send, send_form, send_json
 
 # Short, middling and long bodies each have a reader of their own.
@@ -44,14 +46,14 @@ def test_numbers_arrive_exactly(n_rows):
 def test_a_bad_row_is_named(n_rows, last, message):
     body = '{"X": [' + "[1.5, 2], " * n_rows + last + "]}"
     with pytest.raises(InvalidInput, match=message.format(n=n_rows)):
-        send(body, content_type=JSON)
+        complete_numbers(send(body, content_type=JSON).table, "")
 
 
 @pytest.mark.parametrize("n_rows", LENGTHS)
 def test_null_is_a_gap_and_bare_nan_is_refused(n_rows):
     start = '{"X": [' + "[1.5, 2], " * n_rows
     assert np.isnan(send(start + "[1, null]]}").table.values[-1, 1])
-    with pytest.raises(Undecodable, match=r"\[1, NaN\].*Write a gap as null"):
+    with pytest.raises(Undecodable, match=r"\[1, NaN\].*Write a missing value as null"):
         send(start + "[1, NaN]]}")
     for end in ("]}", "[1, 2]", "[1, 2]]} x", "[1, 2]}]"):
         with pytest.raises(Undecodable):
@@ -100,8 +102,7 @@ def test_where_a_body_is_cut_makes_no_difference(rows, data, window, indent):
         decoded = send(body, codecs.FitForm, JSON)
     whole = as_table(rows)
     assert (decoded.ids, decoded.fields.spec) == (ids, spec)
-    assert (decoded.table.columns, decoded.table.unusable) == (whole.columns, whole.unusable)
-    np.testing.assert_array_equal(decoded.table.values, whole.values)
+    assert (decoded.table.columns, cells_of(decoded.table)) == (whole.columns, cells_of(whole))
     absent = [False if t.absent is None else t.absent for t in (decoded.table, whole)]
     assert np.all(absent[0] == absent[1])
 
@@ -119,7 +120,7 @@ def test_where_rows_of_numbers_are_cut_makes_no_difference(window, separators, m
 
 def test_a_long_array_of_three_dimensions():
     with pytest.raises(InvalidInput, match="row 0, column 0"):
-        send_json({"X": np.ones((20_000, 3, 2)).tolist()})
+        complete_numbers(send_json({"X": np.ones((20_000, 3, 2)).tolist()}).table, "")
 
 
 @pytest.mark.parametrize(
