@@ -34,6 +34,17 @@ EXAMPLES = {
 }
 
 
+TYPED = {"types": {"e": "category"}, "covariates": ["d"]}
+EXAMPLES |= {
+    "chart-typed": (_CHART | TYPED | {"geometry": "simplex"}, "two classes"),
+    "logistic-typed": ({"kind": "logistic", "geometry": "hellinger"} | TYPED, "two classes"),
+    "pipeline-typed": (
+        {"kind": "pipeline", "steps": [{"kind": "pca", "geometry": "hellinger"}, _LDA]} | TYPED,
+        "two classes",
+    ),
+}
+
+
 def example_rows(n_rows, seed):
     random = np.random.default_rng(seed)
     return np.exp(random.normal(size=(n_rows, 2)) @ random.normal(0, 0.3, (2, 5))) + (
@@ -52,6 +63,9 @@ def fit_example(name):
     }.get(given)
     if given == "gaps":
         X[random.random(X.shape) < 0.1] = np.nan
+    if "types" in spec:
+        # Enough levels to be encoded by the outcome's mean.
+        X[:, 4], X[::7, 3] = np.where(y, np.arange(80) % 19, 19 + np.arange(80) % 19), np.nan
     model = chartwise.fit(spec, X, y, features=FEATURES, ids=[f"s{n}" for n in range(len(X))])
     if name == "recalibrated":
         return model.recalibrated(fit_recalibration(model.predict(X)["probability"], 1.0 * y))

@@ -3,6 +3,7 @@
 import io
 
 import numpy as np
+import pandas as pd
 from scipy.special import expit
 
 import chartwise
@@ -50,3 +51,19 @@ def cells_of(table):
         name: [cells[at] for at in codes]
         for name, (cells, codes) in zip(names, columns, strict=True)
     }
+
+
+def customers(n_rows=600, seed=0):
+    """A typed table, in which the outcome follows a number and two categories."""
+    random = np.random.default_rng(seed)
+    income, towns = random.normal(50, 10, n_rows).round(1), random.integers(40, size=n_rows)
+    plans = random.integers(3, size=n_rows)
+    log_odds = (income - 50) / 8 + 1.5 * (plans - 1) + np.cos(towns)
+    columns = {
+        "income": np.where(random.random(n_rows) < 0.1, np.nan, income),
+        "plan": np.array(["basic", "plus", "pro"])[plans],
+        "age": random.integers(18, 70, n_rows),
+        "town": [f"town {town}" for town in towns],
+        "since": (np.datetime64("2021-01-01") + random.integers(1000, size=n_rows)).astype(str),
+    }
+    return pd.DataFrame(columns), random.logistic(size=n_rows) < log_odds

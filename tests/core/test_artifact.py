@@ -152,6 +152,25 @@ def test_a_later_format_asks_for_an_upgrade():
         chartwise.load(io.BytesIO(sign(manifest | {"format_version": 99}, files)))
 
 
+@pytest.mark.parametrize("name", ["chart-typed", "pipeline-typed", "recalibrated"])
+def test_a_field_that_this_release_does_not_know_is_refused(name):
+    manifest, files = unpack(saved(name))
+    structs = [
+        manifest,
+        *(node[key] for node, key in places(manifest) if isinstance(node[key], dict)),
+    ]
+    for struct in structs:
+        # These are mappings, whose keys are data.
+        if struct and not any(
+            key[0].isdigit() or key in ("e", "converged", "arrays/0.npy") for key in struct
+        ):
+            struct["clipping"] = 1
+            with pytest.raises(chartwise.InvalidArtifact, match="clipping"):
+                chartwise.load(io.BytesIO(sign(manifest, files)))
+            del struct["clipping"]
+    assert len(structs) > 10 and manifest["format_version"] == 2
+
+
 def test_a_manifest_that_would_swell_in_memory_is_refused():
     file = io.BytesIO()
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:

@@ -5,11 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from chartwise.charts.stacking import MEMBER_LOG_ODDS
 from chartwise.charts.view import LiveView, spaced_rows
 from chartwise.data.dataset import ColumnMap
 from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray
 from chartwise.preprocessing.geometry import proportions
 
+_MAX_CONTRASTS = 16
+"""Each costs one more prediction."""
 _EXPLAINED_COLUMNS = 5
 _STEP = 1e-7
 _LEAST_RELATIVE_STEP = 1e-12
@@ -22,7 +25,7 @@ class Explanation(NamedTuple):
     effects: FloatArray
     """For a number, per standard deviation, as each member's view prepares it.
 
-    For a category, a date or a missing cell, that of the row's own value against the average.
+    For a category or a date, what the row gains by its own value, against an average one.
     """
     slopes: FloatArray
     """Per unit of a number as it was sent, and otherwise NaN. A part's unit is the row's total."""
@@ -30,22 +33,29 @@ class Explanation(NamedTuple):
 
 class Explainer:
     def __init__(
-        self, views: Sequence[LiveView], X: FloatArray, columns: ColumnMap, n_parts: int
+        self,
+        views: Sequence[LiveView],
+        X: FloatArray,
+        y: FloatArray,
+        columns: ColumnMap,
+        n_parts: int,
     ) -> None:
         rows = spaced_rows(X)
         self._views, self._columns, self._n_parts = views, columns, n_parts
         self._steps = _STEP * rows.std(axis=0)
         if n_parts:
             self._steps[:n_parts] = _STEP * proportions(rows[:, :n_parts]).std(axis=0)
-        unmixed = (live.view.unmixed(rows) for live in views)
-        self._moments = [(each.mean(axis=0), each.std(axis=0)) for each in unmixed]
+        self._deviations = [live.view.unmixed(rows).std(axis=0) for live in views]
         self._as_number = np.full(len(columns.names), -1)
         self._as_number[columns.sources[: columns.n_numbers]] = np.arange(columns.n_numbers)
+        # A number's flag for a missing cell is held against that cell's being there.
+        self._usual = np.where(self._as_number[columns.sources] < 0, rows.mean(axis=0), 0.0)
+        self._contrasted = _most_related(rows, spaced_rows(y), columns)
 
     def __call__(self, X: FloatArray, first_row: int) -> tuple[list[AnyArray], Explanation]:
         """Each view's results, and their explanation."""
-        effects, results, planes = np.zeros(X.shape), [], []
-        for live, (means, deviations) in zip(self._views, self._moments, strict=True):
+        local, results, planes = np.zeros(X.shape), [], []
+        for live, deviations in zip(self._views, self._deviations, strict=True):
             weights, metric = [member.weight for member in live.view.members], live.view.metric
             queries = live.view.coordinates(X, first_row)
             fitted, slopes = live.atlas.fit_with_slopes(live.plan, queries, weights)
@@ -53,25 +63,26 @@ class Explainer:
             planes.append((queries, slopes))
             if metric is not None and metric.mixing is not None:
                 slopes = np.einsum("rc,cj->rj", slopes, metric.mixing)
-            used = np.arange(X.shape[1]) if metric is None else metric.columns
-            if (is_derived := used >= self._columns.n_numbers).any():
-                deviations = np.where(is_derived, live.view.unmixed(X) - means, deviations)
-            effects[:, slice(None) if metric is None else used] += slopes * deviations
-        effects = self._by_source(effects)
+            local[:, slice(None) if metric is None else metric.columns] += slopes * deviations
+        effects = np.where(self._as_number < 0, 0.0, local.take(self._as_number, axis=1))
+        # A row's neighbours mostly share its level, so no local slope shows what that does.
+        for source, derived in self._contrasted.items():
+            usual = X.copy()
+            usual[:, derived] = self._usual[derived]
+            others = [live.fit(usual, first_row, True) for live in self._views]
+            effects[:, source] += self._log_odds(results) - self._log_odds(others)
         columns = np.argsort(-np.abs(effects), axis=1, kind="stable")[:, :_EXPLAINED_COLUMNS].copy()
         effects, numbers = np.take_along_axis(effects, columns, axis=1), self._as_number[columns]
         slopes = np.column_stack([self._slopes(X, each.clip(0), planes) for each in numbers.T])
         slopes[numbers < 0] = np.nan
         return results, Explanation(columns, effects, np.where(effects == 0, 0.0, slopes))
 
-    def _by_source(self, effects: FloatArray) -> FloatArray:
-        """Each of the user's columns has the sum of what was encoded from it."""
-        sources, n_numbers = self._columns.sources, self._columns.n_numbers
-        sums = np.zeros((len(effects), len(self._columns.names)))
-        sums[:, sources[:n_numbers]] = effects[:, :n_numbers]
-        for at in range(n_numbers, len(sources)):
-            sums[:, sources[at]] += effects[:, at]
-        return sums
+    def _log_odds(self, results: list[AnyArray]) -> FloatArray:
+        total = np.zeros(len(results[0]))
+        for live, fitted in zip(self._views, results, strict=True):
+            for member, log_odds in zip(live.view.members, fitted["log_odds"].T, strict=True):
+                total += member.weight * log_odds.clip(-MEMBER_LOG_ODDS, MEMBER_LOG_ODDS)
+        return total
 
     def _slopes(
         self, X: FloatArray, columns: IntArray, planes: list[tuple[FloatArray, FloatArray]]
@@ -93,3 +104,13 @@ class Explainer:
         run = (moved[cells] - X[cells]) / units
         steepness: FloatArray = np.divide(rise, run, out=np.zeros(len(X)), where=run > 0)
         return steepness
+
+
+def _most_related(X: FloatArray, y: FloatArray, columns: ColumnMap) -> dict[int, IntArray]:
+    """The user's columns whose derived ones most follow the outcome, each with those."""
+    first = columns.n_numbers
+    derived, sources = X[:, first:], columns.sources[first:]
+    squares = ((y - y.mean()) @ derived) ** 2 / np.maximum(derived.var(axis=0), 1e-300)
+    strength = np.bincount(sources, squares)
+    ranked = sorted(set(sources.tolist()), key=lambda source: -strength[source])
+    return {source: first + np.flatnonzero(sources == source) for source in ranked[:_MAX_CONTRASTS]}

@@ -207,7 +207,9 @@ class ChartFit(Fit, frozen=True, kw_only=True, eq=False, dict=True, tag="chart")
 
     @cached_property
     def _explainer(self) -> Explainer:
-        return Explainer(self._live, self.X, self._columns, self.n_parts * self.is_compositional)
+        return Explainer(
+            self._live, self.X, self.outcomes, self._columns, self.n_parts * self.is_compositional
+        )
 
 
 def _joined(results: list[AnyArray], axis: int) -> AnyArray:

@@ -39,7 +39,13 @@ def _of_one_type(values: list[Any]) -> AnyArray:
     types = set(map(type, values))
     if all(issubclass(type_, bool | np.bool_) for type_ in types):
         return np.array(values, dtype=np.bool_)
-    if all(issubclass(type_, str) for type_ in types) and all(map(str.strip, set(values))):
+    if all(issubclass(type_, str) for type_ in types) and all(
+        map(str.strip, labels := set(values))
+    ):
+        # The composed form sorts last, and so stands for any equivalents.
+        spellings = {_composed(label): label for label in sorted(labels)}
+        if len(spellings) < len(labels):
+            values = [spellings[_composed(value)] for value in values]
         return np.array(values, dtype=object)
     for row, value in enumerate(values):
         if is_missing(value) or (isinstance(value, str) and not value.strip()):
@@ -76,8 +82,6 @@ class Classes(msgspec.Struct, frozen=True, dict=True):
         elif y.dtype == np.bool_:
             labels = [False, True]
         else:
-            # The composed form sorts last, and so stands for its equivalents.
-            labels = sorted({_composed(label): label for label in labels}.values())
             _refuse_look_alikes(labels)
         if len(labels) < 2:
             raise InvalidInput(

@@ -125,7 +125,8 @@ def fit_encoding(
         # No column says anything, and a model needs one all the same.
         derived = [(0, _Output(Rule.MISSING))]
     encoder = _assembled(numbers, parameters, fills, derived)
-    if encoder.keeps(schema) and (not plan.fills or (statistics.n_filled.min() == len(X))):
+    column_map, is_ready = encoder.column_map(schema), statistics.n_filled.min() == len(X)
+    if column_map is None and (is_ready or not plan.fills):
         return encoder, data
     plan.limits.check_shape("The encoded table", len(X), len(encoder.sources))
     Z = encoder.encode(X)
@@ -133,7 +134,7 @@ def fit_encoding(
         if output.training is not None:
             Z[:, at] = output.training
     origin = Origin(data, partial(_refit, plan), len(schema.positions("part")) == schema.count)
-    column_map, features = encoder.column_map(schema), encoder.labels(schema)
+    features = encoder.labels(schema)
     return encoder, replace(data, X=Z, features=features, column_map=column_map, origin=origin)
 
 

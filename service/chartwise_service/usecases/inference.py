@@ -22,6 +22,8 @@ from chartwise_service.usecases.pooling import Pooling, can_share
 
 # Least squares for each pattern of gaps costs far more than a projection.
 _IMPUTE_FACTOR = 100
+# It predicts anew for each category.
+_EXPLANATION_FACTOR = 10
 
 
 class Served(NamedTuple):
@@ -127,6 +129,8 @@ class Inference:
         options["absent"], options["unknown"] = request.fields.absent, request.fields.unknown
         options["missing"] = request.fields.missing
         cost = len(table.values) * model.row_cost
+        if "explanation" in getattr(request.fields, "include", ()):
+            cost *= _EXPLANATION_FACTOR
 
         def counted(outputs: Outputs) -> Outputs:
             count(self._metrics.traffic.of(entry.model, entry.version, model), outputs)
