@@ -292,7 +292,7 @@ class Model:
         if absent is None and table.file and table.file.omits_zeros:
             absent = "zero"
         rows = schema.read(table, absent or fit.spec.absent, unknown, missing)
-        if operation != "impute":
+        if operation != "impute" and (table.file or not rows.is_complete):
             may_fill = encoder is not None and fit.spec.outcome_type is not None
             _check_rows(table, schema, rows, fit.spec, missing, may_fill, fit.takes_gaps)
         diagnostics: Outputs = {}
@@ -301,7 +301,7 @@ class Model:
         if encoder is None:
             return rows.X, diagnostics, None
         if rows.is_complete:
-            (filled, unseen), is_novel = np.zeros((2, n_rows), np.int64), None
+            filled, unseen, is_novel = np.zeros(n_rows, np.int64), np.zeros(n_rows, np.int64), None
         else:
             filled, unseen, is_novel = count_missing(rows.X, self._was_complete)
         diagnostics["filled"] = filled if rows.zeroed is None else filled + rows.zeroed

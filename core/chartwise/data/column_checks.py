@@ -140,11 +140,13 @@ def _refuse_fill_values(
     is_checked: BoolArray,
     parts: IntArray,
 ) -> None:
+    if max(statistics.high.max(), -statistics.low.min()) < 99:
+        return
     # Counts reach any such number, and then a rare taxon's other counts are all far below it.
     may_be_count = np.zeros(len(is_checked), np.bool_)
     may_be_count[parts] = True
     for ends in (statistics.low, statistics.high):
-        suspects = np.flatnonzero(is_checked & (np.abs(ends) > 98) & ~(may_be_count & (ends > 0)))
+        suspects = np.flatnonzero(is_checked & (np.abs(ends) >= 99) & ~(may_be_count & (ends > 0)))
         # A fill value may have been stored in single precision.
         is_customary = np.abs(ends[suspects, None] / _FILL_VALUES - 1).min(axis=1, initial=1) < 1e-6
         flagged = [at for at in suspects[is_customary] if _is_fill(X, at, ends[at], statistics)]

@@ -10,6 +10,7 @@ _SAMPLE_ROWS = 1000
 _MIN_ROWS = 40
 _SCREENED_COLUMNS = 8
 _MAX_CLASSES = 50
+_MAX_CATEGORIES = 200
 _CLASS_ERROR, _NUMBER_ERROR = 0.1, 0.01
 """The share of the outcome's variance that such a column leaves, at most."""
 
@@ -29,12 +30,11 @@ def leakage_warnings(
     Y = Y - Y.mean(axis=0)
     Y /= np.abs(Y).max()
     most = (_CLASS_ERROR if is_coded else _NUMBER_ERROR) * 2 * np.square(Y).sum()
-    found = []
-    for column in _candidates(schema, X, Y).tolist():
-        # If the column determines the outcome, rows that are neighbours in it agree.
-        order = X[:, column].argsort(kind="stable")
-        if np.square(np.diff(Y[order], axis=0)).sum() <= most:
-            found.append(column if schema.names is None else schema.names[column])
+    columns = _candidates(schema, X, Y)
+    # If a column determines the outcome, rows that are neighbours in it agree.
+    steps = np.diff(Y[X.T[columns].argsort(axis=1, kind="stable")], axis=1)
+    columns = columns[np.einsum("crk,crk->c", steps, steps) <= most]
+    found = [at if schema.names is None else schema.names[at] for at in columns.tolist()]
     if not found:
         return ()
     return (
@@ -59,9 +59,9 @@ def _sample(y: AnyArray, groups: IntArray | None, has_classes: bool) -> IntArray
 
 def _candidates(schema: Schema, X: FloatArray, Y: FloatArray) -> IntArray:
     """The categories, and the columns whose values or absence most follow the outcome."""
-    if X.shape[1] <= 4 * _SCREENED_COLUMNS:
+    if X.shape[1] <= 2 * _SCREENED_COLUMNS:
         return np.arange(X.shape[1])
-    found, blank = [schema.positions("category", "date")], np.isnan(X)
+    found, blank = [schema.positions("category", "date")[:_MAX_CATEGORIES]], np.isnan(X)
     for cells in (np.nan_to_num(X), 1.0 * blank) if blank.any() else (X,):
         cells = cells - cells[0]
         squares = np.einsum("ij,ij->j", cells, cells) - cells.sum(axis=0) ** 2 / len(X)

@@ -22,6 +22,8 @@ Missing: TypeAlias = Literal["fill", "error", "zero"]
 UNSEEN = -math.inf
 """Stands for a level that no training row had."""
 
+_TYPES: tuple[ColumnType, ...] = get_args(ColumnType)
+_MISSING_RULES = (None, *get_args(Missing))
 _NUMERIC = ("number", "part")
 _MAX_LISTED_LEVELS = 200
 # Between these sizes, two passes without BLAS are quicker than one with its threads.
@@ -108,7 +110,7 @@ class Schema(Columns, frozen=True, eq=False, dict=True):
         missing: Missing | None = None,
     ) -> Rows:
         """The table in the model's columns. Only `zero` fills any missing cell in."""
-        if missing is not None and missing not in get_args(Missing):
+        if missing not in _MISSING_RULES:
             raise InvalidInput(
                 f"missing is {quoted([missing])}; it takes {quoted(get_args(Missing))}."
             )
@@ -124,7 +126,9 @@ class Schema(Columns, frozen=True, eq=False, dict=True):
     ) -> tuple[FloatArray, FloatArray | None]:
         """`X` and `ignored`, as `Rows` describes them."""
         places, ignored = self.places(table), None
-        X = self._parsed(table, places)
+        X = table.values
+        if table.levels or table.declared or self._typed:
+            X = self._parsed(table, places)
         if places is not None or table.absent is not None:
             places = np.arange(self.count) if places is None else places
             X, given = self.align(msgspec.structs.replace(table, values=X), places, absent, unknown)
@@ -173,8 +177,6 @@ class Schema(Columns, frozen=True, eq=False, dict=True):
 
     def _parsed(self, table: Table, places: IntArray | None) -> FloatArray:
         """The table's `values`, with each column that the model has in the model's terms."""
-        if not (table.levels or table.declared or self._typed):
-            return table.values
         if places is None:
             targets = {at: at for at in (*self._typed, *table.levels, *table.declared)}
         else:
@@ -299,18 +301,21 @@ class Schema(Columns, frozen=True, eq=False, dict=True):
             )
 
     def _has_type(self, types: Sequence[str]) -> BoolArray:
-        return np.isin(self._type_codes, [get_args(ColumnType).index(kind) for kind in types])
+        return np.array([kind in types for kind in _TYPES])[self._type_codes]
 
     @cached_property
     def _type_codes(self) -> IntArray:
-        if self.types is None:
-            return np.zeros(self.count, np.int64)
-        return np.fromiter(map(get_args(ColumnType).index, self.types), np.int64, self.count)
+        types = self.types or _TYPES[:1]
+        if types.count(types[0]) == len(types):
+            return np.full(self.count, _TYPES.index(types[0]))
+        return np.fromiter(map(_TYPES.index, types), np.int64, self.count)
 
     @cached_property
     def _typed(self) -> dict[int, ColumnType]:
         """The columns that do not hold quantities."""
-        return {at: kind for at, kind in enumerate(self.types or ()) if kind not in _NUMERIC}
+        return {
+            at: _TYPES[self._type_codes[at]] for at in np.flatnonzero(~self.is_numeric).tolist()
+        }
 
     @cached_property
     def is_numeric(self) -> BoolArray:

@@ -32,10 +32,14 @@ class ColumnStatistics(NamedTuple):
 @kernel(MATRIX, OUT_MATRIX)
 def _scan_columns(X: FloatArray, sums: FloatArray) -> None:
     count, total, low, high = sums[0], sums[1], sums[2], sums[3]
-    for row in range(len(X)):
+    # Four rows at a time, as the time goes into updating the sums. The last may repeat a row.
+    for row in range(0, len(X), 4):
+        n_new = min(len(X) - row, 4)
+        rows = X[row], X[row + min(1, n_new - 1)], X[row + min(2, n_new - 1)], X[row + n_new - 1]
         for j in range(X.shape[1]):
-            cell = X[row, j]
-            count[j] += 1.0 if cell == cell else 0.0
-            total[j] += cell if cell == cell else 0.0
-            low[j] = cell if cell < low[j] else low[j]
-            high[j] = cell if cell > high[j] else high[j]
+            n, added, least, most = count[j], total[j], low[j], high[j]
+            for at, cell in enumerate((rows[0][j], rows[1][j], rows[2][j], rows[3][j])):
+                is_new = (cell == cell) & (at < n_new)
+                n, added = n + is_new, added + (cell if is_new else 0.0)
+                least, most = cell if cell < least else least, cell if cell > most else most
+            count[j], total[j], low[j], high[j] = n, added, least, most

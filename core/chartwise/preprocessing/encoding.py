@@ -106,11 +106,11 @@ def fit_encoding(
     counted = X if weights.all() else X[weights > 0]
     if statistics is None or counted is not X:
         statistics = ColumnStatistics.of(counted)
-    numbers = np.r_[schema.positions("part"), schema.positions("number")]
+    numbers = np.concatenate([schema.positions("part"), schema.positions("number")])
     incomplete = np.flatnonzero(statistics.n_filled < len(counted))
     typed = schema.positions("category", "date")
     parameters, fills = np.tile([0.0, 1.0], (len(numbers), 1)), statistics.mean.copy()
-    for column in np.intersect1d(incomplete, numbers):
+    for column in incomplete[schema.is_numeric[incomplete]]:
         cells = counted[:: -(-len(counted) // _SAMPLE_ROWS), column]
         if (cells := cells[~np.isnan(cells)]).size:
             fills[column] = np.median(cells)

@@ -1,6 +1,7 @@
 """How other programs lay out their tables. Teach the reader a new one here."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 UNNAMED = ("", "Unnamed: 0", "...1", "__index_level_0__")
@@ -79,5 +80,9 @@ HASH_HEADER = re.compile(rf"#((?i:\s*(otu|feature|sample)[ _]?id)|clade_name| ?{
 
 
 def dialect_of(header: list[str]) -> Dialect | None:
-    start = "\t".join(header[:8])
+    return _dialect_starting("\t".join(header[:8])[:200])
+
+
+@lru_cache(maxsize=64)
+def _dialect_starting(start: str) -> Dialect | None:
     return next((each for each in DIALECTS.values() if re.match(each.header, start)), None)

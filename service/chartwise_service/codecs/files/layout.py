@@ -213,13 +213,14 @@ def _could_be_data(names: list[str], below: list[_Row], transpose: bool) -> bool
             return False
     cells = names[1:] if transpose else names
     filled = (cell for cell in cells if cell not in MISSING)
-    if not any(map(is_number, cells)):
-        return False
     if all(is_number(cell) or cell in TRUTHS for cell in filled):
-        return True
+        return any(map(is_number, cells))
     # Names may be years or wavelengths beside a word, but the word would not recur below.
     rows = [row.cells for row in below if len(row.cells) == len(names)]
-    if transpose or not rows or are_numbers(names) != _numeric_columns(rows[0], below):
+    if transpose or not rows or not any(map(is_number, rows[0])):
+        return False
+    pairs = zip(names, rows[0], strict=True)
+    if any(is_number(name) != is_number(cell) for name, cell in pairs if cell not in MISSING):
         return False
     recurs = (
         name == row[at] for at, name in enumerate(names) if not _is_cell(name) for row in rows

@@ -1,7 +1,7 @@
 """Features that are lineages, such as k__Bacteria|p__Firmicutes, read at one rank."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -34,7 +34,7 @@ def at_rank(
     table: Table,
     rank: str | None,
     lineages: Mapping[str, str],
-    wanted: Collection[str],
+    wanted: frozenset[str],
     missing_is_zero: bool,
 ) -> AtRank:
     """The table at `rank`. Without one, it changes only if it stacks several ranks.
@@ -43,9 +43,7 @@ def at_rank(
     are among the `wanted` columns.
     """
     names = table.columns or ()
-    if rank is None and not any(map(names_a_lineage, names[:: len(names) // 64 + 1])):
-        return AtRank(table)
-    if rank is None and wanted and all(map(wanted.__contains__, names)):
+    if rank is None and (wanted.issuperset(names) or not _has_ancestors(names)):
         return AtRank(table)
     spelled = {
         at: lineages.get(name, name)
@@ -68,6 +66,14 @@ def at_rank(
 
 def names_a_lineage(name: str) -> bool:
     return bool(LINEAGE_START.match(name)) or ";" in name or "|" in name
+
+
+def _has_ancestors(names: Sequence[str]) -> bool:
+    """Whether some lineage goes on from another. Every stacked table shows that at once."""
+    some = names[:: len(names) // 64 + 1]
+    if ";" not in (text := "".join(some)) and "|" not in text:
+        return False
+    return not {name.rpartition(mark)[0] for name in some for mark in ";|"}.isdisjoint(names)
 
 
 def _path(lineage: str) -> list[tuple[int, str]]:

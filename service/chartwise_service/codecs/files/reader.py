@@ -37,11 +37,9 @@ def read_file(
 ) -> dict[str, Any]:
     """What the file and its sheet of metadata supply, under the names that `Decoded` gives it."""
     stored = hints.options
+    na, verbatim = (*map(str.strip, options.na), *stored.na), options.verbatim + stored.verbatim
     options = msgspec.structs.replace(
-        options,
-        na=(*map(str.strip, options.na), *stored.na),
-        rank=options.rank or stored.rank,
-        verbatim=options.verbatim + stored.verbatim,
+        options, na=na, rank=options.rank or stored.rank, verbatim=verbatim
     )
     try:
         if not isinstance(form, TableForm):
