@@ -159,6 +159,64 @@ def test_every_kind_gives_the_outputs_of_its_metadata(server, name, kind):
     assert outputs == {output["name"]: expected[output["name"]] for output in metadata["outputs"]}
 
 
+def column(name, cells, **changes):
+    datatype = "BYTES" if any(isinstance(cell, str) for cell in cells) else "FP64"
+    return {"name": name, "datatype": datatype, "shape": [len(cells)], "data": cells} | changes
+
+
+def test_a_typed_model_takes_and_describes_a_tensor_per_column(server, name):
+    numbers = {f"x{at}": np.random.default_rng(at).normal(size=60).tolist() for at in range(9)}
+    plans = ["secret", *["basic", "None"] * 29, "basic"]
+    days = [f"2024-03-{1 + row % 28:02}" for row in range(60)]
+    columns = numbers | {"plan": plans, "joined": days}
+    X, y = list(zip(*columns.values(), strict=True)), [0, 0, 1] * 20
+    server.fit(name, {"kind": "logistic"}, X=X, y=y, features=list(columns), na=["1"])
+    new = {key: cells[:3] for key, cells in columns.items()}
+    new |= {"x0": [None, 0.5, 2], "plan": [None, "None", "other"], "joined": [*days[:2], None]}
+    rows = list(zip(*new.values(), strict=True))
+    expected = server.use(name, "predict", X=rows, features=list(new))
+
+    metadata = server.http.get(f"/v2/models/{name}")
+    assert "secret" not in metadata.text
+    assert expect(200, metadata)["inputs"] == [
+        {"name": key, "datatype": "FP64" if key in numbers else "BYTES", "shape": [-1]}
+        for key in columns
+    ]
+    as_json = {"parameters": {"content_type": "pd_json"}, "shape": [3, 1]}
+    for changed in (
+        column("x0", [np.nan, 0.5, 2], shape=[3, 1]),
+        column("x0", ["None", "0.5", "2"]),
+        column("plan", list(map(json.dumps, new["plan"])), **as_json),
+        column("plan", ["nan", "None", "other"]),
+        column("joined", [*days[:2], "NaT"], parameters={"content_type": "datetime"}),
+    ):
+        others = (column(key, cells) for key, cells in new.items() if key != changed["name"])
+        outputs = arrays(infer(server, name, changed, *others))
+        assert outputs["probability"] == expected["probability"]
+        assert (outputs["filled"], outputs["unseen"]) == ([2, 0, 1], [0, 0, 1])
+
+
+def test_a_column_keeps_a_name_that_the_protocol_uses(server, name):
+    features = ["X", "groups", "features"]
+    server.fit(name, features=features, keep=features)
+    expected = server.use(name, "predict", X=ROWS.tolist())["probability"]
+    columns = map(column, features, ROWS.T.tolist())
+
+    by_column = arrays(infer(server, name, *columns, column("ids", list("abcd"))))
+    whole = arrays(infer(server, name, tensor(ROWS), column("groups", list("aabb"))))
+
+    assert by_column["probability"] == whole["probability"] == expected
+    assert by_column["ids"] == list("abcd")
+
+
+def test_a_single_column_may_have_any_name(server, name):
+    server.fit(name, {"kind": "logistic"}, X=[["a"], ["b"]] * 30, y=[0, 1] * 30, features=["plan"])
+    expected = server.use(name, "predict", X=[["a"], ["b"]])["probability"]
+
+    for each in (column("plan", ["a", "b"]), column("X", ["a", "b"], shape=[2, 1])):
+        assert arrays(infer(server, name, each))["probability"] == expected
+
+
 def test_rows_with_ids_are_recorded(server, name):
     server.fit(name)
     ids = np.array([7, 8, 9, 10], np.int32)
@@ -199,7 +257,20 @@ def test_predictions_and_requests_are_counted(server, name):
         ([tensor(ROWS, data=ROWS.T.tolist())], {}, 422, "has the shape [3, 4]"),
         ([tensor(ROWS, shape=[0, 3], data=[])], {}, 422, "no rows"),
         ([tensor(ROWS, shape=[10**9, 3])], {}, 413, "the limit"),
-        ([tensor([[1, None, 1]])], {}, 422, "row 0, column 'b' is a gap"),
+        ([tensor([[1, None, 1]])], {"parameters": {"missing": "error"}}, 422, "'b' is missing"),
+        ([tensor([["1", "2", "3"]], datatype="BYTES")], {}, 422, "one tensor per column"),
+        ([tensor([[1, 2, 3]], data=[[1, "x", 3]])], {}, 422, "list of numbers"),
+        ([tensor([1], "a"), tensor([1, 2], "b")], {}, 422, "'b' has 2 rows, but 'a' has 1"),
+        ([tensor([1], "a"), tensor([1], "a")], {}, 422, "repeated"),
+        ([tensor([1], "a"), tensor([1], "b")], {}, 422, "lacks the columns 'c'"),
+        ([tensor([1], name, shape=[10**9]) for name in "abc"], {}, 413, "the limit"),
+        ([tensor(ROWS[:1]), tensor([2.0**24], "ids", "FP32")], {}, 422, "cannot hold"),
+        (
+            [tensor(ROWS[:1]), binary([1], 4, "ids", "FP32")],
+            {"cells": np.float32(2**24).tobytes()},
+            422,
+            "cannot hold",
+        ),
         ([tensor([["1", "2", "3"]])], {}, 422, "data[0]"),
         ([tensor([["1", "2", "3"]] * 500)], {}, 422, "list of numbers"),
         ([tensor(ROWS, datatype="FLOAT")], {}, 422, "'FP64'"),

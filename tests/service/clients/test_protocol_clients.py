@@ -21,7 +21,12 @@ def arguments(tmp_path_factory):
             server.fit("risk", CHART | {"positive": "case", "ridge": ridge}, y=y, features=FEATURES)
         server.fit("axes", {"kind": "pca", "n_components": 2}, y=None)
         X = labelled_rows(30, seed=1)["X"]
+        rows = [{"age": 20 + row, "plan": "ab"[row % 2]} for row in range(60)]
+        server.fit("churn", {"kind": "logistic"}, X=rows, y=[0, 0, 1] * 20, keep=["age"])
+        rows = [{"age": None, "plan": "a"}, {"age": 30, "plan": None}, {"age": 41, "plan": "é"}]
         case = {
+            "columns": {name: [row[name] for row in rows] for name in rows[0]},
+            "churn": server.use("churn", "predict", X=rows),
             "X": X,
             "features": FEATURES,
             "predictions": server.use("risk", "predict", X=X),

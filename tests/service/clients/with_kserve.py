@@ -37,6 +37,16 @@ async def main(url, key, case):
             outputs = await infer(X, binary, request_outputs=wanted)
             assert list(outputs) == ["probability"]
             assert outputs["probability"].tolist() == expected["probability"]
+        age = InferInput("age", [3], "FP64")
+        age.set_data_from_numpy(np.array(case["columns"]["age"], float))
+        for binary in (True, False):
+            plan = InferInput("plan", [3], "BYTES")
+            plan.set_data_from_numpy(np.array(case["columns"]["plan"], object), binary)
+            request = InferRequest("churn", [plan, age], parameters={"content_type": "pd"})
+            reply = await client.infer(url, request, "churn", {**headers})
+            outputs = {output.name: output.as_numpy().tolist() for output in reply.outputs}
+            assert outputs["probability"] == case["churn"]["probability"]
+            assert outputs["unseen"] == [0, 0, 1]
         try:
             await infer(X[:, :2], False)
         except httpx.HTTPStatusError as error:

@@ -68,6 +68,16 @@ def main(url, key, case):
     scores = client.infer("axes", [tensor("X", X.astype(np.float32))], headers={**headers})
     np.testing.assert_allclose(scores.as_numpy("scores"), case["scores"], atol=1e-6)
 
+    for binary in (True, False):
+        columns = []
+        for each in client.get_model_metadata("churn", headers={**headers})["inputs"]:
+            dtype = object if each["datatype"] == "BYTES" else float
+            cells = np.array(case["columns"][each["name"]], dtype)
+            columns.append(tensor(each["name"], cells, binary))
+        result = client.infer("churn", columns, headers={**headers})
+        assert result.as_numpy("probability").tolist() == case["churn"]["probability"]
+        assert result.as_numpy("unseen").tolist() == [0, 0, 1]
+
     status, message = refusal(tensor("X", X[:, :2]))
     assert status == "422" and message.startswith("X has rows of 2 cells"), message
     assert refusal(tensor("X", X), model="none") == ("404", "There is no model 'none'.")

@@ -12,6 +12,9 @@ from litestar.params import FromPath
 from litestar.types import Receive, Scope, Send
 
 from chartwise import Limits, Model
+from chartwise.data.number_formats import missing_numbers
+from chartwise.data.schema import Schema
+from chartwise.data.table import Declared, Table
 from chartwise.errors import InvalidInput, quoted
 from chartwise_service import codecs
 from chartwise_service.api.contract import Contract
@@ -124,18 +127,28 @@ async def version_metadata(
 async def _metadata(services: Services, name: str, ref: Ref) -> ModelMetadata:
     entry, model = await services.inference.open(name, ref)
     index = await services.catalog.index(name)
-    operation, n_features = _usual_operation(model), model.fit.n_features
-    # Every geometry takes a row of ones, and its answer shows each output's type and width.
-    probe = partial(getattr(model, operation), np.ones((1, n_features)))
-    outputs = await services.batches.run(model.fit.row_cost, probe)
+    operation, schema = _usual_operation(model), model.contents.schema
+    # The answer for any row shows each output's type and width.
+    outputs = await services.batches.run(
+        model.row_cost, partial(getattr(model, operation), _valid_row(schema))
+    )
     return ModelMetadata(
         name,
         list(map(str, index.entries)),
         f"chartwise_{model.spec.kind}",
-        [tensors.TensorMetadata("X", "FP64", (-1, n_features))],
+        tensors.describe_inputs(schema),
         tensors.describe(tensors.as_tensors(outputs, _may_abstain(model))),
         {"version": str(entry.version), "operation": operation},
     )
+
+
+def _valid_row(schema: Schema) -> Table:
+    """Every geometry takes equal, positive numbers."""
+    number = min(set(range(1, 2 * len(schema.na) + 2)).difference(missing_numbers(schema.na)))
+    values = np.where(schema.is_numeric, number, 0.0)[None]
+    levels = {at: known.labels[:1] or [None] for at, known in schema.categories.items()}
+    dates: dict[int, Declared] = dict.fromkeys(schema.positions("date").tolist(), "date")
+    return Table(values, None, levels, dates)
 
 
 async def _infer(scope: Scope, receive: Receive, send: Send) -> None:
@@ -170,7 +183,7 @@ def _decode(
             f"operation is {quoted([operation])}; it takes {quoted(_OPERATIONS)}.", "invalid_field"
         )
     use_case, form = _OPERATIONS[operation]
-    return envelope, use_case, tensors.decode(envelope, form, limits)
+    return envelope, use_case, tensors.decode(envelope, form, model.contents.schema, limits)
 
 
 def _usual_operation(model: Model) -> str:

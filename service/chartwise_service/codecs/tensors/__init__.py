@@ -7,7 +7,7 @@ from chartwise_service.codecs.tensors.messages import (
     TensorMetadata,
 )
 from chartwise_service.codecs.tensors.reading import Envelope, decode, open_envelope
-from chartwise_service.codecs.tensors.writing import as_tensors, describe, encode
+from chartwise_service.codecs.tensors.writing import as_tensors, describe, describe_inputs, encode
 
 __all__ = [
     "BINARY",
@@ -18,6 +18,7 @@ __all__ = [
     "as_tensors",
     "decode",
     "describe",
+    "describe_inputs",
     "encode",
     "open_envelope",
 ]

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -21,15 +22,20 @@ from chartwise_service.codecs.tensors.messages import BYTES, DTYPES, InputTensor
 _FEW_BYTES = 1024
 _NESTED = re.compile(rb"\[\s*\[")
 _NUMBERS = msgspec.json.Decoder(list[float | bool | None])
+_CELLS = msgspec.json.Decoder(list[str | int | float | bool | None])
+_CELLS_BY_ROW = msgspec.json.Decoder(list[tuple[str | int | float | bool | None]])
+_CELL = msgspec.json.Decoder(str | int | float | bool | None)
 _KEYS = msgspec.json.Decoder(list[str | int | float])
 _KEYS_BY_ROW = msgspec.json.Decoder(list[tuple[str | int | float]])
+_CONTENT_TYPES = ("str", "datetime", "np", "pd", "pd_json")
 
 
 def read_matrix(tensor: InputTensor, binary: memoryview | None, limits: Limits) -> FloatArray:
     if len(tensor.shape) != 2 or tensor.datatype == BYTES:
         raise InvalidInput(
             f"The input {quoted([tensor.name])} holds {tensor.datatype} in the shape "
-            f"{tensor.shape}; send numbers in two dimensions. A single row has the shape [1, n].",
+            f"{tensor.shape}; send numbers in two dimensions. A single row has the shape [1, n]. "
+            "A table with text goes as one tensor per column, each under its column's name.",
             "invalid_table",
         )
     n_rows, n_columns = shape = tensor.shape
@@ -40,7 +46,10 @@ def read_matrix(tensor: InputTensor, binary: memoryview | None, limits: Limits) 
             return _fixed_width(tensor, binary).astype(np.float64).reshape(shape)
     text = bytes(tensor.data)
     if _NESTED.match(text):
-        values = read_rows("X", as_member("X", text), None, limits).values
+        table = read_rows("X", as_member("X", text), None, limits)
+        if table.levels:
+            raise _not_numbers(tensor)
+        values = table.values
         if list(values.shape) != shape:
             raise _unlike_shape(tensor, f"the shape {list(values.shape)}")
         return values
@@ -53,7 +62,7 @@ def read_matrix(tensor: InputTensor, binary: memoryview | None, limits: Limits) 
     return values.reshape(shape)
 
 
-def read_list(tensor: InputTensor, binary: memoryview | None, limits: Limits) -> list[Any]:
+def read_list(tensor: InputTensor, binary: memoryview | None, limits: Limits) -> Any:
     """Names, ids or groups."""
     count = math.prod(tensor.shape)
     if count not in tensor.shape:
@@ -62,29 +71,57 @@ def read_list(tensor: InputTensor, binary: memoryview | None, limits: Limits) ->
             "invalid_field",
         )
     limits.check_shape(tensor.name, *((1, count) if tensor.name == "features" else (count, 1)))
+    if binary is not None and tensor.datatype != BYTES:
+        return _fixed_width(tensor, binary)
+    entries = _entries(tensor, binary, _KEYS, _KEYS_BY_ROW, limits)
+    # The client has rounded them already, which only the datatype shows.
+    if tensor.datatype == "FP32" and any(type(e) is float and abs(e) >= 2**24 for e in entries):
+        with suppress(ValueError, OverflowError), np.errstate(over="ignore"):
+            return np.array(entries, np.float32)
+    return entries
+
+
+def read_cells(tensor: InputTensor, binary: memoryview | None, limits: Limits) -> list[Any]:
+    """A column of BYTES."""
+    return _entries(tensor, binary, _CELLS, _CELLS_BY_ROW, limits)
+
+
+def _entries(
+    tensor: InputTensor,
+    binary: memoryview | None,
+    flat: msgspec.json.Decoder[Any],
+    nested: msgspec.json.Decoder[Any],
+    limits: Limits,
+) -> list[Any]:
+    count, name = math.prod(tensor.shape), f"{tensor.name:.80}"
+    content_type = tensor.parameters.content_type if tensor.parameters else None
+    if content_type and content_type not in _CONTENT_TYPES:
+        raise InvalidInput(
+            f"The input {quoted([name])} has the content_type {quoted([content_type])}; "
+            f"use one of {quoted(_CONTENT_TYPES)}, or none.",
+            "invalid_field",
+        )
     if binary is None:
         text = bytes(tensor.data)
-        member, by_row = as_member(tensor.name, text), _NESTED.match(text)
-        entries: list[Any] = decode_member(
-            tensor.name, member, _KEYS_BY_ROW if by_row else _KEYS, limits
-        )
+        member, by_row = as_member("data", text), _NESTED.match(text)
+        entries: list[Any] = decode_member(name, member, nested if by_row else flat, limits)
         entries = [entry for (entry,) in entries] if by_row else entries
-    elif tensor.datatype == BYTES:
-        entries = list(_texts(tensor, binary, count))
     else:
-        entries = _fixed_width(tensor, binary).tolist()
+        entries = list(_texts(tensor, binary, count))
     if len(entries) != count:
         raise _unlike_shape(tensor, f"{len(entries):,} cells")
-    return entries
+    if content_type != "pd_json":
+        return entries
+    # MLServer writes each cell as JSON if any is not text, as a missing one is not.
+    texts = (entry for entry in set(entries) if isinstance(entry, str))
+    cells = {text: decode_piece(name, text.encode(), _CELL) for text in texts}
+    return [cells.get(entry, entry) for entry in entries]
 
 
 def _many_numbers(tensor: InputTensor, text: bytes) -> FloatArray:
     """Read a flat list in pieces, so that no single call holds the GIL for long."""
     if text[:1] != b"[" or b'"' in text or b"{" in text or text.find(b"[", 1) >= 0:
-        raise InvalidInput(
-            f"The data of {quoted([tensor.name])} must be a list of numbers, with null for a gap.",
-            "invalid_cell",
-        )
+        raise _not_numbers(tensor)
     parser, parts, start, count = simdjson.Parser(), [], 1, 0
     while start < len(text):
         end = text.find(b",", start + WINDOW_BYTES) + 1 or len(text)
@@ -119,9 +156,19 @@ def _texts(tensor: InputTensor, binary: memoryview, count: int) -> Iterator[str]
                 break
             yield data[start:end].decode()
     except UnicodeError:
-        raise Undecodable(f"The input {tensor.name} holds text that is not UTF-8.") from None
+        raise Undecodable(
+            f"The input {quoted([tensor.name])} holds text that is not UTF-8."
+        ) from None
     if end != len(data):
         raise _unlike_shape(tensor, f"{len(data):,} bytes, which are not that many texts")
+
+
+def _not_numbers(tensor: InputTensor) -> InvalidInput:
+    return InvalidInput(
+        f"The data of {quoted([tensor.name])} must be a list of numbers, with null for a missing "
+        "value. Text goes as BYTES, in one tensor per column.",
+        "invalid_cell",
+    )
 
 
 def _unlike_shape(tensor: InputTensor, has: str) -> InvalidInput:

@@ -27,13 +27,19 @@ class TensorParameters(Struct, frozen=True):
     binary_data_size: Size | None = None
 
 
+class InputParameters(TensorParameters, frozen=True):
+    """`binary_data_size` is as for an output. `content_type` is MLServer's name for an encoding."""
+
+    content_type: str | None = None
+
+
 class InputTensor(Struct):
-    """`X` holds the rows. `features`, `ids` and `groups` may go with it."""
+    """The rows as `X`, or one column under its name, or `features`, `ids` or `groups`."""
 
     name: str
     shape: Annotated[list[Size], Meta(max_length=8)]
     datatype: Datatype
-    parameters: TensorParameters | None = None
+    parameters: InputParameters | None = None
     data: Annotated[
         Raw,
         Meta(
@@ -58,7 +64,7 @@ class RequestedOutput(Struct):
 class InferenceRequest(Struct):
     """Tensors for a model, in the Open Inference Protocol."""
 
-    inputs: Annotated[list[InputTensor], Meta(max_length=8)]
+    inputs: list[InputTensor]
     id: Annotated[str | None, Meta(description="Comes back in the reply. It records nothing.")] = (
         None
     )

@@ -7,16 +7,24 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from chartwise.data.schema import Schema
 from chartwise.errors import ChartwiseError, InvalidInput, quoted
 from chartwise.limits import Limits
 from chartwise_service.codecs.bodies import check_unpacked
 from chartwise_service.codecs.errors import Undecodable, UnsupportedMediaType
 from chartwise_service.codecs.fields import MATRICES, given_twice
-from chartwise_service.codecs.forms import Form
+from chartwise_service.codecs.forms import Form, ReconstructForm
 from chartwise_service.codecs.json_in import as_member, decode_outline, decode_piece
 from chartwise_service.codecs.requests import Decoded, assemble
 from chartwise_service.codecs.tensors.cells import read_list, read_matrix
-from chartwise_service.codecs.tensors.messages import DTYPES, NO_DATA, InferenceRequest, InputTensor
+from chartwise_service.codecs.tensors.columns import is_column, read_columns
+from chartwise_service.codecs.tensors.messages import (
+    BYTES,
+    DTYPES,
+    NO_DATA,
+    InferenceRequest,
+    InputTensor,
+)
 
 F = TypeVar("F", bound=Form)
 
@@ -28,6 +36,8 @@ _NOT_FIELDS = frozenset(
 _ANYTHING = msgspec.json.Decoder()
 _LONG_BYTES = 4096
 _FLAT_DATA = re.compile(rb'"data"\s*:\s*(\[)\s*[-0-9n]')
+_TEXT_OR_NAN = re.compile(rb'("(?:[^"\\]++|\\.)*+"?)|NaN', re.DOTALL)
+_N = ord("N")
 _STAND_IN = b'"the long list"'
 _GZIP_OR_DEFLATE = 32 + zlib.MAX_WBITS
 
@@ -55,18 +65,41 @@ def open_envelope(
                 f"length of the JSON with which the body's {end:,} bytes start."
             )
         end = int(json_length)
+    binary = memoryview(body)[end:]
+    # tritonclient writes a missing number as NaN, which is not JSON. One byte is quicker to find.
+    if _N in body and body.find(b"NaN", 0, end) >= 0:
+        body = _TEXT_OR_NAN.sub(lambda found: found[1] or b"null", body[:end])
+        end = len(body)
     request = _around_long_data(body, end) or decode_outline(body[:end], InferenceRequest)
+    if len(request.inputs) > limits.columns:
+        limits.check_shape("The request", 1, len(request.inputs) - len(_LISTS))
     parameters: dict[str, Any] = query.copy()
     for name, raw in (request.parameters or {}).items():
         if name in query:
             raise given_twice(name)
         parameters[name] = _parameter(name, raw)
-    return Envelope(request, parameters, memoryview(body)[end:])
+    return Envelope(request, parameters, binary)
 
 
-def decode(envelope: Envelope, form: type[F], limits: Limits) -> Decoded[F]:
+def decode(envelope: Envelope, form: type[F], schema: Schema, limits: Limits) -> Decoded[F]:
+    """`schema` is that of the model that the request is for."""
     arrays: dict[str, Any] = {}
-    for tensor, binary in _with_binary(envelope):
+    inputs = _with_binary(envelope)
+    if _is_by_column(envelope, form, schema):
+        # A column of the model keeps its name. The list of that name can go as a parameter.
+        lists = set(_LISTS).difference(schema.names or ())
+        columns = [pair for pair in inputs if pair[0].name not in lists]
+        inputs = [pair for pair in inputs if pair[0].name in lists]
+        if "features" in envelope.parameters or any(t.name == "features" for t, _ in inputs):
+            raise InvalidInput(
+                "features names the columns of one tensor, X; a tensor per column names its own.",
+                "invalid_table",
+            )
+        table = read_columns(columns, schema, limits)
+        if len(columns) == schema.count == 1 and not _is_frame(envelope):
+            table = msgspec.structs.replace(table, columns=schema.names)
+        arrays["X"] = table
+    for tensor, binary in inputs:
         # Callers of other servers name their one tensor as they please.
         name = tensor.name if tensor.name in _LISTS or tensor.name in MATRICES else "X"
         if name in arrays:
@@ -87,6 +120,31 @@ def decode(envelope: Envelope, form: type[F], limits: Limits) -> Decoded[F]:
         else:
             given[name] = as_member(name, msgspec.json.encode(value))
     return assemble(form, arrays, given, texts, limits)
+
+
+def _is_by_column(envelope: Envelope, form: type[Form], schema: Schema) -> bool:
+    """Whether the table comes as a tensor per column, and not as one matrix."""
+    inputs = envelope.request.inputs
+    if len(inputs) == 1 and len(shape := inputs[0].shape) == 2 and shape[1] > 1:
+        return False
+    others = [tensor for tensor in inputs if tensor.name not in _LISTS]
+    if len(others) > 1:
+        return True
+    if not others:
+        return any(tensor.name in (schema.names or ()) for tensor in inputs)
+    (tensor,) = others
+    if not is_column(tensor) or (tensor.name == "scores" and form is ReconstructForm):
+        return False
+    lists = {each.name for each in inputs}.difference(schema.names or ())
+    if "features" in envelope.parameters or "features" in lists:
+        return False
+    if schema.count == 1 and (len(tensor.shape) == 1 or tensor.datatype == BYTES):
+        return True
+    return _is_frame(envelope) or schema.position(tensor.name) is not None
+
+
+def _is_frame(envelope: Envelope) -> bool:
+    return envelope.parameters.get("content_type") == "pd"
 
 
 def _around_long_data(body: bytes, end: int) -> InferenceRequest | None:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from msgspec import UNSET, Raw, UnsetType, json
 
+from chartwise.data.schema import Schema
 from chartwise.errors import InvalidInput, quoted
 from chartwise.numerics.arrays import AnyArray, Outputs
 from chartwise_service.codecs.json_out import encode_json
@@ -56,6 +57,16 @@ def describe(tensors: dict[str, AnyArray]) -> list[TensorMetadata]:
             (len(array) if name in _LEGENDS else -1, *array.shape[1:]),
         )
         for name, array in tensors.items()
+    ]
+
+
+def describe_inputs(schema: Schema) -> list[TensorMetadata]:
+    if schema.is_numeric.all():
+        return [TensorMetadata("X", "FP64", (-1, schema.count))]
+    names = schema.names or map(str, range(schema.count))
+    return [
+        TensorMetadata(name, "FP64" if is_numeric else BYTES, (-1,))
+        for name, is_numeric in zip(names, schema.is_numeric, strict=True)
     ]
 
 
