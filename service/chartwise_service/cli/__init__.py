@@ -2,7 +2,7 @@
 
 import click
 
-from chartwise_service.cli import backups, remote, server
+from chartwise_service.cli import backups, inspection, remote, server
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -11,5 +11,5 @@ def main() -> None:
     """Fit, version and serve local probability models, projections and discriminants."""
 
 
-for command in (*server.COMMANDS, *backups.COMMANDS, *remote.COMMANDS):
+for command in (*server.COMMANDS, *backups.COMMANDS, *inspection.COMMANDS, *remote.COMMANDS):
     main.add_command(command)

@@ -147,7 +147,7 @@ def test_scores_keep_their_ids(server, name):
 
 @pytest.mark.parametrize(
     ("cell", "message"),
-    [("", "data row 31, column 'd' is a gap"), ("tall", "has 'tall' in data row 31")],
+    [("", "data row 31, column 'd' is missing"), ("tall", "data row 31, column 'd' is 'tall'")],
 )
 def test_an_error_names_the_files_row_and_keeps_the_old_output(
     server, model, tmp_path, cell, message
@@ -157,7 +157,7 @@ def test_an_error_names_the_files_row_and_keeps_the_old_output(
     rows.to_csv("new.csv", index=False)
     (tmp_path / "out.csv").write_text("earlier")
 
-    command = ["predict", model, "new.csv", "--batch-rows", 7, "-o", "out.csv"]
+    command = ["predict", model, "new.csv", "--batch-rows", 7, "--missing=error", "-o", "out.csv"]
     assert message in run(server.url, *command, exit_code=1).stderr
 
     assert (tmp_path / "out.csv").read_text() == "earlier"

@@ -3,23 +3,26 @@
 import re
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 from itertools import chain, pairwise
 from typing import IO, Any
 
+import msgspec
+
 from chartwise import ChartwiseError
-from chartwise.data.columns import Columns
-from chartwise.data.table import Table
 from chartwise_service.cli.remote.connection import Connection
 from chartwise_service.cli.remote.failures import Refused
 from chartwise_service.cli.remote.requests import as_form, model_path
 from chartwise_service.cli.remote.spool import Spool
+from chartwise_service.cli.remote.tables import Preparer, as_fields
 from chartwise_service.codecs import FileOptions
 from chartwise_service.codecs.files.chunked_reader import Part, read_in_parts
 from chartwise_service.codecs.media import CSV
-from chartwise_service.codecs.npy import write_npy
+from chartwise_service.storage.records import Facts
 
-_MOST_CELLS = 1 << 21
+_MAX_CELLS = 1 << 21
 _HEADER = re.compile(rb'(?:"[^"]*"|[^"\n])*+\n')
+_ROW = re.compile(r"^X row (\d+)")
 
 
 class Batches:
@@ -29,16 +32,15 @@ class Batches:
         version: dict[str, Any],
         operation: str,
         options: dict[str, Any],
-        most_rows: int,
+        max_rows: int,
     ) -> None:
         self.n_rows, self.has_unrecorded_rows = 0, False
-        self._service, self._version, self._most_rows = service, version, most_rows
+        self._service, self._number, self._max_rows = service, version["version"], max_rows
+        self._facts = msgspec.convert(version, Facts)
         self._path = model_path(version["model"], operation)
         for_file = options.keys() & FileOptions.__struct_fields__
         self._file_options = FileOptions(**{name: options[name] for name in for_file})
         self._fields = {name: options[name] for name in options.keys() - for_file}
-        names = version["features"] and tuple(version["features"])
-        self._columns = Columns(version["n_features"], names, tuple(version["set_aside"]))
 
     def answer(self, file: IO[bytes], metadata: bytes | None) -> Iterator[bytes]:
         """The text of the CSV file that one request would give.
@@ -46,48 +48,46 @@ class Batches:
         The server shuffles the rows of each request, but a file that is sorted by class would
         still raise a false alarm from batch to batch. So such rows are recorded afterwards.
         """
+        hints = self._facts.hints
+        if missing := self._fields.get("missing"):
+            hints = msgspec.structs.replace(hints, missing_is_zero=missing == "zero")
+        read = partial(read_in_parts, file, metadata, self._file_options, hints)
+        preparer = Preparer(self._facts, file, read)
         try:
-            parts = read_in_parts(file, metadata, self._file_options, self._columns.set_aside)
-            with closing(Spool(self._columns.names)) as spool:
-                for part, following in pairwise(chain(parts, [None])):
+            with closing(Spool(preparer.columns)) as spool:
+                for part, following in pairwise(chain(read(), [None])):
                     assert part is not None
-                    self._check_columns(part)
+                    if part.table.file and part.table.file.omits_zeros:
+                        self._fields.setdefault("absent", "zero")
+                    chosen = self._facts.spec | self._fields
+                    table = preparer.prepare(part.table, chosen["absent"], chosen["unknown"])
                     is_whole = following is None and not self.n_rows
-                    yield from self._answer_part(part, spool, is_whole=is_whole)
-                for batch in spool.shuffled(self._most_rows_of(self._columns.count)):
+                    yield from self._answer_part(part._replace(table=table), spool, is_whole)
+                for batch in spool.shuffled(self._batch_rows(0)):
                     self._record(batch)
         except ChartwiseError as error:
             raise Refused(str(error)) from None
 
-    def _check_columns(self, part: Part) -> None:
-        """Columns of text are not sent, so it is here that they are refused."""
-        self._aligned(part.take(0, 1))
+    def _batch_rows(self, n_columns: int) -> int:
+        return min(self._max_rows, max(_MAX_CELLS // max(n_columns, self._facts.n_features), 1))
 
-    def _aligned(self, part: Part) -> Part:
-        chosen = self._version["spec"] | self._fields
-        values, _ = self._columns.align(part.table, chosen["absent"], chosen["unknown"])
-        return part._replace(table=Table(values, self._columns.names))
-
-    def _most_rows_of(self, n_columns: int) -> int:
-        return min(self._most_rows, max(_MOST_CELLS // max(n_columns, self._columns.count), 1))
-
-    def _answer_part(self, part: Part, spool: Spool, *, is_whole: bool) -> Iterator[bytes]:
+    def _answer_part(self, part: Part, spool: Spool, is_whole: bool) -> Iterator[bytes]:
         n_rows, n_columns = part.table.values.shape
         records = part.ids is not None and self._fields.get("record", "off") != "off"
         start = 0
         while start < n_rows:
-            size = min(self._most_rows_of(n_columns), n_rows - start)
+            size = min(self._batch_rows(n_columns), n_rows - start)
             batch = part.take(start, start + size)
             records_later = records and not (is_whole and size == n_rows)
             try:
                 text = self._send(batch, {"record": "off"} if records_later else {})
             except Refused as refusal:
                 if refusal.status == 413 and size > 1:
-                    self._most_rows = size // 2
+                    self._max_rows = size // 2
                     continue
-                raise type(refusal)(refusal.detail, refusal.status, batch.first_row) from None
+                raise _in_file(refusal, batch) from None
             if records_later:
-                spool.add(self._aligned(batch))
+                spool.add(batch)
             header = _HEADER.match(text)
             yield text[header.end() :] if self.n_rows and header else text
             start += size
@@ -103,11 +103,19 @@ class Batches:
             self._record(batch.take(half))
 
     def _send(self, batch: Part, changes: dict[str, Any]) -> bytes:
-        """As `.npy`, in which nothing is left to interpret."""
-        rows = {"file": write_npy(batch.table.values), "features": batch.table.columns}
-        form = as_form(self._fields | changes | rows | {"ids": batch.ids, "groups": batch.groups})
-        query, headers = {"version": self._version["version"]}, {"Accept": CSV}
+        ids = batch.ids or (batch.table.file and batch.table.file.row_names)
+        fields = self._fields | changes | {"ids": ids, "groups": batch.groups}
+        form = as_form(fields | as_fields(batch.table))
+        query, headers = {"version": self._number}, {"Accept": CSV}
         reply = self._service.send("POST", self._path, params=query, headers=headers, **form)
-        if (self._fields | changes).get("record") == "best_effort":
+        if fields.get("record") == "best_effort":
             self.has_unrecorded_rows |= reply.headers.get("Chartwise-Recorded") == "false"
         return reply.content
+
+
+def _in_file(refusal: Refused, batch: Part) -> Refused:
+    """The server knows a row only by its place in the batch."""
+    detail, table = refusal.detail, batch.table
+    if table.file and table.file.row_names:
+        detail = _ROW.sub(lambda row: table.row_label(int(row[1])), detail)
+    return type(refusal)(detail, refusal.status, batch.first_row)

@@ -4,19 +4,19 @@ import json
 import sys
 import time
 import uuid
-from contextlib import suppress
-from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 import click
 
-from chartwise_service.cli.remote.failures import Refused, printable
+from chartwise_service.cli.remote.failures import Refused, reworded
 from chartwise_service.cli.remote.options import (
     FILE,
     FILE_OPTIONS,
     JSON_OPTION,
+    SPEC_OPTIONS,
     file_options,
     remote_command,
+    with_spec,
 )
 from chartwise_service.cli.remote.requests import as_form, given, model_path
 
@@ -30,35 +30,20 @@ _STEPS = 1000
 @remote_command("fit")
 @click.argument("model")
 @click.argument("file", type=FILE)
-@click.option("--spec", metavar="JSON|FILE", help="The spec, or a file that holds it.")
-@click.option("--kind", help="The spec's kind.  [default: chart]")
-@click.option(
-    "--set",
-    "assignments",
-    metavar="OPTION=VALUE",
-    multiple=True,
-    help="An option of the spec, as JSON or as a word. May be repeated.",
-)
+@SPEC_OPTIONS
 @_DESCRIPTION
 @file_options(*FILE_OPTIONS)
 @JSON_OPTION
-def fit(
-    service: "Connection",
-    model: str,
-    spec: str | None,
-    kind: str | None,
-    assignments: tuple[str, ...],
-    as_json: bool,
-    **fields: Any,
-) -> None:
+def fit(service: "Connection", model: str, as_json: bool, **options: Any) -> None:
     """Fit a new version of MODEL to the table in FILE.
 
-    FILE is CSV, TSV, Parquet, Arrow or .npy, or - for standard input. Ctrl-C cancels the fit.
+    FILE is CSV, TSV, Parquet, Arrow, .npy, Excel, BIOM or .qza, or - for standard input. Ctrl-C
+    cancels the fit.
 
     \b
       chartwise fit risk train.csv --target outcome --set geometry=compositional
     """
-    form = as_form(fields | {"spec": _spec(spec, kind, assignments)})
+    form = as_form(with_spec(options))
     _make_version(service, model, "versions", as_json, {}, **form)
 
 
@@ -78,7 +63,7 @@ def import_(
 @remote_command("outcomes")
 @click.argument("model")
 @click.argument("file", type=FILE)
-@file_options("id", "target", "verbatim", "header", "totals", "decimal")
+@file_options("id", "target", "verbatim", "na", "sheet", "header", "totals", "decimal")
 @click.option("--overwrite", is_flag=True, help="Replace earlier, different outcomes.")
 @JSON_OPTION
 def outcomes(service: "Connection", model: str, as_json: bool, **fields: Any) -> None:
@@ -98,27 +83,6 @@ def outcomes(service: "Connection", model: str, as_json: bool, **fields: Any) ->
         some = ", ".join(map(repr, unknown[:5])) + (", …" if len(unknown) > 5 else "")
         click.echo(f"No prediction is recorded for {some}; --json lists all such ids.", err=True)
     return None
-
-
-def _spec(text: str | None, kind: str | None, assignments: tuple[str, ...]) -> dict[str, Any]:
-    try:
-        is_json = text is None or text.lstrip().startswith("{")
-        spec = json.loads((text or "{}") if is_json else Path(str(text)).read_bytes())
-    except (OSError, ValueError) as error:
-        raise click.BadParameter(
-            f"give a JSON object, or a file that holds one ({error}).", param_hint="--spec"
-        ) from None
-    if not isinstance(spec, dict):
-        raise click.BadParameter("the file must hold a JSON object.", param_hint="--spec")
-    spec["kind"] = kind or spec.get("kind", "chart")
-    for assignment in assignments:
-        name, equals, value = assignment.partition("=")
-        if not equals:
-            raise click.BadParameter(f"write {assignment!r} as OPTION=VALUE.", param_hint="--set")
-        spec[name] = value
-        with suppress(ValueError):
-            spec[name] = json.loads(value)
-    return spec
 
 
 def _make_version(
@@ -141,7 +105,7 @@ def _make_version(
         raise click.ClickException("The job was cancelled, and made no version.")
     version = service.json("GET", model_path(model, "versions", job["version"]))
     for warning in version["warnings"]:
-        click.echo(f"Warning: {printable(warning)}", err=True)
+        click.echo(f"Warning: {reworded(warning)}", err=True)
     click.echo(json.dumps(version) if as_json else _announcement(version))
 
 

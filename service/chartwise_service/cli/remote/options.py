@@ -1,11 +1,12 @@
 """The options and arguments that the commands share."""
 
 import functools
+import json
 import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
@@ -49,6 +50,18 @@ FILE_OPTIONS: dict[str, Decorator] = {
     "drop": _column("drop", "A column to leave out.", many=True),
     "keep": _column("keep", "A column that is a feature, whatever its name.", many=True),
     "verbatim": _column("verbatim", "A column in which NA, TRUE and 1 are text.", many=True),
+    "na": click.option(
+        "--na", multiple=True, help="A further spelling of a missing value. May be repeated."
+    ),
+    "sheet": click.option("--sheet", help="The workbook's sheet, if several have data."),
+    "rank": click.option(
+        "--rank",
+        type=click.Choice(
+            ["kingdom", "phylum", "class", "order", "family", "genus", "species", "strain"]
+        ),
+        metavar="RANK",
+        help="The rank at which to read lineages, from kingdom to strain.",
+    ),
     "metadata": click.option(
         "--metadata", type=FILE, help="A sheet with more columns, joined by sample id."
     ),
@@ -70,6 +83,72 @@ def together(*decorators: Decorator) -> Decorator:
 
 def file_options(*names: str) -> Decorator:
     return together(*(FILE_OPTIONS[name] for name in names))
+
+
+MISSING_OPTION = click.option(
+    "--missing", type=click.Choice(["fill", "error", "zero"]), help="For missing values."
+)
+SPEC_OPTIONS = together(
+    click.option("--spec", metavar="JSON|FILE", help="The spec, or a file that holds it."),
+    click.option("--kind", help="The spec's kind.  [default: chart]"),
+    click.option(
+        "--set",
+        metavar="OPTION=VALUE",
+        multiple=True,
+        help="An option of the spec, as JSON or as a word. May be repeated.",
+    ),
+    click.option(
+        "--type",
+        metavar="COLUMN=TYPE",
+        multiple=True,
+        help="Read a column as a number, category, date or part. May be repeated.",
+    ),
+    _column("covariate", "A column that is no part of the composition.", many=True),
+    MISSING_OPTION,
+)
+
+
+def with_spec(options: dict[str, Any]) -> dict[str, Any]:
+    """A command's options, with those of `SPEC_OPTIONS` merged into one spec."""
+    fields = options.copy()
+    spec = _read_spec(fields.pop("spec"))
+    spec["kind"] = fields.pop("kind") or spec.get("kind", "chart")
+    for assignment in fields.pop("set"):
+        name, equals, value = assignment.partition("=")
+        if not equals:
+            raise click.BadParameter(f"write {assignment!r} as OPTION=VALUE.", param_hint="--set")
+        spec[name] = value
+        with suppress(ValueError):
+            spec[name] = json.loads(value)
+    try:
+        for assignment in fields.pop("type"):
+            name, equals, kind = assignment.rpartition("=")
+            if not equals or kind not in ("number", "category", "date", "part"):
+                raise click.BadParameter(
+                    f"write {assignment!r} as COLUMN=number, category, date or part.",
+                    param_hint="--type",
+                )
+            spec["types"] = (spec.get("types") or {}) | {name: kind}
+        if covariates := list(fields.pop("covariate")):
+            spec["covariates"] = list(dict.fromkeys((spec.get("covariates") or []) + covariates))
+    except TypeError:
+        raise click.UsageError("In a spec, types is an object, and covariates a list.") from None
+    if missing := fields.pop("missing"):
+        spec["missing"] = missing
+    return fields | {"spec": spec}
+
+
+def _read_spec(text: str | None) -> dict[str, Any]:
+    try:
+        is_json = text is None or text.lstrip().startswith("{")
+        spec = json.loads((text or "{}") if is_json else Path(str(text)).read_bytes())
+    except (OSError, ValueError) as error:
+        raise click.BadParameter(
+            f"give a JSON object, or a file that holds one ({error}).", param_hint="--spec"
+        ) from None
+    if not isinstance(spec, dict):
+        raise click.BadParameter("the file must hold a JSON object.", param_hint="--spec")
+    return spec
 
 
 def remote_command(name: str) -> Callable[[Callable[..., None]], click.Command]:

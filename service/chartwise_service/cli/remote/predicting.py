@@ -11,6 +11,7 @@ import click
 from chartwise_service.cli import kernels
 from chartwise_service.cli.remote.options import (
     FILE,
+    MISSING_OPTION,
     file_options,
     remote_command,
     replacing,
@@ -39,6 +40,7 @@ _ROWS_OPTIONS = together(
     click.option(
         "--unknown", type=click.Choice(["error", "ignore"]), help="For columns new to the model."
     ),
+    MISSING_OPTION,
     click.option(
         "--batch-rows",
         type=click.IntRange(min=1),
@@ -46,7 +48,8 @@ _ROWS_OPTIONS = together(
         show_default=True,
         help="Most rows in a request. Wide tables and servers' limits make it fewer.",
     ),
-    file_options("id", "drop", "verbatim", "metadata", "transpose", "header", "totals", "decimal"),
+    file_options("id", "drop", "verbatim", "na", "sheet", "rank", "metadata"),
+    file_options("transpose", "header", "totals", "decimal"),
 )
 
 
@@ -69,14 +72,15 @@ _ROWS_OPTIONS = together(
 def predict(service: "Connection", **options: Any) -> None:
     """Predict each row of FILE with MODEL, as CSV.
 
-    FILE is CSV, TSV, Parquet, Arrow or .npy of any size, or - for standard input. It goes in
-    batches, all to the version that the alias has at the start.
+    FILE is in any format that `chartwise fit` takes, and of any size, or - for standard input. It
+    goes in batches, all to the version that the alias has at the start.
 
     \b
       chartwise predict risk new.csv --id sample -o answers.csv
     """
     if options["id"] is None:
-        del options["record"]
+        # The names of a file's samples are echoed, but not recorded.
+        options["record"] = "off"
     _answer(service, "predict", **options)
 
 

@@ -30,7 +30,7 @@ def models(service: "Connection", as_json: bool) -> None:
         for item in items
     ]
     header = ("MODEL", "VERSIONS", "LATEST", "ALIASES")
-    click.echo(json.dumps(items) if as_json else _table(header, rows))
+    click.echo(json.dumps(items) if as_json else tabulated(header, rows))
 
 
 @remote_command("versions")
@@ -49,7 +49,7 @@ def versions(service: "Connection", model: str, as_json: bool) -> None:
         for item in items
     ]
     header = ("VERSION", "KIND", "ROWS", "COLUMNS", "CREATED (UTC)", "ALIASES", "DESCRIPTION")
-    click.echo(json.dumps(items) if as_json else _table(header, rows))
+    click.echo(json.dumps(items) if as_json else tabulated(header, rows))
 
 
 @remote_command("promote")
@@ -82,7 +82,7 @@ def export(service: "Connection", model: str, file: Path, version: str) -> None:
         )
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
+def tabulated(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
     lines = [header, *([printable(str(cell)) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)

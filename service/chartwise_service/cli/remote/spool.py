@@ -5,36 +5,69 @@ import sqlite3
 from collections.abc import Iterator
 from itertools import zip_longest
 
+import msgspec
 import numpy as np
 
-from chartwise.data.table import Table
+from chartwise.data.columns import Columns
+from chartwise.data.conversion import coded_cells
+from chartwise.data.table import Cell, Declared, Table
 from chartwise_service.codecs.files.chunked_reader import Part
+
+_DECODER = msgspec.msgpack.Decoder()
+_NO_TEXTS = msgspec.msgpack.encode({})
 
 
 class Spool:
-    def __init__(self, columns: tuple[str, ...] | None) -> None:
+    """Keeps those of a file's columns that the model has."""
+
+    def __init__(self, columns: Columns) -> None:
         self._columns = columns
+        self._names: tuple[str, ...] | None = None
+        self._declared: dict[int, Declared] = {}
+        self._coded: set[int] = set()
         # Without a name, it is a temporary file.
         self._database = sqlite3.connect("")
-        self._database.execute("CREATE TABLE spooled (place, id, subject, cells)")
+        self._database.execute("CREATE TABLE spooled (place, id, subject, numbers, texts)")
         self._database.execute("CREATE INDEX by_place ON spooled (place)")
 
     def add(self, part: Part) -> None:
-        ids = part.ids or []
+        ids, table = part.ids or [], part.table
+        if (known := self._columns.places(table)) is not None and (known < 0).any():
+            table = table.select(np.flatnonzero(known >= 0).tolist())
+        self._names, self._declared = table.columns, dict(table.declared)
+        self._coded |= table.levels.keys()
         places = (hashlib.blake2b(key.encode(), digest_size=8).digest() for key in ids)
-        cells = (row.tobytes() for row in part.table.values)
-        rows = zip_longest(places, ids, part.groups or [], cells)
-        self._database.executemany("INSERT INTO spooled VALUES (?, ?, ?, ?)", rows)
+        numbers = (row.tobytes() for row in table.values)
+        # Codes mean nothing outside their part, so each row takes its text along.
+        columns = (
+            map(cells.__getitem__, codes.tolist())
+            for cells, codes in map(table.coded, table.levels)
+        )
+        texts = (
+            msgspec.msgpack.encode(dict(zip(table.levels, cells, strict=True)))
+            for cells in zip(*columns, strict=True)
+        )
+        rows = zip_longest(places, ids, part.groups or [], numbers, texts)
+        self._database.executemany("INSERT INTO spooled VALUES (?, ?, ?, ?, ?)", rows)
 
-    def shuffled(self, most_rows: int) -> Iterator[Part]:
+    def shuffled(self, max_rows: int) -> Iterator[Part]:
         """The rows of one id keep their order, so that its first record still stands."""
         found = self._database.execute(
-            "SELECT id, subject, cells FROM spooled ORDER BY place, rowid"
+            "SELECT id, subject, numbers, texts FROM spooled ORDER BY place, rowid"
         )
-        while rows := found.fetchmany(most_rows):
-            ids, groups, cells = map(list, zip(*rows, strict=True))
-            values = np.frombuffer(b"".join(cells)).reshape(len(ids), -1)
-            yield Part(0, Table(values, self._columns), ids, None if groups[0] is None else groups)
+        while rows := found.fetchmany(max_rows):
+            ids, groups, numbers, texts = map(list, zip(*rows, strict=True))
+            values = np.frombuffer(bytearray().join(numbers)).reshape(len(ids), -1)
+            by_row: list[dict[int, Cell]] = [
+                _DECODER.decode(text or _NO_TEXTS) for text in texts if self._coded
+            ]
+            levels: dict[int, list[Cell]] = {}
+            for at in self._coded:
+                plain = (None if cell != cell else cell for cell in values[:, at].tolist())
+                cells = [row.get(at, cell) for row, cell in zip(by_row, plain, strict=True)]
+                levels[at], values[:, at] = coded_cells(cells)
+            table = Table(values, self._names, levels, self._declared)
+            yield Part(0, table, ids, None if groups[0] is None else groups)
 
     def close(self) -> None:
         self._database.close()

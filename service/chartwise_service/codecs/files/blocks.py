@@ -4,6 +4,7 @@ import codecs
 import gzip
 import io
 import itertools
+import json
 import re
 import zlib
 from collections.abc import Iterable, Iterator
@@ -15,6 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet
 from bs4.dammit import EncodingDetector
 
+from chartwise.data.arrow import TEXT, plain
 from chartwise_service.codecs.bodies import GZIP_MAGIC
 from chartwise_service.codecs.errors import Undecodable
 from chartwise_service.codecs.files.columnar import reading
@@ -27,7 +29,7 @@ from chartwise_service.codecs.text import BLANK
 _HEAD_LINES = 64
 _WIDE_HEAD_LINES = 12
 _WIDE_HEAD_BYTES = 1 << 20
-_LONGEST_RECORD = 1 << 27
+_MAX_RECORD_BYTES = 1 << 27
 # Whole records. A quote opens a cell only at the cell's start, and a line end within one is text.
 _RECORDS = re.compile(
     rb'(?:(?:[^"\n]++|(?:(?<![^\n\t;,|])|(?<=[;,] ))"(?:[^"]++|"")*+"'
@@ -69,7 +71,8 @@ def cut(file: IO[bytes], block_bytes: int) -> Iterator[bytes]:
             parquet = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
             step = _rows_per_block(len(parquet.schema_arrow), block_bytes)
             batches = parquet.iter_batches(step, use_threads=False)
-            yield from _arrow(parquet.schema_arrow, batches, block_bytes)
+            enums = [leaf.name for leaf in parquet.schema if leaf.logical_type.type == "ENUM"]
+            yield from _arrow(parquet.schema_arrow, batches, block_bytes, enums)
         elif start.startswith(b"ARROW1"):
             reader = pa.ipc.open_file(file)
             batches = map(reader.get_batch, range(reader.num_record_batches))
@@ -98,18 +101,32 @@ def _rows_per_block(n_columns: int, block_bytes: int) -> int:
     return max(2, block_bytes // (8 * max(n_columns, 1)))
 
 
-def _arrow(schema: Any, batches: Iterable[Any], block_bytes: int) -> Iterator[bytes]:
-    # A dictionary is a message of its own, which each block would need.
-    fields = [
-        f.with_type(f.type.value_type) if pa.types.is_dictionary(f.type) else f for f in schema
+def _arrow(
+    schema: Any, batches: Iterable[Any], block_bytes: int, enums: Iterable[str] = ()
+) -> Iterator[bytes]:
+    # Each block would need all of a dictionary, or of the text that views point into.
+    coded = [at for at, kind in enumerate(schema.types) if pa.types.is_dictionary(kind)]
+    shared = coded + [at for at, kind in enumerate(schema.types) if kind in TEXT]
+
+    def flattened(table: Any) -> Any:
+        for at in shared:
+            table = table.set_column(at, schema.field(at).name, plain(table[at]))
+        return table
+
+    # The categories stay so by the note that pandas leaves for the same purpose.
+    about = json.loads((schema.metadata or {}).get(b"pandas") or "{}")
+    about["columns"] = about.get("columns", []) + [
+        {"field_name": name, "pandas_type": "categorical"}
+        for name in (*enums, *(schema.field(at).name for at in coded))
     ]
-    plain, step = pa.schema(fields, schema.metadata), _rows_per_block(len(schema), block_bytes)
-    yield plain.serialize().to_pybytes()
-    block = bytearray()
+    head = flattened(pa.Table.from_batches([], schema)).schema if shared else schema
+    yield head.with_metadata({"pandas": json.dumps(about)}).serialize().to_pybytes()
+    block, step = bytearray(), _rows_per_block(len(schema), block_bytes)
     for batch in batches:
         batch.validate(full=True)
         for start in range(0, batch.num_rows, step):
-            block += batch.slice(start, step).cast(plain).serialize()
+            for rows in flattened(pa.Table.from_batches([batch.slice(start, step)])).to_batches():
+                block += rows.serialize()
             if 2 * len(block) >= block_bytes:
                 yield bytes(block)
                 block.clear()
@@ -173,7 +190,7 @@ def _text(file: IO[bytes], start: bytes, block_bytes: int) -> Iterator[bytes]:
                 empty.clear()
                 yield block
             has_head = True
-        elif is_full and len(rest) > _LONGEST_RECORD:
+        elif is_full and len(rest) > _MAX_RECORD_BYTES:
             raise Undecodable("The file has a quote that never closes, or a row without an end.")
     yield from map(zlib.decompress, empty if rest.strip(BLANK) else ())
     yield bytes(rest) if has_head else bytes(rest) or b"\n"

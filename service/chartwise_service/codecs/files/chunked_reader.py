@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, pairwise
+from itertools import chain, islice, pairwise
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -58,7 +58,7 @@ def read_in_parts(
     """
     about = metadata and unpacked(metadata, _NO_LIMITS)
 
-    def read(data: bytes, first_row: int, **changes: Any) -> Part:
+    def read(data: bytes, first_row: int, hints: Hints = hints, **changes: Any) -> Part:
         chosen = replace(options, **changes)
         try:
             content = read_file(data, about, RowsForm(), chosen, _NO_LIMITS, hints)
@@ -72,38 +72,51 @@ def read_in_parts(
         return
     pieces = blocks.cut(file, block_bytes)
     head = next(pieces)
-    if options.transpose or (blocks.is_text(head) and _has_row_per_feature(head, options, hints)):
+    # Only the head of a text file has rows.
+    first = [] if blocks.is_text(head) else list(islice(pieces, 1))
+    pieces = chain(first, pieces)
+    if options.transpose or (
+        head and _has_row_per_feature(b"".join([head, *first]), options, hints)
+    ):
         # Every row of such a file holds a cell of each sample.
         yield read(blocks.whole(head, pieces), 0)
         return
 
     n_read = n_repeated = 0
     sums: dict[Any, float] = {}
+
+    def read_end(data: bytes, first_row: int) -> Part:
+        """Whether a labelled last row holds totals depends on all the rows above it."""
+        try:
+            # Told of no categories, the reader questions every such label.
+            part = read(data, first_row, replace(hints, text=frozenset()))
+            return read(data, first_row) if hints.text else part
+        except InvalidInput as error:
+            if error.code != "ambiguous_totals":
+                return read(data, first_row)
+        roles = tuple(name for name in (options.id, options.group) if name and not about)
+        changes = {"id": None, "group": None, "drop": options.drop + roles} if roles else {}
+        rows = without_blank_end(data) if blocks.is_text(head) else data
+        table = read(rows, first_row, hints, totals=False, **changes).table
+        before, numbers = [sums.get(name, 0.0) for name in _names(table)], only_numbers(table)
+        is_total = adds_up(np.vstack([before, numbers[n_repeated:-1]]), numbers[-1])
+        return read(data, first_row, totals=True if is_total else None)
+
     for block, following in pairwise(chain(_with_long_end(head, pieces), [None])):
         assert block is not None
-        first_row, totals = n_read - n_repeated, options.totals if following is None else False
-        try:
-            part = read(head + block, first_row, totals=totals)
-        except InvalidInput as error:
-            if error.code != "ambiguous_totals" or not n_read:
-                raise
-            # The rows of this part alone do not add up to a row of totals.
-            roles = tuple(name for name in (options.id, options.group) if name and not about)
-            changes = {"id": None, "group": None, "drop": options.drop + roles} if roles else {}
-            data = without_blank_end(head + block) if blocks.is_text(head) else head + block
-            table = read(data, first_row, totals=False, **changes).table
-            before = [sums.get(name, 0.0) for name in _names(table)]
-            numbers = only_numbers(table)
-            if not adds_up(np.vstack([before, numbers[n_repeated:-1]]), numbers[-1]):
-                raise
-            part = read(head + block, first_row, totals=True)
+        first_row = n_read - n_repeated
+        if following is not None:
+            part = read(head + block, first_row, totals=False)
+        elif n_read and options.totals is None:
+            part = read_end(head + block, first_row)
+        else:
+            part = read(head + block, first_row)
         if len(part.table.values) > n_repeated:
             yield (part := part.take(n_repeated))
             n_read += len(part.table.values)
-            for name, added in zip(
-                _names(part.table), np.nansum(part.table.values, 0), strict=True
-            ):
-                sums[name] = sums.get(name, 0.0) + added
+            added = np.nansum(only_numbers(part.table), 0)
+            for name, amount in zip(_names(part.table), added, strict=True):
+                sums[name] = sums.get(name, 0.0) + amount
         if following is not None and not n_repeated and blocks.is_text(head):
             n_repeated = len(read(head, 0, totals=False).table.values)
 

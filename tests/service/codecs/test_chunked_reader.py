@@ -9,12 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from chartwise import ChartwiseError, Limits
+from chartwise.data.hints import Hints
 from chartwise_service.codecs import FileOptions, RowsForm
 from chartwise_service.codecs.bodies import unpacked
 from chartwise_service.codecs.files.chunked_reader import read_in_parts
 from chartwise_service.codecs.files.reader import read_file
 
 N_ROWS = 400
+HINTS = Hints(set_aside=("note",), text=frozenset({"site"}))
 FRAME = pd.DataFrame(np.random.default_rng(0).uniform(1, 9, (N_ROWS, 3)).round(2), columns=[*"abç"])
 FRAME.insert(0, "sample", [f"{row:04}" for row in range(N_ROWS)])
 CSV = FRAME.to_csv(index=False)
@@ -58,7 +60,7 @@ FILES = {
 
 
 def read(data, block_bytes=500, metadata=None, **options):
-    parts = read_in_parts(io.BytesIO(data), metadata, FileOptions(**options), ["note"], block_bytes)
+    parts = read_in_parts(io.BytesIO(data), metadata, FileOptions(**options), HINTS, block_bytes)
     return list(parts)
 
 
@@ -70,7 +72,7 @@ def values(parts):
 @pytest.mark.parametrize("block_bytes", [150, 999, 10**6])
 def test_the_parts_are_what_one_request_reads(form, block_bytes):
     data = unpacked(FILES[form], Limits())
-    whole = read_file(data, None, RowsForm(), FileOptions(id="sample"), Limits(), ["note"])
+    whole = read_file(data, None, RowsForm(), FileOptions(id="sample"), Limits(), HINTS)
 
     parts = read(FILES[form], block_bytes, id="sample")
 
@@ -90,6 +92,36 @@ def test_rows_of_gaps_keep_their_places_wherever_the_file_is_cut(runs, block_byt
     parts = read((text + ",\n" * runs[0]).encode(), block_bytes)
 
     np.testing.assert_array_equal(values(parts), expected)
+
+
+@pytest.mark.parametrize(
+    ("end", "n_rows"), [(TOTALS, N_ROWS), ("All,1,2,3\n", N_ROWS + 1)], ids=["totals", "level"]
+)
+def test_the_whole_file_tells_totals_from_a_level(end, n_rows):
+    text = FRAME.assign(sample="north").rename(columns={"sample": "site"}).to_csv(index=False)
+
+    assert len(values(read((text + end).encode()))) == n_rows
+
+
+def test_a_dictionary_column_is_a_category_in_every_part():
+    cells = pa.array(["1", "NA"] * 200).dictionary_encode()
+    pa.ipc.new_stream(sink := io.BytesIO(), pa.schema({"code": cells.type})).write(
+        pa.table({"code": cells})
+    )
+
+    parts = read(sink.getvalue())
+
+    assert len(parts) > 1
+    for part in parts:
+        assert (part.table.declared, {*part.table.levels[0]}) == ({0: "category"}, {"1", "NA"})
+
+
+def test_a_parquet_file_with_a_row_per_feature_is_turned_whole():
+    table = pd.DataFrame({"#OTU ID": FRAME["sample"], "s1": FRAME["a"], "s2": FRAME["b"]})
+
+    (part,) = read(table.to_parquet())
+
+    assert part.table.file.row_names == ["s1", "s2"]
 
 
 @pytest.mark.parametrize("order", "CF")
