@@ -128,8 +128,9 @@ def as_keys(name: str, values: Sequence[Any] | AnyArray) -> list[str]:
         raise InvalidInput(f"{name} must be a flat list, with one entry per row.")
     keys: list[str] = []
     given = values.tolist() if hasattr(values, "tolist") else list(values)
-    is_single = getattr(values, "dtype", None) == np.float32
-    key = partial(_key, name, 2**24 if is_single else 2**53)
+    dtype = getattr(values, "dtype", None)
+    floats = np.finfo(dtype if isinstance(dtype, np.dtype) and dtype.kind == "f" else np.float64)
+    key = partial(_key, name, 2 ** (floats.nmant + 1))
     for start in range(0, len(given), _SLICE_ROWS):
         part = given[start : start + _SLICE_ROWS]
         is_text = set(map(type, part)) == {str} and "" not in part

@@ -81,7 +81,7 @@ def infer_schema(table: Table, rules: ColumnRules) -> Inferred:
     statistics = ColumnStatistics.of(X)
     if statistics.is_out_of_range:
         schema.check_range(table, X)
-    schema = msgspec.structs.replace(schema, missing_shares=1 - statistics.n_filled / len(X))
+    schema = msgspec.structs.replace(schema, missing_shares=(len(X) - statistics.n_filled) / len(X))
     if rules.missing == "zero" and statistics.n_filled.min() < len(X):
         X = schema.zeroed(X)[0]
         statistics = ColumnStatistics.of(X)

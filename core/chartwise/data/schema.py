@@ -40,6 +40,8 @@ class Column(msgspec.Struct, frozen=True, omit_defaults=True):
     n_levels: int | None = None
     levels: tuple[str, ...] | None = None
     """The most frequent. Those that are rare enough to identify someone are never listed."""
+    day_first: bool | None = None
+    """How a date such as 01/02/2024 is read, if the training rows settled that."""
 
 
 class ReadOptions(msgspec.Struct, frozen=True):
@@ -87,6 +89,8 @@ class Schema(Columns, frozen=True, eq=False, dict=True):
             columns[at] = msgspec.structs.replace(
                 columns[at], n_levels=len(levels.labels), levels=levels.public[:_MAX_LISTED_LEVELS]
             )
+        for at, day_first in self.day_first.items():
+            columns[at] = msgspec.structs.replace(columns[at], day_first=day_first)
         return tuple(columns)
 
     @cached_property
@@ -172,6 +176,8 @@ class Schema(Columns, frozen=True, eq=False, dict=True):
                 raise ValueError("types must cover every column")
         if self.categories.keys() != {at for at, kind in self._typed.items() if kind == "category"}:
             raise ValueError("exactly the categories have levels")
+        if any(self._typed.get(at) != "date" for at in self.day_first):
+            raise ValueError("only dates have an order of day and month")
         for levels in self.categories.values():
             levels.validate()
 

@@ -32,14 +32,12 @@ class ColumnStatistics(NamedTuple):
 @kernel(MATRIX, OUT_MATRIX)
 def _scan_columns(X: FloatArray, sums: FloatArray) -> None:
     count, total, low, high = sums[0], sums[1], sums[2], sums[3]
-    # Four rows at a time, as the time goes into updating the sums. The last may repeat a row.
-    for row in range(0, len(X), 4):
-        n_new = min(len(X) - row, 4)
-        rows = X[row], X[row + min(1, n_new - 1)], X[row + min(2, n_new - 1)], X[row + n_new - 1]
-        for j in range(X.shape[1]):
-            n, added, least, most = count[j], total[j], low[j], high[j]
-            for at, cell in enumerate((rows[0][j], rows[1][j], rows[2][j], rows[3][j])):
-                is_new = (cell == cell) & (at < n_new)
-                n, added = n + is_new, added + (cell if is_new else 0.0)
-                least, most = cell if cell < least else least, cell if cell > most else most
-            count[j], total[j], low[j], high[j] = n, added, least, most
+    for row in range(len(X)):
+        cells = X[row]
+        # Apart, the two loops are vectorised.
+        for j in range(len(cells)):
+            count[j] += 1.0 if cells[j] == cells[j] else 0.0
+            total[j] += cells[j] if cells[j] == cells[j] else 0.0
+        for j in range(len(cells)):
+            cell, least, most = cells[j], low[j], high[j]
+            low[j], high[j] = cell if cell < least else least, cell if cell > most else most

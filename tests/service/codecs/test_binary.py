@@ -4,6 +4,7 @@ import io
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
@@ -15,7 +16,7 @@ from chartwise.limits import Limits
 from chartwise_service.codecs import FitForm, Payload, RowsForm, Undecodable, decode
 from chartwise_service.codecs.costs import payload_cost
 from chartwise_service.codecs.media import ARROW, NPY, PARQUET
-from tests.core.samples import npy
+from tests.core.samples import cells_of, npy
 from tests.service.codecs.sending import arrow, inspect, parquet, send
 
 WRITERS = {
@@ -177,6 +178,16 @@ def test_arrow_of_floats_alone(kind, n_rows, gap):
     np.testing.assert_array_equal(decoded.table.values, part.to_pandas()[["a", "b"]])
     assert decoded.table.values.flags.writeable and decoded.table.values.flags.c_contiguous
     assert decoded.y.tolist() == [1] * n_rows
+
+
+@pytest.mark.parametrize("compression", ["uncompressed", "zstd"])
+@pytest.mark.parametrize("writer", ["write_ipc", "write_ipc_stream", "write_parquet"])
+def test_what_polars_writes(writer, compression):
+    cells = {"a": [1.5, None], "plan": ["1", None], "note": ["x", "a rather long text"]}
+    frame = pl.DataFrame(cells).with_columns(pl.col("plan").cast(pl.Categorical))
+    getattr(frame, writer)(file := io.BytesIO(), compression=compression)
+    table = send(file.getvalue()).table
+    assert (cells_of(table), table.declared) == (cells, {1: "category"})
 
 
 def test_a_long_list_is_never_unpacked():

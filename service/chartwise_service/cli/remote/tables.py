@@ -27,6 +27,7 @@ class Preparer:
         self.columns = Columns(facts.n_features, facts.features, facts.set_aside)
         self._types = [column.type for column in facts.schema or ()]
         self._na, self._file, self._read = facts.read_options.na, file, read
+        self._settled = {at for at, c in enumerate(facts.schema or ()) if c.day_first is not None}
         self._day_first: dict[int, bool | None] = {}
 
     def prepare(self, table: Table, absent: Absent, unknown: Unknown) -> Table:
@@ -48,7 +49,7 @@ class Preparer:
                 values[:, at] = Schema(1, column.columns, na=self._na).read(column).X[:, 0]
                 levels.pop(at, None)
                 declared.pop(at, None)
-            elif kind == "date" and at in levels:
+            elif kind == "date" and at in levels and target not in self._settled:
                 levels[at] = self._dates(table, at)
         names = table.columns or self.columns.names
         table = replace(table, values=values, columns=names, levels=levels, declared=declared)
@@ -56,10 +57,7 @@ class Preparer:
         return table.select(kept) if unused else table
 
     def _dates(self, table: Table, at: int) -> Sequence[Cell]:
-        """With dates such as 01/02/2024 in ISO 8601, if the file settles which is the day.
-
-        The others stay as they are, for the server to refuse if the model has the other order.
-        """
+        """With dates such as 01/02/2024 in ISO 8601, if the file settles which is the day."""
         cells = table.levels[at]
         if at not in self._day_first:
             if (found := _day_first(table, at)) is not None:

@@ -112,10 +112,16 @@ def _as_stream(data: bytes) -> Any:
     start = data.index(_MARKER)
     while start % 8:
         start = data.index(_MARKER, start + 1)
+    stream = pa.py_buffer(data).slice(start)
     if not data[6:start].strip(b"\0"):
-        return pa.py_buffer(data).slice(start)
-    # Polars leaves the marker and the length off the first message, as the index has it too.
-    return pa.py_buffer(b"".join((_MARKER, struct.pack("<i", start - 8), memoryview(data)[8:])))
+        return stream
+    # Polars counts on the index: its schema has no marker or length, and dictionaries come last.
+    # The index is not followed here, as it could point past the checks of each message's size.
+    messages = sorted(
+        pa.ipc.MessageReader.open_stream(stream), key=lambda m: m.type != "dictionary"
+    )
+    schema = _MARKER, struct.pack("<i", start - 8), data[8:start]
+    return pa.py_buffer(b"".join([*schema, *(message.serialize() for message in messages)]))
 
 
 def arrow_cost(data: bytes) -> float:

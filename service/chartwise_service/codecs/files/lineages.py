@@ -43,7 +43,7 @@ def at_rank(
     are among the `wanted` columns.
     """
     names = table.columns or ()
-    if rank is None and (wanted.issuperset(names) or not _has_ancestors(names)):
+    if (wanted and wanted.issuperset(names)) or (rank is None and not _has_ancestors(names)):
         return AtRank(table)
     spelled = {
         at: lineages.get(name, name)
