@@ -10,6 +10,7 @@ import msgspec
 from chartwise.artifact import Contents
 from chartwise.data.schema import Schema
 from chartwise.errors import InvalidInput, quoted
+from chartwise.kinds.base import Fit
 from chartwise.kinds.pipeline import PipelineFit
 from chartwise.model import Model
 from chartwise.plots import (
@@ -130,17 +131,23 @@ def render(figure: "Figure", format: Format = "svg") -> bytes:
 
 def _steps(model: Model) -> Iterator[Subject[Any]]:
     """Each step as a model of its own, with names for the columns that reach it."""
-    if not isinstance(whole := model.fit, PipelineFit):
-        yield Subject(model)
-        return
-    contents, names = model.contents, model.encoded_features
-    for step in whole.steps:
-        recalibration = contents.recalibration if step is whole.last else None
-        columns = Schema(step.n_features, names if step.keeps_columns else None)
+    contents, whole, names, n_passed = model.contents, model.fit, model.encoded_features, 0
+    steps: tuple[Fit, ...] = (whole,)
+    covariates: tuple[str, ...] = ()
+    if isinstance(whole, PipelineFit):
+        steps = whole.steps
+        if names and whole.n_covariates:
+            names, covariates = names[: -whole.n_covariates], names[-whole.n_covariates :]
+    for step in steps:
+        is_last = step is steps[-1]
+        reaching = names + covariates if names and is_last else names
+        columns = Schema(step.n_features, reaching if step.keeps_columns else None)
+        recalibration = contents.recalibration if is_last else None
         own = Contents(columns, contents.n_rows, step, recalibration=recalibration)
-        yield Subject(Model(own, model.limits))
-        if not isinstance(step, DineofFit):
-            names = tuple(f"component {number + 1}" for number in range(step.n_scores))
+        yield Subject(Model(own, model.limits), contents, n_passed)
+        if not (is_last or isinstance(step, DineofFit)):
+            n_passed = step.n_scores
+            names = tuple(f"component {number + 1}" for number in range(n_passed))
 
 
 @cache

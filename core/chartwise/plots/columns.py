@@ -10,7 +10,6 @@ from chartwise.plots import marks
 from chartwise.plots.palette import BLUE, GREY, INK, PALE, VERMILION
 from chartwise.plots.plot import Options, Plot, Subject, bad_option, chosen_components, never
 from chartwise.plots.scores import Components, component_label
-from chartwise.plots.text import counted
 from chartwise.projections.ispca import IspcaFit
 from chartwise.projections.projection import Projection
 from chartwise.projections.supervised import SupervisedProjection
@@ -101,7 +100,7 @@ def _maps(
         axes.set_axis_on()
         axes.spines[:].set_visible(True)
     sheet.colour_scale(image, grid, "Loading", shrink=0.85)
-    sheet.note(f"{counted(count, subject.column_word)} on a grid of {height:,} by {width:,}.")
+    sheet.note(f"{subject.extent} on a grid of {height:,} by {width:,}.")
     if subject.fit.scaling.empty.size:
         sheet.note("Grey cells were never observed.")
 
@@ -141,7 +140,7 @@ def _strongest(
     for (_, component), column in np.ndenumerate(ranked.T):
         if len(component_of) < most:
             component_of.setdefault(int(column), component)
-    sheet.note(f"{most} of {counted(count, subject.column_word)}: each component's strongest.")
+    sheet.note(f"{most} of {subject.extent}: each component's strongest.")
     return np.array(sorted(component_of, key=component_of.__getitem__))
 
 
@@ -165,14 +164,14 @@ def _screening(
             at = np.flatnonzero(np.isin(named, columns))
             top.hlines(at, 0, scores[named[at]], color=style["color"], linewidth=1)
             marks.dots(top, scores[named[at]], at.astype(np.float64), alpha=1, **style)
-    every.set(xlabel="Column", ylabel="Score")
+    every.set(xlabel="Term" if subject.has_terms else "Column", ylabel="Score")
     top.set(xlabel="Score", xlim=(0, None))
     sheet.whole_numbers(every.xaxis, 3 if sheet.is_narrow else 5)
     sheet.name_rows(top, subject.names(named, sheet.room(0.44)))
     sheet.rule(every)
     sheet.rule(top, "x")
     sheet.note("A score is an absolute correlation with the outcome.")
-    sheet.note(f"Above, all {counted(len(scores), 'column')}; below, the highest.")
+    sheet.note(f"Above, all {subject.extent}; below, the highest.")
     if isinstance(fit, IspcaFit):
         sheet.note("Later components screen anew, and may select columns that score low here.")
 

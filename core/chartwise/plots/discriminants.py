@@ -45,7 +45,7 @@ def _regions(sheet: "Sheet", subject: Subject[DiscriminantFit], options: Options
     axes.imshow(picture, origin="lower", extent=extent, aspect="auto", interpolation="hanning")
     if fit.n_features > len(plane.basis):
         sheet.note(
-            f"The regions are a cut through {fit.n_features:,} columns, so a row that lies off "
+            f"The regions are a cut through {subject.extent}, so a row that lies off "
             "the plane may be predicted otherwise."
         )
 
@@ -61,8 +61,13 @@ def _predicted(subject: Subject[DiscriminantFit], points: FloatArray) -> IntArra
 def _plane_labels(subject: Subject[DiscriminantFit]) -> list[str]:
     fit = subject.fit
     if fit.n_features <= 2:
-        geometry = f" ({fit.geometry.name})" * fit.is_compositional
-        return [name + geometry for name in subject.names(range(fit.n_features), 36)]
+        labels = subject.names(range(fit.n_features), 36)
+        for at in range(fit.n_features):
+            if subject.is_standardized(at) or at >= fit.n_features - fit.geometry.n_covariates:
+                labels[at] += " (rescaled)"
+            elif fit.is_compositional:
+                labels[at] += f" ({fit.geometry.name})"
+        return labels
     found = fit.n_scores if fit.spec.method == "lda" else len(fit.classes.labels) - 1
     noun = "Class-mean direction" if fit.spec.method == "qda" else "Discriminant"
     labels = [f"{noun} {index + 1}" for index in range(min(found, 2))]

@@ -28,15 +28,17 @@ def _gaps(sheet: "Sheet", subject: Subject[GappyProjection], options: Options) -
     image = table.imshow(
         tiles, "viridis", vmin=0, vmax=1, aspect="auto", extent=extent, interpolation="none"
     )
-    table.set(xlabel="Column", ylabel="Row")
+    table.set(xlabel="Term" if subject.has_terms else "Column", ylabel="Row")
     sheet.percentages(above.yaxis)
     sheet.whole_numbers(table.xaxis)
     sheet.whole_numbers(table.yaxis)
     sheet.rule(above)
     sheet.note(
         f"{percent(fit.gap_share)} of the cells are gaps, in {counted(n_rows, 'row')} "
-        f"and {counted(n_columns, 'column')}."
+        f"and {subject.extent}."
     )
+    if subject.has_terms:
+        sheet.note("Categories and dates come last, with their missing values already filled in.")
     if fit.scaling.empty.size:
         sheet.note(f"Never observed: {counted(len(fit.scaling.empty), 'column')}.")
     if tiles.shape == (n_rows, n_columns):

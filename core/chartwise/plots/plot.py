@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, cast
 
 import msgspec
 
+from chartwise.artifact import Contents
 from chartwise.errors import InvalidInput, quoted
 from chartwise.kinds.base import Fit
 from chartwise.model import Model
-from chartwise.plots.text import BESIDE_AXIS, shown_names
+from chartwise.plots.text import BESIDE_AXIS, counted, shown_names
+from chartwise.preprocessing.encoder import Rule
 
 if TYPE_CHECKING:
     from chartwise.plots.sheet import Sheet
@@ -23,9 +25,13 @@ class Options(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 
 @dataclass(frozen=True)
 class Subject(Generic[F]):
-    """A model of one step, whose fit is of a known type."""
+    """A model of one step, whose fit is of a known type. It takes encoded rows."""
 
     model: Model
+    whole: Contents
+    """The model that it is a step of, with the user's schema and its encoder."""
+    n_passed: int = 0
+    """The leading columns that an earlier step made. The rest are the encoder's."""
 
     @property
     def fit(self) -> F:
@@ -40,22 +46,32 @@ class Subject(Generic[F]):
     def row_word(self) -> str:
         return "row" if self.fit.keeps_columns else "column"
 
+    @property
+    def has_terms(self) -> bool:
+        """Whether its columns include levels and the like, and so are not the user's own."""
+        encoder, count = self.whole.encoder, self.fit.n_features - self.n_passed
+        if encoder is None or not count:
+            return False
+        own = encoder.rules[-count:] if self.n_passed else encoder.rules[:count]
+        return bool(own.any())
+
+    @property
+    def extent(self) -> str:
+        """How many columns the fit has, in words."""
+        return counted(self.fit.n_features, "term" if self.has_terms else self.column_word)
+
+    def is_standardized(self, column: int) -> bool:
+        """Whether the encoder has put a number or a date in standard deviations."""
+        encoder = self.whole.encoder
+        if encoder is None or column < self.n_passed:
+            return False
+        at = column - self.fit.n_features if self.n_passed else column
+        return bool(encoder.rules[at] == Rule.LINEAR and encoder.parameters[at, 1] != 1)
+
     def names(self, columns: Iterable[int], room: int = BESIDE_AXIS) -> list[str]:
         features = self.model.features
         names = (features[at] if features else f"{self.column_word} {at}" for at in columns)
         return shown_names(names, room)
-
-    def column(self, option: str, given: int | str) -> int:
-        """The column with this name, or else at this position."""
-        count, features = self.fit.n_features, self.model.features
-        if features and isinstance(given, str):
-            position = self.model.contents.schema.position(given)
-            if position is not None:
-                return position
-        if (text := str(given)).isdecimal() and len(text) < 10 and int(text) < count:
-            return int(text)
-        names = f"one of {quoted(features)}, or " if features else ""
-        raise bad_option(option, given, f"{names}a position from 0 to {count - 1}")
 
 
 Paint: TypeAlias = Callable[["Sheet", Subject[Any], Any], None]

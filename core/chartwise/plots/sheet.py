@@ -5,6 +5,7 @@ import textwrap
 import threading
 import warnings
 from collections.abc import Sequence
+from datetime import UTC
 from typing import Any, Literal
 
 import matplotlib
@@ -13,6 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Colormap, LinearSegmentedColormap
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.text import Text
@@ -118,6 +120,12 @@ class Sheet(Figure):
         axis.set_major_locator(LogLocator(numticks=8))
         axis.set_major_formatter("{x:,g}")
         axis.set_minor_formatter(NullFormatter())
+
+    def dates(self, axis: Axis) -> None:
+        """Label an axis of days since 1970, in UTC."""
+        locator = AutoDateLocator(UTC, 2, 5 if self.is_narrow else 8)  # type: ignore[no-untyped-call]
+        axis.set_major_locator(locator)
+        axis.set_major_formatter(ConciseDateFormatter(locator, UTC))  # type: ignore[no-untyped-call]
 
     @staticmethod
     def name_rows(axes: Axes, names: Sequence[str]) -> None:

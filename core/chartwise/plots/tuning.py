@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from chartwise.charts.fit import ChartFit
+from chartwise.charts.grid import Space
 from chartwise.charts.kernels.layout import FIRST_FALLBACK, VERDICTS
 from chartwise.charts.view import spaced_rows
 from chartwise.numerics.arrays import Outputs
@@ -16,7 +17,7 @@ from chartwise.plots.text import counted, percent
 if TYPE_CHECKING:
     from chartwise.plots.sheet import Sheet
 
-_CHOICES = "geometry", "metric", "directions", "support_size", "dimension", "ridge"
+_CHOICES = (*Space._fields, "directions", "support_size", "dimension", "ridge")
 _CANDIDATE_STYLES: dict[str, dict[str, Any]] = {
     "PLS": {"color": SKY, "marker": "o"},
     "PCA": {"color": GREEN, "marker": "^"},
@@ -42,10 +43,7 @@ def _tuning(sheet: "Sheet", subject: Subject[ChartFit], options: Options) -> Non
             return "In the model"
         return str(candidate["directions"]).upper() if candidate["dimension"] else "No directions"
 
-    spaces = [
-        each["geometry"] + f",\n{each['metric']}" * (each["metric"] != "plain")
-        for each in candidates
-    ]
+    spaces = list(map(_space_label, candidates))
     strips = list(dict.fromkeys(spaces))
     losses = np.array([each["loss"] for each in candidates])
     kinds = np.array([kind(each) for each in candidates])
@@ -66,10 +64,19 @@ def _tuning(sheet: "Sheet", subject: Subject[ChartFit], options: Options) -> Non
     axes.set_xlabel("Held-out Brier loss")
     sheet.name_rows(axes, strips)
     sheet.rule(axes)
-    sheet.note(f"{counted(len(candidates), 'candidate')}, by geometry and metric.")
+    has_covariates = "covariate_weight" in candidates[0]
+    by = "geometry, metric and the covariates' weight" if has_covariates else "geometry and metric"
+    sheet.note(f"{counted(len(candidates), 'candidate')}, by {by}.")
     sheet.note("The best are partly lucky; the tuned model's line is not flattered by the choice.")
     if subject.fit.spec.prevalence is not None:
         sheet.note("Only the lines are reweighted to the prevalence.")
+
+
+def _space_label(candidate: Outputs) -> str:
+    details = [candidate["metric"]] * (candidate["metric"] != "plain")
+    if (weight := candidate.get("covariate_weight")) is not None:
+        details.append(f"weight {weight:g}")
+    return ",\n".join(filter(None, [candidate["geometry"], ", ".join(details)]))
 
 
 def _statuses(sheet: "Sheet", subject: Subject[ChartFit], options: Options) -> None:

@@ -43,7 +43,7 @@ class UnfoldingOptions(Options, frozen=True, kw_only=True):
 
 
 def _unfolding_members(fit: ChartFit) -> list[Member]:
-    unfolds = fit.spec.unfold and fit.n_features > 1
+    unfolds = fit.spec.unfold and fit.n_parts > 1
     return [
         each for view in fit.views if unfolds and view.space.on_surface for each in view.members
     ]
@@ -52,7 +52,7 @@ def _unfolding_members(fit: ChartFit) -> list[Member]:
 def _unfolding(sheet: "Sheet", subject: Subject[ChartFit], options: UnfoldingOptions) -> None:
     fit = subject.fit
     size = max(_unfolding_members(fit), key=lambda member: member.weight).chart.support_size
-    U = Geometry("simplex").prepare(fit.X)
+    U = Geometry("simplex").prepare(fit.X[:, : fit.n_parts])
     row = _telling_row(fit, U, size) if options.row is None else training_row(fit, options.row)
     support = _nearest(U, row, size)
     before, query = U[support], U[row]
@@ -73,6 +73,8 @@ def _unfolding(sheet: "Sheet", subject: Subject[ChartFit], options: UnfoldingOpt
     sheet.note(
         f"The {counted(len(support), 'row')} nearest training row {row:,}, scaled to a top of 1."
     )
+    if fit.n_parts < fit.n_features:
+        sheet.note("Only the parts count here.")
     verdict = _VERDICTS[result["certificate"]]
     if (after := result["coordinates"]) is None:
         flat.set(title=f"Refused: {result['certificate']}", xticks=[], yticks=[])
