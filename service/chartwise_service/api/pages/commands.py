@@ -8,12 +8,14 @@ from urllib.parse import urlencode
 
 from litestar.types import Scope
 
+from chartwise_service.api.pages import columns
 from chartwise_service.api.proxies import address_of
 from chartwise_service.names import PRODUCTION
 from chartwise_service.storage.records import ListedVersion
 from chartwise_service.usecases.monitoring.reading import Span
 
-_MOST_COLUMNS = 6
+_MAX_COLUMNS = 30
+_MAX_NUMBERS_OF_WIDE_ROW = 6
 _EXAMPLE_ID = "example-1"
 
 
@@ -47,12 +49,17 @@ class Commands:
         predicts = "predict" in version.operations
         operation, names = "predict" if predicts else "project", version.features
         body: dict[str, Any] = {"ids": [_EXAMPLE_ID]} if predicts else {}
-        if names is not None:
-            body["X"] = [{name: at + 1 for at, name in enumerate(names[:_MOST_COLUMNS])}]
-            if names[_MOST_COLUMNS:]:
-                body["absent"] = "zero"
-        elif version.n_features <= 5 * _MOST_COLUMNS:
-            body["X"] = [list(range(1, version.n_features + 1))]
+        every = columns.of(version)
+        row = {each.name: columns.example(version, each, at + 1) for at, each in enumerate(every)}
+        if len(every) <= _MAX_COLUMNS:
+            body["X"] = [list(row.values()) if names is None else row]
+        elif names is not None:
+            # Only numbers can be absent without being missing, and a composition needs a part.
+            parts = [each.name for each in every if each.type == "part"]
+            numbers = parts or [each.name for each in every if each.type == "number"]
+            left_out = set(numbers[_MAX_NUMBERS_OF_WIDE_ROW:])
+            body["X"] = [{name: cell for name, cell in row.items() if name not in left_out}]
+            body["absent"] = "zero"
         else:
             ids = f" -F ids={_EXAMPLE_ID}" if predicts else ""
             return f"{self._use(version, operation)} -F file=@row.csv -F header=false{ids}"

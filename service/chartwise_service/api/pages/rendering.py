@@ -8,8 +8,9 @@ import jinja2
 from litestar import MediaType, Response
 
 from chartwise.calibration.alarm import FIRES_AT
+from chartwise.data.levels import MIN_PUBLIC_ROWS
 from chartwise_service.api import access
-from chartwise_service.api.pages import formats, wording
+from chartwise_service.api.pages import columns, formats, wording
 from chartwise_service.api.pages.commands import Commands
 from chartwise_service.api.pages.links import Links
 from chartwise_service.api.problems import problem_response, report
@@ -40,7 +41,13 @@ _TITLES = {
     422: "That cannot be shown",
 }
 # They keep a page small, and quick to render, whatever the model.
-_BOUNDS = {"MOST_BOXES": 12, "MOST_COMPONENTS": 8, "MOST_LISTED": 60, "MOST_MOVES": MOST_MOVES}
+_BOUNDS = {
+    "MAX_BOXES": 30,
+    "MAX_LEVELS": 6,
+    "MOST_COMPONENTS": 8,
+    "MOST_LISTED": 60,
+    "MOST_MOVES": MOST_MOVES,
+}
 
 
 async def page(
@@ -88,5 +95,6 @@ def _environment() -> jinja2.Environment:
         auto_reload=False,
     )
     environment.filters |= formats.FILTERS
-    environment.globals |= _BOUNDS | {"wording": wording, "FIRES_AT": FIRES_AT}
+    environment.globals |= _BOUNDS | {"columns": columns, "wording": wording, "FIRES_AT": FIRES_AT}
+    environment.globals["MIN_PUBLIC_ROWS"] = MIN_PUBLIC_ROWS
     return environment

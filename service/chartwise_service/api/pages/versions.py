@@ -6,17 +6,17 @@ from typing import Any, Self
 from urllib.parse import parse_qs
 
 import msgspec
-import numpy as np
 from litestar import Response, get, post
 from litestar.di import NamedDependency
 from litestar.params import FromPath
 
 from chartwise import InvalidInput, LimitExceeded, Model
 from chartwise.data.columns import Absent, Unknown
+from chartwise.data.schema import Missing
 from chartwise_service import codecs
 from chartwise_service.api import access
 from chartwise_service.api.contract import Contract
-from chartwise_service.api.pages import links
+from chartwise_service.api.pages import columns, links
 from chartwise_service.api.pages.rendering import PRIVATE, image, page
 from chartwise_service.api.problems import as_problem
 from chartwise_service.api.requests import AnyRequest, Query, parse_query, read_body
@@ -31,7 +31,7 @@ from chartwise_service.usecases.plots.gallery import access_to
 from chartwise_service.usecases.services import Services
 
 _MOST_FORM_BYTES = 4 * 2**20
-_MOST_FIELDS = 64
+_MOST_FIELDS = 96
 
 
 class ScopeQuery(Query, frozen=True, forbid_unknown_fields=False):
@@ -48,6 +48,9 @@ class RowForm(msgspec.Struct, frozen=True):
     cells: list[str] = []
     row: str | None = None
     """What was pasted, in place of `cells`."""
+    missing: Missing | None = None
+    times: list[str] = []
+    """For each cell, the time of day that was given beside a date."""
 
     @classmethod
     def read(cls, body: bytes, spec: dict[str, Any]) -> Self:
@@ -59,14 +62,19 @@ class RowForm(msgspec.Struct, frozen=True):
         # Only a pasted row has a box for unknown columns.
         ignores = spec["unknown"] == "ignore" if row is None else "unknown" in fields
         absent: Absent = "zero" if "absent" in fields else "error"
-        return cls(absent, "ignore" if ignores else "error", fields.get("cell", []), row)
+        unknown: Unknown = "ignore" if ignores else "error"
+        cells = fields.get("cell", [])
+        times = [fields.get(f"time{at}", [""])[0] for at in range(len(cells))]
+        return cls(absent, unknown, cells, row, "zero" if "missing" in fields else None, times)
 
     def try_on(self, model: Model) -> trial.Trial:
         if self.row is None:
-            row = trial.typed_row(model, self.cells, self.absent)
+            timed = zip(self.cells, self.times, strict=True)
+            cells = [f"{cell}T{time}" if cell and time else cell for cell, time in timed]
+            row = trial.typed_row(model, cells, self.absent)
         else:
             row = trial.pasted_row(model, self.row)
-        return trial.try_row(model, row, self.absent, self.unknown)
+        return trial.try_row(model, row, self.absent, self.unknown, self.missing)
 
 
 @get(links.VERSION, contract=Contract("read"))
@@ -124,8 +132,7 @@ async def blank_row(
     services: NamedDependency[Services], name: FromPath[str], ref: FromPath[str]
 ) -> Response[bytes]:
     version = (await asyncio.to_thread(services.browsing.version, name, parse_ref(ref))).version
-    row = {"features": version.features, "X": np.zeros((1, version.n_features))}
-    body = await services.batches.run(LONG, partial(codecs.encode, row, CSV))
+    body = await services.batches.run(LONG, partial(columns.blank_row, version))
     attachment = {"Content-Disposition": f'attachment; filename="{name}-row.csv"'}
     return Response(body, media_type=CSV, headers=PRIVATE | attachment)
 

@@ -7,6 +7,7 @@ from chartwise.errors import quoted
 from chartwise.plots.text import counted
 from chartwise.plots.validation import class_words
 from chartwise.supervised import validation as supervised_validation
+from chartwise_service.api.pages import columns
 from chartwise_service.api.pages.formats import first_row, label, number, percent
 from chartwise_service.storage.records import Version
 from chartwise_service.usecases.monitoring.replies import Calibration
@@ -30,7 +31,7 @@ BASELINES = {
 }
 SIGNALS = {
     "fallback": ("Fallbacks", "Rows that got no local fit."),
-    "out_of_support": ("Out of support", "Rows far from all training rows."),
+    "out_of_support": ("Out of support", "Rows unlike the training rows."),
     "outlier": ("Outliers", "Rows past the limit of T² or Q."),
     "probabilities": ("Shifted probabilities", "The part of the histogram that has moved."),
 }
@@ -74,12 +75,27 @@ def is_held_up(report: Calibration) -> bool:
 def findings(trial: Trial, version: Version) -> Iterator[Finding]:
     """How far to trust the answer to a tried row."""
     if trial.prediction:
-        yield from _of_prediction(trial.prediction)
+        yield from _of_prediction(trial, trial.prediction, version)
     if trial.projection and "outlier" in trial.projection["diagnostics"]:
         yield _of_projection(first_row(trial.projection["diagnostics"]), version.summary)
-    if absent := version.n_features - trial.n_given:
-        text = f"The row gave {trial.n_given:,} of the model’s {version.n_features:,} columns."
-        yield Finding("plain", f"{counted(absent, 'absent column')} counted as zero", text)
+    if trial.unseen:
+        text = f"No training row has this row’s level of {_named(trial.unseen)}."
+        title = counted(len(trial.unseen), "unseen level")
+        yield Finding("warn", title, f"{text} The model treats such a level as a missing value.")
+    if trial.missing:
+        title = counted(len(trial.missing), "missing value")
+        text = f"The row has no value for {_named(trial.missing)}"
+        if trial.prediction:
+            text += ". The model used what is typical of its training rows."
+            yield Finding("warn", f"{title} filled in", text)
+        else:
+            yield Finding("warn", title, f"{text}, so the scores rest on its other columns.")
+    if trial.n_zeroed:
+        title = f"{counted(trial.n_zeroed, 'missing value')} counted as zero"
+        yield Finding("plain", title, "The row left some numbers empty.")
+    if trial.n_absent:
+        text = f"The row did not name all of the model’s {version.n_features:,} columns."
+        yield Finding("plain", f"{counted(trial.n_absent, 'absent column')} counted as zero", text)
     if trial.ignored:
         text = f"The model does not know {quoted(trial.ignored)}."
         reply = trial.prediction or trial.projection or {}
@@ -93,32 +109,57 @@ def likeliest(reply: dict[str, Any]) -> list[tuple[object, float]]:
     return sorted(pairs, key=lambda pair: -pair[1])[:_MOST_CLASSES]
 
 
+def effect_of(trial: Trial, column: str | int, slope: float | None) -> str:
+    """What a column's effect in an explanation stands for. Only a number has a slope."""
+    if column in trial.flagged or (slope is None and column in trial.missing + trial.unseen):
+        return "No value"
+    return "Its value" if slope is None else "More of it"
+
+
 def example_row(version: Version) -> str:
+    firsts = zip(columns.of(version), (120, 35), strict=False)
+    cells = {each.name: label(columns.example(version, each, value)) for each, value in firsts}
     if version.features is None:
-        return "0.4, 12, 3.5, …"
-    lines = zip(version.features, (120, 35), strict=False)
-    return "".join(f"{label(name)} = {value}\n" for name, value in lines) + "…"
+        return ", ".join([*cells.values(), "…"])
+    return "".join(f"{label(name)} = {cell}\n" for name, cell in cells.items()) + "…"
 
 
-def _of_prediction(reply: dict[str, Any]) -> Iterator[Finding]:
+def _named(names: list[str | int]) -> str:
+    return quoted(names) if isinstance(names[0], str) else f"column {quoted(names)}"
+
+
+def _out_of_support(trial: Trial, is_local: bool) -> Finding:
+    causes = []
+    if trial.is_far and is_local:
+        causes.append("Its neighbours are further away than those of 99% of the training rows.")
+    elif trial.is_far:
+        causes.append("It lies further from the training rows’ mean than 99% of them do.")
+    if trial.unseen:
+        causes.append(f"The model has never seen its level of {_named(trial.unseen)}.")
+    if trial.never_missing:
+        causes.append(f"No training row lacked {_named(trial.never_missing)}, as this one does.")
+    title = "Far from the training rows" if trial.is_far else "Unlike the training rows"
+    advice = "The answer is an extrapolation, so do not rely on it."
+    return Finding("bad", title, " ".join([*causes, advice]))
+
+
+def _of_prediction(trial: Trial, reply: dict[str, Any], version: Version) -> Iterator[Finding]:
     row = first_row(reply["diagnostics"])
-    reason = STATUSES.get(row["status"], "")
-    if row.get("out_of_support"):
-        yield Finding(
-            "bad",
-            "Far from the training rows",
-            "Its neighbours are further away than those of 99% of the training rows. "
-            "The answer is an extrapolation, so do not rely on it.",
-        )
+    reason, is_local = STATUSES.get(row["status"], ""), "effective_support" in row
+    if row["out_of_support"]:
+        yield _out_of_support(trial, is_local)
     if reply.get("predicted") == [None]:
         yield Finding("bad", "The model abstains", f"{reason} So it gives no probability.")
     elif row["fallback"]:
         yield Finding("warn", "A fallback answer", f"{reason} So this is only a rough average.")
     elif row["status"] == "iteration_limit":
         yield Finding("warn", "An unfinished fit", f"{reason} The answer may be off.")
-    elif "effective_support" not in row:
-        text = "This kind of model does not check whether a row is like its training rows."
-        yield Finding("plain", "One fit for all rows", text)
+    elif not is_local and version.schema is None:
+        text = "This version cannot check whether a row is like its training rows. A new fit can."
+        yield Finding("plain", "Support is not checked", text)
+    elif not is_local and not row["out_of_support"]:
+        text = "It lies as near the training rows’ mean as 99% of them do."
+        yield Finding("good", "Within the range of the training rows", text)
     elif not row["out_of_support"]:
         support = f"about {counted(round(row['effective_support']), 'nearby training row')}"
         text = f"The answer is the average of {support}."
