@@ -26,6 +26,7 @@ class Explanation(NamedTuple):
     """For a number, per standard deviation, as each member's view prepares it.
 
     For a category or a date, what the row gains by its own value, against an average one.
+    Likewise for a number that is missing, if that has a flag.
     """
     slopes: FloatArray
     """Per unit of a number as it was sent, and otherwise NaN. A part's unit is the row's total."""
@@ -64,17 +65,20 @@ class Explainer:
             if metric is not None and metric.mixing is not None:
                 slopes = np.einsum("rc,cj->rj", slopes, metric.mixing)
             local[:, slice(None) if metric is None else metric.columns] += slopes * deviations
-        effects = np.where(self._as_number < 0, 0.0, local.take(self._as_number, axis=1))
+        is_contrast = np.tile(self._as_number < 0, (len(X), 1))
+        effects = np.where(is_contrast, 0.0, local.take(self._as_number, axis=1))
         # A row's neighbours mostly share its level, so no local slope shows what that does.
         for source, derived in self._contrasted.items():
             usual = X.copy()
             usual[:, derived] = self._usual[derived]
             others = [live.fit(usual, first_row, True) for live in self._views]
-            effects[:, source] += self._log_odds(results) - self._log_odds(others)
+            is_contrast[:, source] |= (usual != X).any(axis=1)
+            gains = self._log_odds(results) - self._log_odds(others)
+            effects[:, source] = np.where(is_contrast[:, source], gains, effects[:, source])
         columns = np.argsort(-np.abs(effects), axis=1, kind="stable")[:, :_EXPLAINED_COLUMNS].copy()
         effects, numbers = np.take_along_axis(effects, columns, axis=1), self._as_number[columns]
         slopes = np.column_stack([self._slopes(X, each.clip(0), planes) for each in numbers.T])
-        slopes[numbers < 0] = np.nan
+        slopes[np.take_along_axis(is_contrast, columns, axis=1)] = np.nan
         return results, Explanation(columns, effects, np.where(effects == 0, 0.0, slopes))
 
     def _log_odds(self, results: list[AnyArray]) -> FloatArray:
