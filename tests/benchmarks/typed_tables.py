@@ -11,6 +11,7 @@ from pathlib import Path
 import biom
 import h5py
 import httpx
+import msgspec
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -62,8 +63,8 @@ def one_row(folder):
     with closing(server):
         for kind in ("chart", "logistic"):
             typed = chartwise.fit({"kind": kind}, frame, y)
-            schema = type(typed.contents.schema)(typed.fit.n_features)
-            plain = chartwise.Model(type(typed.contents)(schema, len(y), typed.fit))
+            numeric = chartwise.fit({"kind": "linear"}, encoded(typed, frame), y).contents
+            plain = chartwise.Model(msgspec.structs.replace(numeric, fit=typed.fit))
             rows = json.loads(new.to_json(orient="records")), encoded(typed, new).tolist()
             sides, answers = [], []
             for name, model, own in zip(("typed", "plain"), (typed, plain), rows, strict=True):

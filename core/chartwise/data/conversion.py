@@ -4,7 +4,7 @@ import datetime
 from collections.abc import Sequence
 from decimal import Decimal
 from enum import Enum
-from itertools import chain
+from itertools import chain, repeat
 from numbers import Real
 from typing import Any
 
@@ -27,6 +27,7 @@ from chartwise.numerics.arrays import FloatArray
 
 _NUMBER_TYPES = frozenset({float, int, bool, type(None)})
 _PLAIN_TYPES = _NUMBER_TYPES | {str}
+_FEW_COLUMNS = 100
 
 
 def as_table(
@@ -158,7 +159,7 @@ def _from_objects(
     is_even = len(rows) == 1 or all(map(names.__eq__, map(tuple, rows)))
     if not is_even:
         names = tuple(dict.fromkeys(chain.from_iterable(rows)))
-    if not all(issubclass(kind, str) for kind in set(map(type, names))):
+    if not all(map(isinstance, names, repeat(str))):
         raise InvalidInput("The keys of X's rows are column names, so text.", "invalid_table")
     limits.check_shape("X", len(rows), len(names))
     cells = list(chain.from_iterable(map(dict.values, rows)))
@@ -171,16 +172,18 @@ def _from_objects(
 def _matrix(cells: list[Any], n_rows: int, width: int) -> tuple[FloatArray, dict[int, list[Cell]]]:
     """Cells, row after row, as a table's `values` and `levels`. The list is overwritten."""
     levels: dict[int, list[Cell]] = {}
-    # numpy alone would read the text "nan" or "2" as a number.
-    if not _NUMBER_TYPES.issuperset(types := set(map(type, cells))):
-        if not _PLAIN_TYPES.issuperset(types):
-            cells = list(map(_plain, cells))
-        if n_rows == 1:
-            # The usual request, which would feel the work for each column.
-            for at, cell in enumerate(cells):
+    if n_rows == 1 and width <= _FEW_COLUMNS:
+        # The usual request, which would feel the work for each column.
+        for at, cell in enumerate(cells):
+            if type(cell) not in _NUMBER_TYPES:
+                cells[at] = cell = cell if type(cell) is str else _plain(cell)
                 if type(cell) not in _NUMBER_TYPES:
                     levels[at], cells[at] = [cell], 0
-        for at in range(width * (n_rows > 1)):
+    # numpy alone would read the text "nan" or "2" as a number.
+    elif not _NUMBER_TYPES.issuperset(types := set(map(type, cells))):
+        if not _PLAIN_TYPES.issuperset(types):
+            cells = list(map(_plain, cells))
+        for at in range(width):
             if not _NUMBER_TYPES.issuperset(map(type, column := cells[at::width])):
                 levels[at], cells[at::width] = _coded(column)
     return _floats(cells).reshape(n_rows, width), levels

@@ -183,10 +183,9 @@ class _Profile(NamedTuple):
     @classmethod
     def of(cls, table: Table, column: int, na: Sequence[str]) -> "_Profile":
         levels, codes = table.coded(column)
-        if len(codes) > _SAMPLE_ROWS and None in levels:
-            codes = codes[codes != levels.index(None)]
-        codes = codes[:: max(len(codes) // _SAMPLE_ROWS, 1)]
-        cells = [cell for code in codes.tolist() if _is_filled(cell := levels[code], na)]
+        is_filled = np.fromiter((_is_filled(cell, na) for cell in levels), np.bool_, len(levels))
+        codes = codes if is_filled.all() else codes[is_filled[codes]]
+        cells = [levels[code] for code in codes[:: len(codes) // _SAMPLE_ROWS + 1].tolist()]
         if any(isinstance(cell, Unreadable) for cell in cells):
             # Reading it as numbers names the cell.
             return cls([], [], [])

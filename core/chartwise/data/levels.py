@@ -40,9 +40,9 @@ class Levels(msgspec.Struct, frozen=True, eq=False, dict=True):
         return self.labels[: np.count_nonzero(self.counts >= MIN_PUBLIC_ROWS)]
 
     @cached_property
-    def codes(self) -> dict[str, int]:
+    def codes(self) -> dict[object, float]:
         """By exact spelling, which is how nearly every cell comes."""
-        return {label: code for code, label in enumerate(self.labels)}
+        return {None: np.nan, **{label: float(code) for code, label in enumerate(self.labels)}}
 
     def find(self, cell: str | float) -> int | None:
         """The level that differs at most in case or outer spaces, or else has the same value.

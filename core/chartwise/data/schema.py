@@ -201,8 +201,9 @@ class Schema(Columns, frozen=True, eq=False, dict=True):
             starts.append(len(meanings))
             meanings += self._meanings(table, source, target, cells)
         if sources:
-            codes = values[:, sources].astype(np.intp) + starts
-            values[:, sources] = np.array(meanings)[codes]
+            columns = np.array(sources)
+            codes = values.take(columns, axis=1).astype(np.intp) + np.array(starts)
+            values[:, columns] = np.array(meanings, np.float64).take(codes)
         return values
 
     def _holds_dates(self, table: Table, source: int, target: int) -> bool:
@@ -222,7 +223,7 @@ class Schema(Columns, frozen=True, eq=False, dict=True):
         """The number that stands for each of a column's distinct cells."""
         read: Callable[[str | float], float]
         if (levels := self.categories.get(target)) is not None:
-            codes = list(map(levels.codes.get, cells))  # type: ignore[arg-type]
+            codes = list(map(levels.codes.get, cells))
             if None not in codes:
                 return codes  # type: ignore[return-value]
             read = partial(self._level, levels)

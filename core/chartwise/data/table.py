@@ -45,7 +45,10 @@ class Table(msgspec.Struct, frozen=True, eq=False):
     """C-contiguous, of shape (n_rows, n_columns). NaN is a missing value."""
     columns: tuple[str, ...] | None = None
     levels: Mapping[int, Sequence[Cell]] = {}
-    """For each column with more than numbers, the cells that its `values` are indices into."""
+    """For each column with more than numbers, the cells that its `values` are indices into.
+
+    A cell may stand there more than once.
+    """
     declared: Mapping[int, Declared] = {}
     """Types that the source states. Such a date is held as seconds since 1970, in UTC."""
     absent: BoolArray | None = None
@@ -64,7 +67,7 @@ class Table(msgspec.Struct, frozen=True, eq=False):
             check_names(self.columns, n_columns)
 
     def coded(self, column: int) -> tuple[Sequence[Cell], IntArray]:
-        """Any column as its distinct cells, and each row's index among them."""
+        """Any column as a list of cells, and each row's index among them."""
         if column in self.levels:
             return self.levels[column], self.values[:, column].astype(np.int64)
         distinct, codes = np.unique(self.values[:, column], return_inverse=True)
@@ -90,49 +93,41 @@ class Table(msgspec.Struct, frozen=True, eq=False):
 
 def stacked(tables: Sequence[Table]) -> Table:
     """One table's rows after another's. They have names that may differ, or else one width."""
-    first = tables[0]
-    if not all(_are_alike(table, first) for table in tables):
-        tables = _made_alike(tables)
+    first, absent = tables[0], None
+    if any(table.columns != first.columns or table.absent is not None for table in tables):
+        tables, absent = _with_all_columns(tables)
     values = np.concatenate([table.values for table in tables])
-    levels: dict[int, list[Cell]] = {column: [] for column in tables[0].levels}
+    levels: dict[int, list[Cell]] = {at: [] for table in tables for at in table.levels}
     if levels:
-        offsets = []
+        offsets, start = list[int](), 0
         for table in tables:
-            offsets.append(list(map(len, levels.values())))
-            for column, cells in levels.items():
-                cells += table.levels[column]
-        lengths = [len(table.values) for table in tables]
-        values[:, list(levels)] += np.repeat(offsets, lengths, axis=0)
-    masks = [table.absent for table in tables if table.absent is not None]
-    absent = np.concatenate(masks) if any(mask.any() for mask in masks) else None
+            offsets += map(len, levels.values())
+            end = start + len(table.values)
+            for at, cells in levels.items():
+                if (own := table.levels.get(at)) is None:
+                    own = [None if cell != cell else cell for cell in table.values[:, at].tolist()]
+                    values[start:end, at] = np.arange(len(own))
+                cells += own
+            start = end
+        shifts = np.zeros((len(tables), values.shape[1]))
+        shifts[:, list(levels)] = np.array(offsets).reshape(len(tables), -1)
+        values += shifts.repeat([len(table.values) for table in tables], axis=0)
     return Table(values, tables[0].columns, levels, first.declared, absent, first.is_keyed)
 
 
-def _are_alike(table: Table, other: Table) -> bool:
-    is_full = table.absent is None
-    return is_full and table.columns == other.columns and table.levels.keys() == other.levels.keys()
-
-
-def _made_alike(tables: Sequence[Table]) -> list[Table]:
-    """The tables with all of one another's columns, each coded in all of them or in none."""
-    keys = [table.columns or range(table.values.shape[1]) for table in tables]
-    positions = {key: at for at, key in enumerate(dict.fromkeys(k for own in keys for k in own))}
-    coded = {own[at] for table, own in zip(tables, keys, strict=True) for at in table.levels}
-    names = None if tables[0].columns is None else tuple(map(str, positions))
-    alike = []
-    for table, own in zip(tables, keys, strict=True):
-        places = [positions[key] for key in own]
-        values = np.full((len(table.values), len(positions)), np.nan)
-        values[:, [positions[key] for key in coded]] = 0
-        absent = np.ones(values.shape, np.bool_)
+def _with_all_columns(tables: Sequence[Table]) -> tuple[list[Table], BoolArray | None]:
+    """Tables with all of one another's columns, and which cells of their stack are absent."""
+    names = tuple(dict.fromkeys(name for table in tables for name in table.columns or ()))
+    positions, widened, masks = dict(zip(names, range(len(names)), strict=True)), [], []
+    for table in tables:
+        places = [positions[name] for name in table.columns or ()]
+        values = np.full((len(table.values), len(names)), np.nan)
+        masks.append(np.ones(values.shape, np.bool_))
         values[:, places] = table.values
-        absent[:, places] = False if table.absent is None else table.absent
-        levels: dict[int, Sequence[Cell]] = {positions[key]: [None] for key in coded}
-        for at, key in enumerate(own):
-            if key in coded:
-                levels[places[at]], values[:, places[at]] = table.coded(at)
-        alike.append(Table(values, names, levels, absent=absent))
-    return alike
+        masks[-1][:, places] = False if table.absent is None else table.absent
+        widened.append(Table(values, names, {places[at]: v for at, v in table.levels.items()}))
+    absent = np.concatenate(masks)
+    return widened, absent if absent.any() else None
 
 
 def column_label(column: int, names: Sequence[str] | None) -> str:

@@ -69,10 +69,10 @@ def _read_part(
     limits: Limits,
     first_row: int,
 ) -> Table:
+    piece = bytes(piece)
     if len(piece) < _FEW_BYTES:
-        values = None if b'"' in (piece := bytes(piece)) else _few_numbers(piece)
+        values = None if b'"' in piece else _few_numbers(piece)
     else:
-        piece = bytes(piece)
         # A piece has no more than one long row, and a cell takes at least two bytes.
         if len(piece) > _MANY_BYTES and count(piece, ",") > limits.columns + _MANY_BYTES // 2:
             raise LimitExceeded(f"{name} has a row of over {limits.columns:,} cells, the limit.")
@@ -81,10 +81,9 @@ def _read_part(
         # The core reads the other forms of rows, and words the complaints.
         rows = decode_piece(name, piece, _ANYTHING, first_row)
         table = as_table(rows, features, limits, first_row)
-        if table.is_keyed:
-            cells = list(chain.from_iterable(map(dict.values, rows))) if table.levels else []
-            n_texts = countOf(map(type, cells), str)
-            refuse_repeated_keys(name, bytes(piece), sum(map(len, rows)), n_texts)
+        if table.is_keyed and count(piece, ":") > (n_keys := sum(map(len, rows))):
+            n_texts = countOf(map(type, chain.from_iterable(map(dict.values, rows))), str)
+            refuse_repeated_keys(name, piece, n_keys, n_texts)
         return table
     limits.check_shape(name, *values.shape)
     return Table(values, None if features is None else tuple(features), first_row=first_row)

@@ -42,7 +42,7 @@ class Pooling:
         self, purpose: Hashable, operation: Operation, table: Table, microseconds: float
     ) -> Outputs:
         """`operation(table)`. Requests with an equal `purpose` must have equal operations."""
-        key = purpose, table.columns, table.is_keyed, table.values.shape[1], *table.levels
+        key = purpose, table.columns, table.is_keyed, table.values.shape[1]
         pool = self._open.get(key)
         if pool is None or pool.microseconds + microseconds > INLINE_MICROSECONDS:
             pool = self._open[key] = _Pool()
