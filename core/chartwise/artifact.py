@@ -21,7 +21,7 @@ FORMAT_VERSION = 2
 _MANIFEST = "manifest.json"
 _CHECKSUM = "manifest.sha256"
 # Decoded, JSON can take twenty times its size.
-_MOST_MANIFEST_BYTES = 64 * 2**20
+_MAX_MANIFEST_BYTES = 64 * 2**20
 
 
 class Contents(msgspec.Struct, frozen=True, eq=False):
@@ -106,8 +106,8 @@ def _read_archive(archive: zipfile.ZipFile, limits: Limits) -> Contents:
         raise LimitExceeded(
             f"The artifact unpacks to {size:,} bytes; the limit is {limits.artifact_bytes:,}."
         )
-    if archive.getinfo(_MANIFEST).file_size > _MOST_MANIFEST_BYTES:
-        raise LimitExceeded(f"The artifact's manifest is over {_MOST_MANIFEST_BYTES:,} bytes.")
+    if archive.getinfo(_MANIFEST).file_size > _MAX_MANIFEST_BYTES:
+        raise LimitExceeded(f"The artifact's manifest is over {_MAX_MANIFEST_BYTES:,} bytes.")
     text = _member(archive, _MANIFEST)
     version = msgspec.json.decode(text, type=_Header).format_version
     if not 1 <= version <= FORMAT_VERSION:

@@ -18,8 +18,8 @@ from chartwise.errors import InvalidInput
 from chartwise.evaluation import monitored
 from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray, Outputs
 
-FEWEST_PAIRS = 50
-FEWEST_OF_EACH_OUTCOME = 5
+MIN_PAIRS = 50
+MIN_OF_EACH_OUTCOME = 5
 _FOLDS = 5
 # Keeps a top label strictly on top.
 _MARGIN = 1 - 1e-9
@@ -94,9 +94,9 @@ def fit_recalibration(
     answered = np.flatnonzero(~np.isnan(p))
     z, outcomes = log_odds(p[answered]), y[answered].astype(np.float64)
     scarcest = min(outcomes.sum(), (1 - outcomes).sum())
-    if len(z) < FEWEST_PAIRS or scarcest < FEWEST_OF_EACH_OUTCOME:
+    if len(z) < MIN_PAIRS or scarcest < MIN_OF_EACH_OUTCOME:
         raise InvalidInput(
-            f"Recalibration needs {FEWEST_PAIRS} outcomes, with {FEWEST_OF_EACH_OUTCOME} on each "
+            f"Recalibration needs {MIN_PAIRS} outcomes, with {MIN_OF_EACH_OUTCOME} on each "
             f"side, but there are {len(z)}, with {scarcest:g} on the scarcer side; "
             "send more outcomes, or widen the time range.",
             "too_few_outcomes",

@@ -11,13 +11,13 @@ from chartwise.plots.palette import DASHES, GREY, INK, class_style
 from chartwise.plots.sheet import Sheet
 
 N_TIMES, HEIGHT, WIDTH = 150, 10, 16
-NOISE, MOST_RANK = 0.3, 10
+NOISE, MAX_RANK = 0.3, 10
 # Each standing wave's half-periods down and across, its period in time, and its strength.
 WAVES = (1, 1, 37, 1.0), (1, 2, 12, 0.7), (2, 1, 23, 0.5), (2, 3, 7, 0.35), (3, 2, 5, 0.25)
 METHODS = {
-    "Plain EOF": {"kind": "eof", "recursive": False, "n_components": MOST_RANK},
-    "Recursive EOF": {"kind": "eof", "n_components": MOST_RANK},
-    "DINEOF": {"kind": "dineof", "max_components": MOST_RANK},
+    "Plain EOF": {"kind": "eof", "recursive": False, "n_components": MAX_RANK},
+    "Recursive EOF": {"kind": "eof", "n_components": MAX_RANK},
+    "DINEOF": {"kind": "dineof", "max_components": MAX_RANK},
 }
 RULES = {
     "Leave-one-out": {"method": "loocv", "max_components": 20},
@@ -64,7 +64,7 @@ def draw_errors(errors):
             sheet.key(method, axes.plot(range(1, len(by_rank) + 1), by_rank[:, side], **style)[0])
         sheet.key("True rank", axes.axvline(len(WAVES), color=INK, linewidth=0.8, linestyle="-."))
         sheet.key("Noise", axes.axhline(NOISE, color=GREY, linewidth=0.8))
-        axes.set(title=title, xlabel="Rank", xticks=range(1, MOST_RANK + 1))
+        axes.set(title=title, xlabel="Rank", xticks=range(1, MAX_RANK + 1))
         sheet.rule(axes)
     grid[0].set(ylabel="Root mean square error", ylim=(0, None))
     sheet.note("Against the field without noise. DINEOF's curve ends at the rank that it chose.")

@@ -14,7 +14,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 @contextmanager
-def building_for_good() -> Iterator[None]:
+def freeze_gc() -> Iterator[None]:
     """What the block builds lasts as long as the process, so the collector never looks at it.
 
     Each look would delay the start, and later stop every request, by a tenth of a second.

@@ -23,7 +23,7 @@ from chartwise.calibration import Histogram
 from chartwise.evaluation import monitored
 from chartwise.numerics.arrays import AnyArray, Outputs
 
-_MOST_VERSIONS_OF_A_MODEL = 12
+_MAX_VERSIONS_OF_A_MODEL = 12
 _VERSION = ["model", "version"]
 _BOUNDS = [tenth / 10 for tenth in range(1, 11)]
 _FITTED_STATUSES = ("converged", "constant")
@@ -100,7 +100,7 @@ class TrafficCollector(Collector):
     def of(self, name: str, version: int, model: Model) -> Traffic:
         if (traffic := self._versions.get((name, version))) is None:
             siblings = [key for key in self._versions if key[0] == name]
-            if len(siblings) >= _MOST_VERSIONS_OF_A_MODEL:
+            if len(siblings) >= _MAX_VERSIONS_OF_A_MODEL:
                 del self._versions[min(siblings, key=lambda key: self._versions[key].used_at)]
             traffic = self._versions[name, version] = Traffic(Baseline.of(model.summary()))
         traffic.used_at = time.monotonic()

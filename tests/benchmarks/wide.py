@@ -23,7 +23,7 @@ import chartwise
 from chartwise.kinds.steps import compile_kernels
 from chartwise_service.api.app import create_app
 from chartwise_service.codecs.media import ARROW, CSV, JSON, NPY, PARQUET
-from chartwise_service.runtime import building_for_good, tune_for_serving
+from chartwise_service.runtime import freeze_gc, tune_for_serving
 from chartwise_service.settings import Settings
 from chartwise_service.usecases.services import Services
 from tests.benchmarks.formats import written
@@ -217,7 +217,7 @@ def worst(work, measured, unit, required, goal):
 
 async def figures(kinds):
     with tempfile.TemporaryDirectory() as folder:
-        with building_for_good(), redirect_stdout(sys.stderr):
+        with freeze_gc(), redirect_stdout(sys.stderr):
             keyless, keyed = (
                 Services(Settings(data_dir=folder, fit_workers=0, api_keys=keys))
                 for keys in ("", f"predict:{KEY}")

@@ -7,8 +7,8 @@ import numpy as np
 
 from chartwise.numerics.arrays import FloatArray, IntArray
 
-_MOST_POINTS = 101
-_MOST_CELLS = 500
+_MAX_POINTS = 101
+_MAX_CELLS = 500
 _RESAMPLES = 200
 
 
@@ -53,7 +53,7 @@ def reliability_curve(pooled: Pooled, fitted: FloatArray) -> Curve:
 
     Neighbouring probabilities are drawn together in cells, so the cost does not grow with n.
     """
-    starts = _spread(pooled.p, _MOST_CELLS)
+    starts = _spread(pooled.p, _MAX_CELLS)
     weight = np.add.reduceat(pooled.weight, starts)
     predicted, observed = (
         np.clip(np.add.reduceat(pooled.weight * values, starts) / weight, 0, 1)
@@ -65,7 +65,7 @@ def reliability_curve(pooled: Pooled, fitted: FloatArray) -> Curve:
     # Lifting each resample clear of the one before lets a single pass fit them all.
     lift = 2.0 * np.arange(_RESAMPLES)[:, None]
     lifted = isotonic((draws / trials + lift).ravel(), np.tile(weight, _RESAMPLES))
-    shown = _spread(predicted, _MOST_POINTS)
+    shown = _spread(predicted, _MAX_POINTS)
     curves = np.clip(lifted.reshape(draws.shape) - lift, 0, 1)[:, shown]
     lower, upper = np.quantile(curves, [0.025, 0.975], axis=0).round(12)
     return Curve(*(tuple(v.tolist()) for v in (predicted[shown], observed[shown], lower, upper)))

@@ -12,7 +12,7 @@ from chartwise.numerics.arrays import FloatArray
 CLIP = 1e-15
 """Logarithms keep a probability this far from 0 and 1."""
 _LARGEST_LOG_ODDS = math.log((1 - CLIP) / CLIP)
-_MOST_ITERATIONS = 200
+_MAX_ITERATIONS = 200
 # Few enough for the temporary arrays to stay in the processor's cache.
 _BLOCK_ROWS = 8192
 
@@ -105,7 +105,7 @@ def _minimise(
     base, total = math.log(w @ y) - math.log(w @ (1 - y)), w.sum()
     starts = [np.array([base, slope]) for slope in ((toward,) if fixed else (toward, 0.0))]
     here, point = min(((measure(start), start) for start in starts), key=lambda pair: pair[0][0])
-    for _ in range(_MOST_ITERATIONS):
+    for _ in range(_MAX_ITERATIONS):
         loss, gradient, hessian = here[0], here[1:3], here[[3, 4, 4, 5]].reshape(2, 2)
         if fixed:
             step = np.array([gradient[0] / hessian[0, 0], 0.0])

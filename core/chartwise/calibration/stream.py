@@ -19,7 +19,7 @@ from chartwise.numerics.arrays import FloatArray
 
 _SPELL_SECONDS = 3600
 _RETURN_DEVIATIONS = 3.0
-_FEWEST_ROWS = 30
+_MIN_ROWS = 30
 
 
 class Spell(msgspec.Struct, frozen=True):
@@ -76,7 +76,7 @@ class StreamAlarm(RunAlarm, frozen=True):
                 ends_at = float(times[start]) + _SPELL_SECONDS
             stop = int(times.searchsorted(ends_at))
             # The short spells of sparse traffic are passed many at a time.
-            if not is_new or stop - start >= _FEWEST_ROWS or stop == len(times):
+            if not is_new or stop - start >= _MIN_ROWS or stop == len(times):
                 if is_new:
                     alarm = alarm._closed().through(z[done:start], y[done:start])
                 spell = alarm.spell or Spell(ends_at, alarm.settled())
@@ -100,7 +100,7 @@ class StreamAlarm(RunAlarm, frozen=True):
     def _closed(self) -> Self:
         """The state if the latest spell ends here."""
         spell, alarm = self.spell, replace(self, spell=None)
-        if spell is None or self.n - spell.before.n < _FEWEST_ROWS:
+        if spell is None or self.n - spell.before.n < _MIN_ROWS:
             return alarm
         if not spell.has_returned or self.extreme_to <= spell.before.n:
             return alarm

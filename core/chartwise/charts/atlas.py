@@ -13,7 +13,7 @@ from chartwise.charts.spec import ChartSpec, Directions, Penalty
 from chartwise.kinds.base import Count, Index
 from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray
 
-_MOST_SPANNED_ROWS = 1000
+_MAX_SPANNED_ROWS = 1000
 _CACHED_BYTES = 2**23
 _NO_SLOPES = np.empty((0, 0, 0))
 _NO_GROUPS = np.empty(0, np.int64)
@@ -56,7 +56,7 @@ class Atlas:
         on_surface: bool,
     ) -> None:
         self._span = None
-        is_wide = len(prepared) <= min(prepared.shape[1] // 2, _MOST_SPANNED_ROWS)
+        is_wide = len(prepared) <= min(prepared.shape[1] // 2, _MAX_SPANNED_ROWS)
         # This repays its cost only over many charts.
         if is_wide and spec.is_tuned and not on_surface:
             self._span, prepared = Span.of(prepared)

@@ -15,7 +15,7 @@ _MAX_CONTRASTS = 16
 """Each costs one more prediction."""
 _EXPLAINED_COLUMNS = 5
 _STEP = 1e-7
-_LEAST_RELATIVE_STEP = 1e-12
+_MIN_RELATIVE_STEP = 1e-12
 
 
 class Explanation(NamedTuple):
@@ -98,9 +98,7 @@ class Explainer:
         cells = np.arange(len(X)), columns
         units = np.where(columns < self._n_parts, X[:, : self._n_parts].sum(axis=1), 1.0)
         moved = X.copy()
-        moved[cells] += np.maximum(
-            self._steps[columns] * units, _LEAST_RELATIVE_STEP * abs(X[cells])
-        )
+        moved[cells] += np.maximum(self._steps[columns] * units, _MIN_RELATIVE_STEP * abs(X[cells]))
         rise = sum(
             ((live.view.coordinates(moved) - queries) * slopes).sum(axis=1)
             for live, (queries, slopes) in zip(self._views, planes, strict=True)

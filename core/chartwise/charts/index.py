@@ -11,7 +11,7 @@ from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray
 from chartwise.numerics.simd import WIDTH
 from chartwise.numerics.threads import one_blas_thread
 
-MOST_TREE_COLUMNS = 12
+MAX_TREE_COLUMNS = 12
 
 
 class Span(NamedTuple):
@@ -41,7 +41,7 @@ class Span(NamedTuple):
 def build_index(prepared: FloatArray, on_surface: bool) -> Index:
     n_rows, n_columns = prepared.shape
     faces = prepared.argmax(axis=1) if on_surface else np.zeros(n_rows, np.int64)
-    if n_columns <= MOST_TREE_COLUMNS:
+    if n_columns <= MAX_TREE_COLUMNS:
         slots, children, boxes = _grow_tree(prepared, faces)
         # Padding is infinitely far from every query.
         cells = _in_blocks(np.where(slots[:, None] < 0, np.inf, prepared[slots]), np.float64)

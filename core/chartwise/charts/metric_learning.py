@@ -21,7 +21,7 @@ _N_KNOTS = 33
 _STRETCH_PRIOR_ROWS = 3
 _NEGLIGIBLE_VARIANCE = 0.01
 _SCREENED_COLUMNS = 128
-_MOST_SELECTIONS = 20
+_MAX_SELECTIONS = 20
 _LINEAR_COMPONENTS = 256
 _WHITENED_COLUMNS = 128
 _WHITENING_SHRINKAGE = 0.1
@@ -120,7 +120,7 @@ def _sparse(sample: _Sample) -> Metric:
     # A column enters with its straight term or with all four, at a cost that grows with the choice.
     costs = chdtri([[1], [4]], min(1 / sample.X.shape[1], 0.25))
     used, effects, residuals = np.zeros(terms.shape[:2], np.bool_), np.zeros(terms.shape[:2]), y
-    for _ in range(_MOST_SELECTIONS):
+    for _ in range(_MAX_SELECTIONS):
         gains = (terms @ residuals) ** 2 * ~used / (residuals.var() + 1e-12)
         profits = np.stack([gains[0], gains.sum(axis=0)]) - costs
         if used.any() and profits.max() < 0:

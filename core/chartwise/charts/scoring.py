@@ -19,7 +19,7 @@ from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray
 from chartwise.numerics.threads import in_parallel
 
 ANSWER = np.dtype([("log_odds", "f4"), ("status", "i1"), ("out_of_support", "?")])
-_MOST_SCORED_ROWS = 6000
+_MAX_SCORED_ROWS = 6000
 _RADIUS_SAMPLE = 200
 _SHARE_OF_THE_WORK = 0.85
 
@@ -54,7 +54,7 @@ def score_candidates(
     for fold, rows in enumerate(held_out):
         fold_of_row[rows] = fold
     rows, stands_for = balanced_sample(
-        data.y, weights * (fold_of_row >= 0), _MOST_SCORED_ROWS, spec.seed
+        data.y, weights * (fold_of_row >= 0), _MAX_SCORED_ROWS, spec.seed
     )
     if not len(rows):
         raise InvalidInput("No row that folds holds out has any weight.", "invalid_folds")

@@ -9,7 +9,7 @@ from chartwise.data.folds import Folds, is_fractional, linked_groups, renumbered
 from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray
 from chartwise.preprocessing.geometry import proportions
 
-_FEWEST_ORIGINALS, _MANY_ORIGINALS = 5, 20
+_MIN_ORIGINALS, _MANY_ORIGINALS = 5, 20
 _FEW_COPIES = 5
 _ROWS_PER_COLUMN = 10
 
@@ -41,7 +41,7 @@ def _copies(
     rows = proportions(X).astype(np.float32) if compositional else X
     firsts = _first_copies(rows)
     originals = np.flatnonzero(firsts == np.arange(len(X)))
-    if not (n_folds or _FEWEST_ORIGINALS) <= len(originals) < len(X):
+    if not (n_folds or _MIN_ORIGINALS) <= len(originals) < len(X):
         return None
     signs = [_outcomes_repeat(y, firsts), *_columns_are_fine(X[originals])]
     if len(originals) >= _MANY_ORIGINALS:

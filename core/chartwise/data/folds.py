@@ -10,11 +10,11 @@ from chartwise.data.dataset import Dataset
 from chartwise.errors import InvalidInput, quoted
 from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray
 
-MOST_FOLDS = 1000
+MAX_FOLDS = 1000
 _Row: TypeAlias = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 Folds: TypeAlias = (
-    Annotated[int, Meta(ge=2, le=MOST_FOLDS)]
-    | Annotated[tuple[tuple[_Row, ...], ...], Meta(min_length=1, max_length=MOST_FOLDS)]
+    Annotated[int, Meta(ge=2, le=MAX_FOLDS)]
+    | Annotated[tuple[tuple[_Row, ...], ...], Meta(min_length=1, max_length=MAX_FOLDS)]
 )
 """A count, or lists of held-out rows. A single list is a holdout."""
 

@@ -11,7 +11,7 @@ from chartwise.numerics.compilation import entry_point
 from chartwise.numerics.threads import map_slices
 
 # Microseconds. A small request skips even the arithmetic of splitting.
-_LEAST_SPLIT_COST = 1_000
+_MIN_SPLIT_COST = 1_000
 
 # A writable array also passes as a read-only one, so no input can cause a second compilation.
 VECTOR = types.Array(types.float64, 1, "C", readonly=True)
@@ -44,7 +44,7 @@ class Kernel:
         self, row_cost: float, rows: AnyArray, shared: tuple[Any, ...], out: tuple[AnyArray, ...]
     ) -> None:
         """Call `run(rows, *shared, *out)`, splitting a large batch over threads."""
-        if len(rows) * row_cost < _LEAST_SPLIT_COST:
+        if len(rows) * row_cost < _MIN_SPLIT_COST:
             self.run(rows, *shared, *out)
             return
 

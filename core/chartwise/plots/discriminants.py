@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     from chartwise.plots.sheet import Sheet
 
-_MOST_PROBABILITIES = 20_000_000
+_MAX_PROBABILITIES = 20_000_000
 _FINEST_SIDE = 560
 
 
@@ -29,7 +29,7 @@ def _regions(sheet: "Sheet", subject: Subject[DiscriminantFit], options: Options
     (axes,) = sheet.panels(height=290 if len(plane.basis) == 2 else 60 + 28 * len(groups))
     _rows(sheet, axes, subject, plane.coordinates, _plane_labels(subject), groups)
     across, up = axes.get_xlim(), axes.get_ylim()
-    side = min(_FINEST_SIDE, int((_MOST_PROBABILITIES / len(fit.classes.labels)) ** 0.5))
+    side = min(_FINEST_SIDE, int((_MAX_PROBABILITIES / len(fit.classes.labels)) ** 0.5))
     lines = [np.linspace(*limits, side) for limits in (across, up)[: len(plane.basis)]]
     points = np.column_stack([each.ravel() for each in np.meshgrid(*lines)])
     blocks = np.array_split(points, 20)

@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 
     from chartwise.plots.sheet import Sheet
 
-MOST_CLASSES = len(MARKERS)
-_MOST_VECTOR_DOTS = 250
-_MOST_LINE_POINTS = 1200
+MAX_CLASSES = len(MARKERS)
+_MAX_VECTOR_DOTS = 250
+_MAX_LINE_POINTS = 1200
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Group:
 def class_groups(labels: "Sequence[object]", codes: IntArray) -> list[Group]:
     """A group for each class. Among many, the smaller classes share one, which comes last."""
     named = np.arange(len(labels))
-    if len(labels) > MOST_CLASSES:
+    if len(labels) > MAX_CLASSES:
         sizes = np.bincount(codes, minlength=len(labels))
         named = np.sort(np.argsort(-sizes, kind="stable")[:7])
     names = shown_names(_spelled(labels[code]) for code in named.tolist())
@@ -60,7 +60,7 @@ def dots(axes: "Axes", x: FloatArray, y: FloatArray, among: int = 0, /, **style:
     style = {"marker": "o", "linestyle": "none", "markeredgewidth": 0, **style}
     style.setdefault("markersize", dot_size(count))
     style.setdefault("alpha", 0.85 if count < 1000 else 0.65)
-    axes.plot(x, y, rasterized=count > _MOST_VECTOR_DOTS, **style)
+    axes.plot(x, y, rasterized=count > _MAX_VECTOR_DOTS, **style)
     style.update(markersize=5.5, alpha=1)
     return axes.plot([], [], **style)[0]
 
@@ -80,11 +80,11 @@ def class_dots(
 
 def series(axes: "Axes", values: FloatArray, color: str) -> None:
     """Values by position. A long series becomes the band between its extremes, around its mean."""
-    if len(values) <= _MOST_LINE_POINTS:
+    if len(values) <= _MAX_LINE_POINTS:
         marker = "." if len(values) <= 120 or np.isnan(values).any() else ""
         axes.plot(values, color=color, linewidth=0.9, marker=marker, markersize=2.5)
         return
-    starts = np.linspace(0, len(values), _MOST_LINE_POINTS // 2, endpoint=False).astype(np.int64)
+    starts = np.linspace(0, len(values), _MAX_LINE_POINTS // 2, endpoint=False).astype(np.int64)
     low, high = np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)
     seen = np.add.reduceat(~np.isnan(values), starts, dtype=np.int64)
     mean = np.add.reduceat(np.nan_to_num(values), starts) / np.where(seen, seen, np.nan)
@@ -93,4 +93,4 @@ def series(axes: "Axes", values: FloatArray, color: str) -> None:
 
 
 def is_banded(values: FloatArray) -> bool:
-    return len(values) > _MOST_LINE_POINTS
+    return len(values) > _MAX_LINE_POINTS

@@ -15,7 +15,7 @@ from chartwise.plots.variables import Variable, Variables
 from chartwise.preprocessing.geometry import proportions
 
 _POINTS = 160
-_MOST_CELLS = 2_000_000
+_MAX_CELLS = 2_000_000
 _ROWS_TRIED = 12
 _MAX_LEVELS = 20
 _MIN_POINTS_PER_CYCLE = 6
@@ -58,7 +58,7 @@ class Path:
 
 def some_rows(fit: ChartFit) -> IntArray:
     """A seeded sample of the training rows, which is smaller for a wide table."""
-    count = np.clip(_MOST_CELLS // fit.n_features, 50, 5000)
+    count = np.clip(_MAX_CELLS // fit.n_features, 50, 5000)
     return np.sort(np.random.default_rng(0).permutation(len(fit.X))[:count])
 
 

@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 
     from chartwise.plots.sheet import Sheet
 
-FEWEST_PAIRS = 30
+MIN_PAIRS = 30
 """In fewer, chance alone looks like miscalibration."""
-_HEIGHT, _FEWEST_PERIODS = 225, 9
+_HEIGHT, _MIN_PERIODS = 225, 9
 _LOSSES: dict[str, tuple[str, dict[str, Any]]] = {
     "brier": ("Brier loss", {"color": BLUE, "marker": "o", "linewidth": 1.8}),
     "miscalibration": ("Miscalibration", {"color": VERMILION, "marker": "s", "linewidth": 1.8}),
@@ -92,7 +92,7 @@ class Losses(Readout, frozen=True):
 
     def paint(self, sheet: "Sheet") -> None:
         (axes,) = sheet.panels(height=_HEIGHT)
-        judged = [each for each in self.periods if each.n >= FEWEST_PAIRS]
+        judged = [each for each in self.periods if each.n >= MIN_PAIRS]
         judged = judged or [each for each in self.periods if each.n]
         middles: Any = [each.since + (each.until - each.since) / 2 for each in self.periods]
         for name, (label, style) in _LOSSES.items():
@@ -123,7 +123,7 @@ def _time_axis(sheet: "Sheet", axes: "Axes", periods: tuple[Period, ...]) -> Non
     from matplotlib import dates
 
     first, last = periods[0].since, periods[-1].until
-    margin = max(_FEWEST_PERIODS - len(periods), 0) / 2 * (periods[0].until - first)
+    margin = max(_MIN_PERIODS - len(periods), 0) / 2 * (periods[0].until - first)
     locator: Any = dates.AutoDateLocator(UTC, minticks=2, maxticks=5 if sheet.is_narrow else 7)  # type: ignore[no-untyped-call]
     formats = ["%Y", "%b", "%d %b", "%H:%M", "%H:%M", "%H:%M:%S"]
     at_zero = ["%Y", "%b %Y", "%d %b", "%d %b", "%H:%M", "%H:%M:%S"]

@@ -117,7 +117,7 @@ def _labels(training: Training) -> list[object] | None:
     values = np.unique(training.sample_y)
     if training.labels is not None:
         return [training.labels[int(code)] for code in values]
-    return list(values) if len(values) <= marks.MOST_CLASSES else None
+    return list(values) if len(values) <= marks.MAX_CLASSES else None
 
 
 def _explain_colours(sheet: "Sheet", grid: list["Axes"], training: Training) -> None:

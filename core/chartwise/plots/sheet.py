@@ -26,7 +26,7 @@ from chartwise.plots.text import width
 
 # Lengths are in points. The width is 560 pixels on a page, and twice that in a PNG.
 _WIDTH, _NARROW_WIDTH = 420, 255
-_RESOLUTIONS, _MOST_BYTES = (192, 128, 96, 64), 1_000_000
+_RESOLUTIONS, _MAX_BYTES = (192, 128, 96, 64), 1_000_000
 _MARGIN, _TITLE_HEIGHT, _LINE_HEIGHT = 6, 17, 11.5
 _FONT_SIZE, _LETTER, _TITLE_LETTER = 8.5, 4.4, 7.2
 _SVG_SETTINGS: dict[Any, Any] = {
@@ -181,6 +181,6 @@ def encode(figure: Figure, format: Literal["svg", "png"]) -> bytes:
         # Dense noise does not compress, and loses nothing by being coarser.
         for dpi in _RESOLUTIONS:
             figure.savefig(file := io.BytesIO(), format=format, dpi=dpi, metadata=metadata)
-            if file.tell() < _MOST_BYTES:
+            if file.tell() < _MAX_BYTES:
                 break
     return file.getvalue()

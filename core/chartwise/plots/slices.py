@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from chartwise.plots.sheet import Sheet
 
-_MOST_RUG_ROWS = 400
+_MAX_RUG_ROWS = 400
 
 
 def _slice(sheet: "Sheet", subject: Subject[ChartFit], options: SliceOptions) -> None:
@@ -123,7 +123,7 @@ def _mark_doubts(
 
 
 def _rug(sheet: "Sheet", axes: "Axes", fit: ChartFit, rows: IntArray, x: FloatArray) -> None:
-    drawn = np.random.default_rng(0).permutation(len(rows))[:_MOST_RUG_ROWS]
+    drawn = np.random.default_rng(0).permutation(len(rows))[:_MAX_RUG_ROWS]
     outcomes = fit.outcomes[rows[drawn]]
     heights = 1 - outcomes if fit.classes.positive_index == 0 else outcomes
     (ticks,) = axes.plot(x[drawn], 1.06 * heights - 0.03, "|", color=GREY, markersize=5, mew=0.6)

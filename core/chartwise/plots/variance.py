@@ -19,12 +19,12 @@ if TYPE_CHECKING:
 
     from chartwise.plots.sheet import Sheet
 
-_MOST_SHOWN = 300
+_MAX_SHOWN = 300
 
 
 class RankOptions(Options, frozen=True, kw_only=True):
     max_components: Annotated[
-        Annotated[int, Meta(ge=1, le=_MOST_SHOWN)] | None,
+        Annotated[int, Meta(ge=1, le=_MAX_SHOWN)] | None,
         Meta(description="How many components to show. By default, a few more than are kept."),
     ] = None
 

@@ -15,7 +15,7 @@ _BLOCK_CELLS = 2**16
 # Below this share of the largest, an eigenvalue of ZᵀZ has fewer than nine sound digits.
 _GRAM_RANGE = 1e-7
 _N_PROBES = 32
-_FEWEST_TRUNCATED = 400
+_MIN_TRUNCATED = 400
 
 _Few: TypeAlias = tuple[FloatArray, FloatArray, float, float]
 """Leading eigenvalues and vectors, with `total` and `residual_rank`."""
@@ -57,7 +57,7 @@ def decompose(
         return min(keep if isinstance(keep, int) else keep(squares), most)
 
     # A table that is large both ways is spared a full solve, if few components are wanted.
-    few = keep if isinstance(keep, int) and min(Y.shape) >= _FEWEST_TRUNCATED else 0
+    few = keep if isinstance(keep, int) and min(Y.shape) >= _MIN_TRUNCATED else 0
     found = _few_from_table(Y, scaling, few) if few and scatter is None else None
     if not found:
         gram = _gram(Y, scaling, scatter)

@@ -7,8 +7,8 @@ import numpy as np
 from chartwise.numerics.arrays import FloatArray
 
 _SPARE_VECTORS = 6
-_FEWEST_BLOCKS = 8
-_FEWEST_LANCZOS_ROWS = 64
+_MIN_BLOCKS = 8
+_MIN_LANCZOS_ROWS = 64
 
 
 def leading_eigenpairs(
@@ -18,7 +18,7 @@ def leading_eigenpairs(
 
     Unless an eigenvalue `may_repeat`, the search for a copy that was passed over is spared.
     """
-    is_few = len(matrix) >= max(_FEWEST_LANCZOS_ROWS, 4 * count)
+    is_few = len(matrix) >= max(_MIN_LANCZOS_ROWS, 4 * count)
     if is_few and (found := _by_lanczos(matrix, count, may_repeat)):
         return found
     values, vectors = np.linalg.eigh(matrix)
@@ -65,7 +65,7 @@ def _by_lanczos(
 
 
 def suits_krylov(count: int, budget: int) -> bool:
-    return budget >= _FEWEST_BLOCKS * (count + _SPARE_VECTORS)
+    return budget >= _MIN_BLOCKS * (count + _SPARE_VECTORS)
 
 
 def krylov_eigenpairs(
@@ -94,7 +94,7 @@ def krylov_eigenpairs(
         block = block / unit
         images[end - width : end] = block.T
         projected[end - width : end, :end] = (basis[:end] @ block).T
-        if (blocks := end // width) > _FEWEST_BLOCKS and blocks % 4:
+        if (blocks := end // width) > _MIN_BLOCKS and blocks % 4:
             continue
         values, mixes = np.linalg.eigh(projected[:end, :end])
         values, mixes = values[::-1][:count], mixes[:, ::-1][:, :count]

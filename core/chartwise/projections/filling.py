@@ -22,8 +22,8 @@ from chartwise.projections.scaling import Scaling
 Cells: TypeAlias = Annotated[tuple[tuple[Index, Index], ...], Meta(min_length=1)]
 Tolerance: TypeAlias = Annotated[float, Meta(gt=0, le=1)]
 
-_FEWEST_REFERENCE_CELLS = 30
-_MOST_STEPS = 10_000
+_MIN_REFERENCE_CELLS = 30
+_MAX_STEPS = 10_000
 _USUAL_STEPS = 10
 # What a step costs however small the table is.
 _STEP_OVERHEAD = 1e6
@@ -49,19 +49,19 @@ def steps_allowed(shape: tuple[int, ...], n_runs: int, limits: Limits) -> int:
         )
     cost = n_runs * (max(shape) * min(shape) ** 2 / 2 + _STEP_OVERHEAD)
     check_work("DINEOF", _USUAL_STEPS * cost, limits, "Use fewer reference sets or a smaller table")
-    return min(int(work_allowed(limits) / cost), _MOST_STEPS)
+    return min(int(work_allowed(limits) / cost), _MAX_STEPS)
 
 
 def sample_reference(Z: FloatArray, generator: np.random.Generator) -> IntArray:
     """Draw 1% of the observed cells, and at least 30, as indices into the flattened table."""
     observed = np.flatnonzero(~np.isnan(Z))
-    if len(observed) <= _FEWEST_REFERENCE_CELLS:
+    if len(observed) <= _MIN_REFERENCE_CELLS:
         raise InvalidInput(
-            f"X has {len(observed)} observed cells, but DINEOF sets {_FEWEST_REFERENCE_CELLS} "
+            f"X has {len(observed)} observed cells, but DINEOF sets {_MIN_REFERENCE_CELLS} "
             "aside to judge the rank. Send more, or list the reference cells.",
             "too_few_cells",
         )
-    count = max(len(observed) // 100, _FEWEST_REFERENCE_CELLS)
+    count = max(len(observed) // 100, _MIN_REFERENCE_CELLS)
     return np.sort(generator.choice(observed, count, replace=False))
 
 

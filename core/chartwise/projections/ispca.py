@@ -14,9 +14,9 @@ from chartwise.projections.checks import check_indices, check_work
 from chartwise.projections.deflation import Deflation
 from chartwise.projections.supervised import SupervisedProjection, SupervisedSpec
 
-_LEAST_SCORE = 1e-6
-_LEAST_CORRELATION = 1e-4
-_LEAST_DEVIATION = 1e-9
+_MIN_SCORE = 1e-6
+_MIN_CORRELATION = 1e-4
+_MIN_DEVIATION = 1e-9
 
 
 class IspcaSpec(SupervisedSpec, frozen=True, kw_only=True, tag="ispca"):
@@ -45,13 +45,13 @@ class IspcaFit(SupervisedProjection, frozen=True, kw_only=True, tag="ispca"):
         correlations: list[float] = []
         while len(subsets) < most:
             correlation, columns, vector = _best_component(spec, state, targets, scores)
-            if correlation < _LEAST_CORRELATION:
+            if correlation < _MIN_CORRELATION:
                 break
             subsets.append(np.sort(columns))
             correlations.append(correlation)
             state.deflate(vector)
             squares = np.einsum("ij,ij->j", state.residual, state.residual)
-            state.residual[:, squares < _LEAST_DEVIATION**2 * (n_rows - 1)] = 0.0
+            state.residual[:, squares < _MIN_DEVIATION**2 * (n_rows - 1)] = 0.0
             scores = _score(state, targets)
             context.report_progress(len(subsets) / most)
         selected = np.unique(np.concatenate([np.empty(0, np.int64), *subsets]))
@@ -110,7 +110,7 @@ def _best_component(
 
 
 def _subsets(spec: IspcaSpec, scores: FloatArray) -> Iterator[IntArray]:
-    ranked = screening.highest(scores, spec.window, np.flatnonzero(scores >= _LEAST_SCORE))
+    ranked = screening.highest(scores, spec.window, np.flatnonzero(scores >= _MIN_SCORE))
     sizes = list(range(1, len(ranked) + 1))
     if len(ranked) >= spec.n_thresholds:
         thresholds = np.linspace(0, 1 - 1e-6, spec.n_thresholds)

@@ -9,7 +9,7 @@ from chartwise.projections.scaling import Scaling
 from chartwise.projections.training import sample_rows
 
 _TAIL = 0.005
-_MOST_LEFT_OUT_ROWS = 1_000
+_MAX_LEFT_OUT_ROWS = 1_000
 
 
 def t2_limit(n_rows: int, count: int) -> float:
@@ -35,7 +35,7 @@ def q_limit(Y: FloatArray, scaling: Scaling, found: Decomposition, seed: int) ->
     mean_q = max(found.total - found.squares[:count].sum(), 0) / (n_rows - 1)
     floor = max(rounding, _scaled_chi_square(mean_q, found.residual_rank, _TAIL))
 
-    rows = sample_rows(n_rows, seed, _MOST_LEFT_OUT_ROWS)
+    rows = sample_rows(n_rows, seed, _MAX_LEFT_OUT_ROWS)
     copies = count_copies(Y, rows)
     # A row lies this much further from the mean of the others.
     inflation = 1.0 if scaling.center is None else n_rows / (n_rows - copies)

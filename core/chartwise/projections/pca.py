@@ -28,14 +28,14 @@ from chartwise.projections.projection import (
 from chartwise.projections.scaling import Moments, Scaling
 from chartwise.projections.selection import Rule, Selection, describe_selection, validate_selection
 from chartwise.projections.training import (
-    MOST_CORRELATED_SCORES,
+    MAX_CORRELATED_SCORES,
     Training,
     as_correlations,
     correlate,
     sample_rows,
 )
 
-_FEWEST_KEPT_ROWS = 50_000
+_MIN_KEPT_ROWS = 50_000
 
 
 class PcaSpec(CenteringSpec, frozen=True, kw_only=True, tag="pca"):
@@ -101,7 +101,7 @@ class PcaFit(Projection, frozen=True, kw_only=True, tag="pca"):
         scored = Y if kept_rows is None else Y[sample_rows(n_rows, spec.seed)]
         scores, outlier = _score_training_rows(scored, scaling, found, sdev, spec.whiten, limits)
         if spec.center:
-            leading = slice(MOST_CORRELATED_SCORES)
+            leading = slice(MAX_CORRELATED_SCORES)
             covariances = found.components[leading] * sdev[leading, None]
             correlations = as_correlations(covariances, moments.deviation * scaling.inverse_scale)
         else:
@@ -197,9 +197,7 @@ def _keeps_rows(spec: PcaSpec, shape: tuple[int, ...]) -> bool:
     if spec.select or spec.variance_threshold or (spec.n_components or n_features) < n_features:
         return False
     return (
-        spec.center
-        and spec.geometry == "euclidean"
-        and n_rows >= max(_FEWEST_KEPT_ROWS, n_features)
+        spec.center and spec.geometry == "euclidean" and n_rows >= max(_MIN_KEPT_ROWS, n_features)
     )
 
 

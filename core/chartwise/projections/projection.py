@@ -14,7 +14,7 @@ from chartwise.projections.scaling import Scaling
 from chartwise.projections.training import Training
 
 _OPERATIONS: frozenset[Operation] = frozenset({"project", "reconstruct", "impute", "simulate"})
-_MOST_SHARE_ROUNDS = 100
+_MAX_SHARE_ROUNDS = 100
 _SMALLEST_SHARE = 1e-6
 
 
@@ -135,7 +135,7 @@ class Projection(Fit, frozen=True, kw_only=True):
         totals, rows = np.nansum(X, axis=1, keepdims=True), np.arange(len(X))
         estimate = self._rebuild(np.zeros((len(X), len(basis))), basis)
         shares = observed_share(rows)
-        for _ in range(_MOST_SHARE_ROUNDS):
+        for _ in range(_MAX_SHARE_ROUNDS):
             before = shares[rows]
             parts = X[rows] / totals[rows] * before
             Y = np.log(parts + geometry.pseudocount) if geometry.pseudocount else np.sqrt(parts)

@@ -9,7 +9,7 @@ from chartwise.projections.checks import check_indices
 from chartwise.projections.kernels import score_rows
 from chartwise.projections.projection import Projection
 
-_MOST_SUMMARISED_COLUMNS = 1_000
+_MAX_SUMMARISED_COLUMNS = 1_000
 
 
 class SupervisedSpec(Spec, frozen=True, kw_only=True):
@@ -72,7 +72,7 @@ class SupervisedProjection(Projection, frozen=True, kw_only=True):
             "n_selected": len(self.selected),
             "n_excluded": len(self.excluded),
         }
-        small = max(len(self.selected), len(self.excluded)) <= _MOST_SUMMARISED_COLUMNS
+        small = max(len(self.selected), len(self.excluded)) <= _MAX_SUMMARISED_COLUMNS
         return summary | self._column_lists if small else summary
 
     def fitted(self) -> Outputs:

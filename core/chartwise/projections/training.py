@@ -7,8 +7,8 @@ from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray, Outputs, c
 from chartwise.projections.checks import check_indices
 from chartwise.projections.scaling import Moments
 
-MOST_SAMPLED_ROWS = 5_000
-MOST_CORRELATED_SCORES = 10
+MAX_SAMPLED_ROWS = 5_000
+MAX_CORRELATED_SCORES = 10
 _GAP_MAP_SIDE = 200
 _BLOCK_CELLS = 2**20
 
@@ -83,7 +83,7 @@ class Training(msgspec.Struct, frozen=True, eq=False):
             check_array("gap_map", self.gap_map, (None, None))
 
 
-def sample_rows(n_rows: int, seed: int, most: int = MOST_SAMPLED_ROWS) -> IntArray:
+def sample_rows(n_rows: int, seed: int, most: int = MAX_SAMPLED_ROWS) -> IntArray:
     if n_rows <= most:
         return np.arange(n_rows)
     return np.sort(np.random.default_rng(seed).choice(n_rows, most, False))
@@ -91,7 +91,7 @@ def sample_rows(n_rows: int, seed: int, most: int = MOST_SAMPLED_ROWS) -> IntArr
 
 def correlate(scores: FloatArray, Y: FloatArray, moments: Moments) -> FloatArray:
     """Pearson correlations of the leading scores with each column, over its observed cells."""
-    T = scores[:, :MOST_CORRELATED_SCORES]
+    T = scores[:, :MAX_CORRELATED_SCORES]
     T = np.nan_to_num(T - np.nanmean(T, axis=0))
     T /= np.maximum(np.abs(T).max(axis=0), np.finfo(np.float64).tiny)
     powers = np.hstack([T, T * T])

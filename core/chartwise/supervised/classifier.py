@@ -20,7 +20,7 @@ from chartwise.supervised.newton import softmax
 from chartwise.supervised.support import Support
 from chartwise.supervised.validation import Validation
 
-_MOST_CLASSES = 1000
+_MAX_CLASSES = 1000
 _BOTH_SIGNS = np.array([-1.0, 1.0])
 
 
@@ -50,10 +50,10 @@ class Outcomes:
         y = data.require_y(spec.kind)
         classes = Classes.learn(y, spec.positive)
         n_classes = len(classes.labels)
-        if n_classes > min(_MOST_CLASSES, max(10, len(y) // 2)):
+        if n_classes > min(_MAX_CLASSES, max(10, len(y) // 2)):
             raise InvalidInput(
                 f"y has {n_classes:,} classes in {len(y):,} rows; a classifier takes at most "
-                f"{_MOST_CLASSES:,}, with rows to spare. To predict a quantity, use kind 'linear'.",
+                f"{_MAX_CLASSES:,}, with rows to spare. To predict a quantity, use kind 'linear'.",
                 "too_many_classes",
             )
         if classes.positive_index is None and (spec.prevalence or spec.threshold != 0.5):

@@ -8,7 +8,7 @@ from chartwise.supervised.design import Design
 from chartwise.supervised.rules import LinearRule
 
 # The normal equations then keep five digits, and a refinement adds as many.
-_LEAST_RATIO = 1e-11
+_MIN_RATIO = 1e-11
 
 
 def solve_linear(Z: FloatArray, y: FloatArray, weights: FloatArray, ridge: float) -> LinearRule:
@@ -22,7 +22,7 @@ def solve_linear(Z: FloatArray, y: FloatArray, weights: FloatArray, ridge: float
     products = design.products(w)
     # A constant column is all zeros, and any diagonal entry gives it the slope 0.
     np.fill_diagonal(products, np.where(products.diagonal(), products.diagonal() + penalties, 1))
-    if (lower := cholesky.factor(products, _LEAST_RATIO)) is None:
+    if (lower := cholesky.factor(products, _MIN_RATIO)) is None:
         coefficients[1:] = _by_qr(design, y - level, penalties[1:])
         return design.rule(coefficients[:, None])
     coefficients += cholesky.solve(lower, (w * (y - level)) @ A)

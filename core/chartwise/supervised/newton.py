@@ -11,11 +11,11 @@ from chartwise.numerics.arrays import FloatArray
 from chartwise.supervised import cholesky
 from chartwise.supervised.design import Design
 
-_MOST_ITERATIONS = 100
-_MOST_CONJUGATE_STEPS = 250
-_MOST_EXACT_COLUMNS = 100
-_MOST_FACTORED_COLUMNS = 3000
-_MOST_CELLS_BY_CLASS = 600**2
+_MAX_ITERATIONS = 100
+_MAX_CONJUGATE_STEPS = 250
+_MAX_EXACT_COLUMNS = 100
+_MAX_FACTORED_COLUMNS = 3000
+_MAX_CELLS_BY_CLASS = 600**2
 # Forming a block costs about one conjugate step for this many columns.
 _COLUMNS_PER_STEP = 30
 # Chasing a smaller gain runs off along directions in which columns depend on each other.
@@ -54,7 +54,7 @@ def solve_logistic(
         coefficients[0] = np.diff(log_shares) if binary else log_shares - log_shares.mean()
     eta = A @ coefficients
     current = loss(eta, coefficients)
-    for _ in range(_MOST_ITERATIONS):
+    for _ in range(_MAX_ITERATIONS):
         P = expit(eta) if binary else softmax(eta)
         gradient = A.T @ (w * (P - Y)) + penalties * coefficients
         step = _newton_step(A, w, P, penalties, gradient, preconditioner)
@@ -93,7 +93,7 @@ def _newton_step(
     many = P.shape[1] > 1
     curvature = w * np.maximum(P * (1 - P), 1e-18)
     precondition = preconditioner.at(curvature, penalties)
-    if not many and A.shape[1] <= _MOST_EXACT_COLUMNS:
+    if not many and A.shape[1] <= _MAX_EXACT_COLUMNS:
         return precondition(gradient)
 
     def centred(V: FloatArray) -> FloatArray:
@@ -103,7 +103,7 @@ def _newton_step(
     step, residual = np.zeros_like(gradient), centred(gradient)
     direction = centred(precondition(residual))
     size = first = float(np.vdot(residual, direction))
-    for done in range(_MOST_CONJUGATE_STEPS):
+    for done in range(_MAX_CONJUGATE_STEPS):
         if size <= max(1e-3 * first, _ROUNDING):
             break
         preconditioner.extra_steps += done > 0
@@ -140,8 +140,8 @@ class Preconditioner:
     ) -> Callable[[FloatArray], FloatArray]:
         n_columns = len(penalties)
         is_due = self.extra_steps * _COLUMNS_PER_STEP > n_columns
-        if n_columns <= _MOST_EXACT_COLUMNS or (is_due and n_columns <= _MOST_FACTORED_COLUMNS):
-            by_class = n_columns**2 * curvature.shape[1] <= _MOST_CELLS_BY_CLASS
+        if n_columns <= _MAX_EXACT_COLUMNS or (is_due and n_columns <= _MAX_FACTORED_COLUMNS):
+            by_class = n_columns**2 * curvature.shape[1] <= _MAX_CELLS_BY_CLASS
             columns = curvature.T if by_class else [curvature.mean(axis=1)]
             self._blocks, self._factors = [self._design.products(each) for each in columns], []
             self.extra_steps = 0

@@ -10,8 +10,8 @@ from chartwise.numerics.arrays import FloatArray, IntArray, check_array
 from chartwise.supervised.covariance import principal_axes
 from chartwise.supervised.discrimination import Clouds
 
-_MOST_ROWS = 2000
-_MOST_ROWS_FOR_AXES = 300
+_MAX_ROWS = 2000
+_MAX_ROWS_FOR_AXES = 300
 
 
 class Plane(msgspec.Struct, frozen=True, eq=False):
@@ -32,14 +32,14 @@ class Plane(msgspec.Struct, frozen=True, eq=False):
     def through(cls, clouds: Clouds, directions: FloatArray, seed: int) -> "Plane":
         order = np.random.default_rng(seed).permutation(len(clouds.Z))
         firsts = order[np.unique(clouds.codes[order], return_index=True)[1]]
-        rows = np.concatenate([firsts, order[~np.isin(order, firsts)]])[:_MOST_ROWS]
+        rows = np.concatenate([firsts, order[~np.isin(order, firsts)]])[:_MAX_ROWS]
         sample, codes = clouds.Z[rows], clouds.codes[rows]
         if (n_features := sample.shape[1]) <= 2:
             return cls(np.zeros(n_features), np.eye(n_features), sample, codes)
         sample -= clouds.center
         axes = directions[:2]
         if len(axes) < 2:
-            some = sample[:_MOST_ROWS_FOR_AXES]
+            some = sample[:_MAX_ROWS_FOR_AXES]
             known = some @ axes.T
             rest = some - known @ np.linalg.lstsq(known, some)[0]
             axes = np.vstack([axes, principal_axes(rest, 2 - len(axes))[0]])

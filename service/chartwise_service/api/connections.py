@@ -12,8 +12,8 @@ from chartwise_service.api.gathering import Gathering
 from chartwise_service.api.problems import MEDIA_TYPE, as_problem
 from chartwise_service.codecs.errors import Undecodable
 
-_MOST_HEADER_BYTES = 2**20
-_LEAST_BYTES_PER_SECOND = 1024
+_MAX_HEADER_BYTES = 2**20
+_MIN_BYTES_PER_SECOND = 1024
 
 
 class Connection(HttpToolsProtocol):
@@ -40,7 +40,7 @@ class Connection(HttpToolsProtocol):
         self._idle_since = None
         while data:
             data = self._parse(data)
-        if self._in_headers and self._received - self._received_before_headers > _MOST_HEADER_BYTES:
+        if self._in_headers and self._received - self._received_before_headers > _MAX_HEADER_BYTES:
             self.transport.abort()
 
     def _parse(self, data: bytes) -> bytes:
@@ -118,7 +118,7 @@ class Connection(HttpToolsProtocol):
             self.timeout_keep_alive_handler()
         since, received_then, unsent_then = self._mark
         moved = self._received - received_then + abs(unsent - unsent_then)
-        if moved >= _LEAST_BYTES_PER_SECOND * seconds or not (unsent or self._awaits_request()):
+        if moved >= _MIN_BYTES_PER_SECOND * seconds or not (unsent or self._awaits_request()):
             self._mark = now, self._received, unsent
         elif now - since > seconds:
             self.transport.abort()

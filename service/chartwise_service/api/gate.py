@@ -24,7 +24,7 @@ from chartwise_service.metrics import Metrics
 _METHODS = frozenset(method.value for method in HTTPMethod)
 _PROBES = ("/healthz", "/readyz", "/metrics")
 _CLOSE = (b"connection", b"close")
-_MOST_ADDRESSES = 4096
+_MAX_ADDRESSES = 4096
 _LONGEST_HOST = 260
 _Address = tuple[str, str, bytes]
 _STOPPED = (
@@ -102,7 +102,7 @@ class Gate:
     def _remember(self, address: _Address, scope: Any) -> None:
         options = scope["route_handler"].opt
         if "asgi" in options and len(address[2]) <= _LONGEST_HOST:
-            if len(self._plain_routes) >= _MOST_ADDRESSES:
+            if len(self._plain_routes) >= _MAX_ADDRESSES:
                 self._plain_routes.clear()
             found = {name: scope[name] for name in ("litestar_app", "path_params", "path_template")}
             route = _PlainRoute(options["asgi"], options["contract"].access, found)

@@ -3,7 +3,7 @@
 import asyncio
 from typing import Any
 
-_MOST_GATHERED_BYTES = 2**14
+_MAX_GATHERED_BYTES = 2**14
 
 
 class Gathering:
@@ -24,7 +24,7 @@ class Gathering:
         self._pieces.append(data)
         self._size += len(data)
         # Only the real transport can tell a sender to pause.
-        if self._size > _MOST_GATHERED_BYTES:
+        if self._size > _MAX_GATHERED_BYTES:
             self._flush()
 
     def close(self) -> None:

@@ -18,7 +18,7 @@ from chartwise_service.usecases.services import Services
 
 T = TypeVar("T")
 AnyRequest = Request[Any, Any, Any]
-_MOST_CACHED_BYTES = 200
+_MAX_CACHED_BYTES = 200
 _SMALL_BODY_BYTES = 2**16
 
 
@@ -60,7 +60,7 @@ def header(scope: Scope, name: bytes) -> str:
 
 def query_of(scope: Scope) -> dict[str, str]:
     query: bytes = scope["query_string"]
-    parse = _parsed if len(query) <= _MOST_CACHED_BYTES else _parsed.__wrapped__
+    parse = _parsed if len(query) <= _MAX_CACHED_BYTES else _parsed.__wrapped__
     return parse(query).copy() if query else {}
 
 

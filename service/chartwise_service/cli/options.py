@@ -9,7 +9,7 @@ import msgspec
 from msgspec import inspect
 
 from chartwise_service.cli import kernels
-from chartwise_service.runtime import building_for_good
+from chartwise_service.runtime import freeze_gc
 from chartwise_service.settings import Settings
 
 STORAGE = ("data_dir", "database_url", "artifacts_url", "log_level")
@@ -26,7 +26,7 @@ def with_settings(
         def run(**options: Any) -> None:
             settings = _checked({name: options.pop(name) for name in names})
             kernels.choose_cache(settings.data_path)
-            with building_for_good():
+            with freeze_gc():
                 from chartwise import ChartwiseError
                 from chartwise_service.logs import configure_logs
 

@@ -9,7 +9,7 @@ import click
 
 from chartwise_service.cli import kernels
 from chartwise_service.cli.options import STORAGE, with_settings
-from chartwise_service.runtime import building_for_good, tune_for_serving
+from chartwise_service.runtime import freeze_gc, tune_for_serving
 from chartwise_service.settings import Settings
 
 _SERVER_ONLY = {"port", "api_keys", "demo", "drain_seconds", "shutdown_seconds", "cache_bytes"}
@@ -20,7 +20,7 @@ _SERVER_ONLY = {"port", "api_keys", "demo", "drain_seconds", "shutdown_seconds",
 def serve(settings: Settings) -> None:
     """Serve the API."""
     tune_for_serving()
-    with building_for_good():
+    with freeze_gc():
         from chartwise.kinds.steps import compile_kernels
         from chartwise_service.api import server
         from chartwise_service.logs import log

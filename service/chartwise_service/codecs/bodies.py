@@ -27,7 +27,7 @@ from chartwise_service.codecs.media import (
 from chartwise_service.codecs.text import as_utf8
 
 _CHUNK_BYTES = 1 << 20
-_MOST_PARTS = 64
+_MAX_PARTS = 64
 GZIP_MAGIC = b"\x1f\x8b"
 _SIGNATURES: dict[str, bytes | tuple[bytes, ...]] = {
     NPY: NPY_MAGIC,
@@ -120,7 +120,7 @@ def _open_form(body: bytes, boundary: str, limits: Limits) -> Body:
 def _parts(body: bytes, boundary: str) -> Iterator[tuple[str, bytes]]:
     name, chunks = "", list[bytes | bytearray]()
     try:
-        with PushMultipartParser(boundary, max_segment_count=_MOST_PARTS) as parser:
+        with PushMultipartParser(boundary, max_segment_count=_MAX_PARTS) as parser:
             for start in range(0, len(body), _CHUNK_BYTES):
                 for event in parser.parse(body[start : start + _CHUNK_BYTES]):
                     if isinstance(event, MultipartSegment):

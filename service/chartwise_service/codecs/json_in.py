@@ -21,9 +21,9 @@ T = TypeVar("T")
 # A body up to this size is read in one go.
 _WHOLE_BYTES = 1 << 17
 _FEW_BYTES = 2048
-_MOST_ARRAYS = 64
+_MAX_ARRAYS = 64
 # As Python objects, JSON takes up to thirty times its size.
-_MOST_PIECE_BYTES = 1 << 25
+_MAX_PIECE_BYTES = 1 << 25
 _BLANK = re.compile(rb"\s*")
 
 JSON_ERRORS = (msgspec.DecodeError, UnicodeError, RecursionError)
@@ -122,8 +122,8 @@ def count(text: bytes, mark: str) -> int:
 
 def _members_of_long(body: bytes) -> dict[str, Member] | None:
     """Decode the object with `[index]` in place of each array. None if it is malformed."""
-    arrays = list(islice(find_arrays(body), _MOST_ARRAYS + 1))
-    if len(arrays) > _MOST_ARRAYS:
+    arrays = list(islice(find_arrays(body), _MAX_ARRAYS + 1))
+    if len(arrays) > _MAX_ARRAYS:
         raise InvalidInput("The body has more fields than any request takes.", "unknown_field")
     outline, end = [], 0
     for index, cuts in enumerate(arrays):
@@ -169,8 +169,8 @@ def decode_piece(
     name: str, piece: msgspec.Raw | bytes, decoder: msgspec.json.Decoder[Any], first: int = 0
 ) -> Any:
     """Decode a field, or those of its entries that start at `first`."""
-    if len(piece) > _MOST_PIECE_BYTES:
-        raise LimitExceeded(f"{name} has an entry of over {_MOST_PIECE_BYTES:,} bytes, the limit.")
+    if len(piece) > _MAX_PIECE_BYTES:
+        raise LimitExceeded(f"{name} has an entry of over {_MAX_PIECE_BYTES:,} bytes, the limit.")
     try:
         return decoder.decode(piece)
     except JSON_ERRORS as error:

@@ -18,7 +18,7 @@ from chartwise_service.storage.records import (
 from chartwise_service.usecases.monitoring.state import State
 
 PAGE_SIZE = 25
-MOST_MOVES = 20
+MAX_MOVES = 20
 
 
 class ListedModel(msgspec.Struct, frozen=True):
@@ -81,7 +81,7 @@ class Browsing:
                 registry.list_versions(connection, index, after, len(shown))[::-1],
                 _alarms(connection, index, shown),
                 shown[0] if len(older) > PAGE_SIZE else None,
-                registry.latest_moves(connection, name, None, MOST_MOVES),
+                registry.latest_moves(connection, name, None, MAX_MOVES),
                 jobs,
             )
 
@@ -93,7 +93,7 @@ class Browsing:
             return VersionView(
                 index,
                 registry.version(connection, index, entry),
-                registry.latest_moves(connection, name, entry.version, MOST_MOVES),
+                registry.latest_moves(connection, name, entry.version, MAX_MOVES),
                 queue.unfinished(connection, name),
             )
 

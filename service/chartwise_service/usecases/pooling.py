@@ -16,12 +16,12 @@ from chartwise_service.usecases.batches import INLINE_MICROSECONDS
 
 Operation = Callable[[Table], Outputs]
 
-_MOST_ROWS = 16
-_MOST_MICROSECONDS = INLINE_MICROSECONDS / 8
+_MAX_ROWS = 16
+_MAX_MICROSECONDS = INLINE_MICROSECONDS / 8
 
 
 def can_share(table: Table, microseconds: float) -> bool:
-    is_small = len(table.values) <= _MOST_ROWS and microseconds <= _MOST_MICROSECONDS
+    is_small = len(table.values) <= _MAX_ROWS and microseconds <= _MAX_MICROSECONDS
     # What a file says of itself would be lost among other rows.
     is_plain = table.file is None or not (table.levels or table.declared or table.file.omits_zeros)
     return is_small and table.absent is None and is_plain

@@ -30,9 +30,9 @@ from chartwise.numerics.simd import (
     total,
 )
 
-_LEAST_COVARIANCE = 1e-12
-_LEAST_VARIANCE = 1e-14
-_LEAST_EIGENVALUE_RATIO = 1e-10
+_MIN_COVARIANCE = 1e-12
+_MIN_VARIANCE = 1e-14
+_MIN_EIGENVALUE_RATIO = 1e-10
 
 
 class Patch(NamedTuple):
@@ -150,7 +150,7 @@ def pls_directions(patch: Patch, n_columns: int, frame: Frame, k: int, wanted: i
         add(residuals, -weighted_dot(shares, residuals, last, k), last, k)
         _weighted_sums(patch, n_columns, frame, shares, residuals, k, axis)
         length = math.sqrt(dot(axis, axis, n_columns))
-        if not length >= _LEAST_COVARIANCE:
+        if not length >= _MIN_COVARIANCE:
             return found
         assign(axis, 1 / length, axis, n_columns)
         if not _add_score(patch, n_columns, frame, k, found + 1):
@@ -175,15 +175,15 @@ def pca_directions(
     trace = 0.0
     for row in range(size):
         trace += matrix[row, row]
-    if not _LEAST_VARIANCE < trace < math.inf:
+    if not _MIN_VARIANCE < trace < math.inf:
         return 0
     for row in range(size):
         assign(matrix[row], 1 / trace, matrix[row], size)
 
-    least = _LEAST_VARIANCE
+    least = _MIN_VARIANCE
     for found in range(min(wanted, size)):
         variance = trace * next_eigenvector(eigen, size, found)
-        least = max(least, _LEAST_EIGENVALUE_RATIO * variance)
+        least = max(least, _MIN_EIGENVALUE_RATIO * variance)
         if not variance > least:
             return found
         axis = frame.axes[found + 1]
@@ -254,7 +254,7 @@ def _add_score(patch: Patch, n_columns: int, frame: Frame, k: int, new: int) -> 
         add(axis, -overlap, frame.axes[earlier], n_columns)
         at_query -= overlap * frame.query[earlier]
     variance = weighted_dot(frame.shares, score, score, k)
-    if not _LEAST_VARIANCE <= variance < math.inf:
+    if not _MIN_VARIANCE <= variance < math.inf:
         return False
     scale = 1 / math.sqrt(variance)
     assign(score, scale, score, k)

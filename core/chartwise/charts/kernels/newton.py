@@ -20,7 +20,7 @@ from chartwise.numerics.simd import WIDTH, Lanes, filled, if_less, load, store, 
 
 _LOSS_ROUNDING = 1e-12
 _SMALLEST_STEP = 2.0**-40
-_LEAST_PIVOT_RATIO = 1e-14
+_MIN_PIVOT_RATIO = 1e-14
 
 
 class Solver(NamedTuple):
@@ -179,7 +179,7 @@ def _factorise(frame: Frame, k: int, size: int, ridge: float, mass: float, solve
         pivot = diagonal
         for earlier in range(row):
             pivot -= factor[earlier, row] * factor[row, earlier]
-        if not pivot > _LEAST_PIVOT_RATIO * diagonal:
+        if not pivot > _MIN_PIVOT_RATIO * diagonal:
             return False
         factor[row, row] = 1 / pivot
     return True

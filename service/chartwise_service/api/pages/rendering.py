@@ -17,7 +17,7 @@ from chartwise_service.api.problems import problem_response, report
 from chartwise_service.api.proxies import root_of
 from chartwise_service.api.requests import AnyRequest
 from chartwise_service.api.routes.plots import IMAGE_HEADERS
-from chartwise_service.usecases.browsing import MOST_MOVES
+from chartwise_service.usecases.browsing import MAX_MOVES
 
 PRIVATE = {
     "Cache-Control": "private, no-cache",
@@ -44,9 +44,9 @@ _TITLES = {
 _BOUNDS = {
     "MAX_BOXES": 30,
     "MAX_LEVELS": 6,
-    "MOST_COMPONENTS": 8,
-    "MOST_LISTED": 60,
-    "MOST_MOVES": MOST_MOVES,
+    "MAX_COMPONENTS": 8,
+    "MAX_LISTED": 60,
+    "MAX_MOVES": MAX_MOVES,
 }
 
 

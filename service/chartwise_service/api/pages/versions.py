@@ -30,8 +30,8 @@ from chartwise_service.usecases.browsing import VersionView
 from chartwise_service.usecases.plots.gallery import access_to
 from chartwise_service.usecases.services import Services
 
-_MOST_FORM_BYTES = 4 * 2**20
-_MOST_FIELDS = 96
+_MAX_FORM_BYTES = 4 * 2**20
+_MAX_FIELDS = 96
 
 
 class ScopeQuery(Query, frozen=True, forbid_unknown_fields=False):
@@ -55,7 +55,7 @@ class RowForm(msgspec.Struct, frozen=True):
     @classmethod
     def read(cls, body: bytes, spec: dict[str, Any]) -> Self:
         try:
-            fields = parse_qs(body.decode(), keep_blank_values=True, max_num_fields=_MOST_FIELDS)
+            fields = parse_qs(body.decode(), keep_blank_values=True, max_num_fields=_MAX_FIELDS)
         except ValueError:
             raise codecs.Undecodable("The body is not the form on this page.") from None
         row = fields["row"][0] if "row" in fields else None
@@ -102,7 +102,7 @@ async def try_row(
     name: FromPath[str],
     ref: FromPath[str],
 ) -> Response[str]:
-    body = await read_body(request.scope, request.receive, _MOST_FORM_BYTES)
+    body = await read_body(request.scope, request.receive, _MAX_FORM_BYTES)
     view = await asyncio.to_thread(services.browsing.version, name, parse_ref(ref))
     form = await asyncio.to_thread(RowForm.read, body, view.version.spec)
     served = await services.inference.open(name, view.version.version)

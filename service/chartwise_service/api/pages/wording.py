@@ -40,7 +40,7 @@ ENOUGH_OUTCOMES = 100
 # The alarm's mildest alternatives are a shift of 0.4 and slopes of 0.7 and 1.5. These are halfway.
 _NOTABLE_SHIFT, _FLAT_SLOPE, _STEEP_SLOPE = 0.2, 0.85, 1.25
 _WIDE_INTERVAL = 0.5
-_MOST_CLASSES = 8
+_MAX_CLASSES = 8
 
 
 class Finding(NamedTuple):
@@ -106,7 +106,7 @@ def findings(trial: Trial, version: Version) -> Iterator[Finding]:
 
 def likeliest(reply: dict[str, Any]) -> list[tuple[object, float]]:
     pairs = zip(reply["classes"], reply["probabilities"][0], strict=True)
-    return sorted(pairs, key=lambda pair: -pair[1])[:_MOST_CLASSES]
+    return sorted(pairs, key=lambda pair: -pair[1])[:_MAX_CLASSES]
 
 
 def effect_of(trial: Trial, column: str | int, slope: float | None) -> str:

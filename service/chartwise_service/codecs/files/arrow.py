@@ -23,7 +23,7 @@ from chartwise_service.codecs.files.dialects import dialect_of
 from chartwise_service.codecs.files.raw_table import RawTable
 
 _MARKER = b"\xff\xff\xff\xff"
-_MOST_PRICED_BATCHES = 16
+_MAX_PRICED_BATCHES = 16
 _LONGEST_PRICED_SCHEMA = 2**16
 _LONGEST_SHORT_STREAM = 2**21
 _LONGEST_REMEMBERED_SCHEMA = 2**20
@@ -131,8 +131,8 @@ def arrow_cost(data: bytes) -> float:
     try:
         with reading("The Arrow file"):
             messages = pa.ipc.MessageReader.open_stream(data)
-            schema, *rest = islice(messages, _MOST_PRICED_BATCHES + 2)
-            if schema.metadata.size > _LONGEST_PRICED_SCHEMA or len(rest) > _MOST_PRICED_BATCHES:
+            schema, *rest = islice(messages, _MAX_PRICED_BATCHES + 2)
+            if schema.metadata.size > _LONGEST_PRICED_SCHEMA or len(rest) > _MAX_PRICED_BATCHES:
                 return math.inf
             # A QIIME table is transposed unasked.
             if not (numbers := _numbers(schema)) or dialect_of([numbers.names[0].strip()]):

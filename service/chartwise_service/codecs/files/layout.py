@@ -19,7 +19,7 @@ _SEPARATORS = "\t;,|"
 _HEAD_LINES = 24
 _MIN_NAMED_ROWS = 3
 _HEAD_BYTES = 1 << 15
-_MOST_SKIPPED_LINES = 10_000
+_MAX_SKIPPED_LINES = 10_000
 # The default format of numpy.savetxt, in which nobody writes a name.
 _SAVETXT = re.compile(r"-?\d\.\d{18}e[-+]\d+")
 
@@ -111,7 +111,7 @@ def _head(data: bytes, limits: Limits) -> list[bytes]:
         size += len(line)
         n_filled += line[:1] != b"#" and bool(line.strip(b" \t;,\r\n"))
         enough = n_filled >= (_HEAD_LINES if size < _HEAD_BYTES else 5)
-        if enough or len(lines) > _MOST_SKIPPED_LINES:
+        if enough or len(lines) > _MAX_SKIPPED_LINES:
             break
     return lines
 

@@ -7,7 +7,7 @@ import re
 from contextlib import suppress
 
 _STOP, _BOOLEANS, _I32, _I64, _BINARY, _STRUCT = 0, (1, 2), 5, 6, 8, 12
-_MOST_FIELDS = 100
+_MAX_FIELDS = 100
 # Each header starts with its type, its unpacked size and its stored size, all 32-bit integers.
 _SIZES = re.compile(rb"\x15[\0-\x7f]" + rb"\x15([\x80-\xff]{0,4}[\0-\x7f])" * 2)
 _DAMAGED = "a page has a damaged header"
@@ -35,7 +35,7 @@ def _end_of_header(data: bytes, at: int) -> int:
         if byte == _STOP:
             depth -= 1
         # A field's number is a step up from the last, so none can state a size again.
-        elif byte < 16 or n_fields > _MOST_FIELDS:
+        elif byte < 16 or n_fields > _MAX_FIELDS:
             raise ValueError(_DAMAGED)
         elif kind in (_I32, _I64):
             while data[at] > 127:

@@ -11,7 +11,7 @@ from chartwise_service.traffic import Baseline, Traffic
 from chartwise_service.usecases.monitoring.replies import Drift, Signal
 
 # The alert rules in deploy/prometheus use the same numbers.
-_FEWEST_ROWS = 200
+_MIN_ROWS = 200
 _LARGEST_RISE = 0.1
 _LARGEST_MOVED_SHARE = 0.25
 
@@ -52,10 +52,10 @@ def drift_of(
             moved = float(
                 np.abs(np.subtract(histogram.shares, baseline.histogram.shares)).sum() / 2
             )
-            drifting = answered >= _FEWEST_ROWS and moved > _LARGEST_MOVED_SHARE
+            drifting = answered >= _MIN_ROWS and moved > _LARGEST_MOVED_SHARE
             signals["probabilities"] = Signal(answered, moved, 0.0, drifting)
-    if any(signal.n < _FEWEST_ROWS for signal in signals.values()):
-        notes.append(f"No signal counts as drifting on fewer than {_FEWEST_ROWS} rows.")
+    if any(signal.n < _MIN_ROWS for signal in signals.values()):
+        notes.append(f"No signal counts as drifting on fewer than {_MIN_ROWS} rows.")
     return Drift(
         model=entry.model,
         version=entry.version,
@@ -71,5 +71,5 @@ def drift_of(
 
 
 def _signal(n: int, count: int, expected: float | None) -> Signal:
-    drifting = n >= _FEWEST_ROWS and expected is not None and count / n > expected + _LARGEST_RISE
+    drifting = n >= _MIN_ROWS and expected is not None and count / n > expected + _LARGEST_RISE
     return Signal(n, count / n if n else None, expected, drifting)

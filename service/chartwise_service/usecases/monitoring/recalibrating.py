@@ -3,7 +3,7 @@
 import numpy as np
 
 from chartwise import InvalidInput, Limits
-from chartwise.recalibration import FEWEST_PAIRS, fit_recalibration
+from chartwise.recalibration import MIN_PAIRS, fit_recalibration
 from chartwise_service.logs import log
 from chartwise_service.names import Ref
 from chartwise_service.storage import clock, policies
@@ -19,9 +19,9 @@ from chartwise_service.usecases.monitoring.tally import is_pending
 from chartwise_service.usecases.versions import Versions
 
 # Enough to fix two numbers, and it bounds the time that the serving process spends on them.
-_MOST_PAIRS = 100_000
+_MAX_PAIRS = 100_000
 # Awaited outcomes, as a share of the scarcer side. It bounds their effect on the mean log odds.
-_MOST_AWAITED = 0.05
+_MAX_AWAITED = 0.05
 
 
 class Recalibrator:
@@ -39,7 +39,7 @@ class Recalibrator:
             with self._ledger.read() as connection:
                 wait = Spans.of(policies.settings_of(connection, name)).wait
             rows = _settled(rows, clock.now() - wait)
-        pairs = take(rows, np.flatnonzero(~np.isnan(rows["outcome"]))[-_MOST_PAIRS:])
+        pairs = take(rows, np.flatnonzero(~np.isnan(rows["outcome"]))[-_MAX_PAIRS:])
         model = load_model(self._objects, entry, self._limits)
         # Numbered by their first rows, so that the folds do not depend on this process's hashes.
         _, firsts, groups = np.unique(pairs["group_key"], return_index=True, return_inverse=True)
@@ -68,12 +68,12 @@ def _settled(rows: Rows, awaited_from: int) -> Rows:
     y = rows["outcome"]
     awaited = np.cumsum(is_pending(rows) & (rows["made_at"] >= awaited_from))
     scarcer = np.minimum(np.nancumsum(y), np.nancumsum(1 - y))
-    ends = np.flatnonzero(awaited <= _MOST_AWAITED * scarcer)
+    ends = np.flatnonzero(awaited <= _MAX_AWAITED * scarcer)
     settled = take(rows, slice(ends[-1] + 1 if len(ends) else 0))
     n_settled, n_pairs = (int(np.isfinite(each).sum()) for each in (settled["outcome"], y))
-    if n_settled < FEWEST_PAIRS <= n_pairs:
+    if n_settled < MIN_PAIRS <= n_pairs:
         raise InvalidInput(
-            f"Recalibration needs {FEWEST_PAIRS} outcomes. There are {n_pairs:,}, but "
+            f"Recalibration needs {MIN_PAIRS} outcomes. There are {n_pairs:,}, but "
             f"{awaited[-1]:,} more are awaited, and those that came first may not be typical. "
             "Send the rest, or set min_age to the longest usual delay in seconds: 0 uses them all.",
             "too_few_outcomes",

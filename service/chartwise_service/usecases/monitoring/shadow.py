@@ -17,7 +17,7 @@ from chartwise_service.usecases.catalog import Catalog
 from chartwise_service.usecases.monitoring.recorder import NotRecorded, Receipt, Recorder
 
 SHADOW = "shadow"
-_MOST_CELLS = 16_000_000
+_MAX_CELLS = 16_000_000
 # What a waiting request and each of its rows hold besides the table, counted in cells.
 _REQUEST_CELLS, _ROW_CELLS = 1000, 16
 _GATHER_SECONDS = 0.02
@@ -54,7 +54,7 @@ class Shadow:
         if not receipt.n_recorded:
             return
         cells = request.table.values.size + _ROW_CELLS * len(request.ids) + _REQUEST_CELLS
-        if self._cells and self._cells + cells > _MOST_CELLS:
+        if self._cells and self._cells + cells > _MAX_CELLS:
             self._count(entry.model, "dropped", receipt.n_recorded)
             return
         self._cells += cells
