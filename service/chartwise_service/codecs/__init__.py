@@ -15,8 +15,7 @@ from chartwise_service.codecs.forms import (
     TrainingForm,
     UnfoldForm,
 )
-from chartwise_service.codecs.json_in import decode_json
-from chartwise_service.codecs.json_out import encode_json
+from chartwise_service.codecs.json import decode_json, encode_json
 from chartwise_service.codecs.media import FILE_TYPES, JSON, REPLY_TYPES, choose_format
 from chartwise_service.codecs.replies import encode, flatten
 from chartwise_service.codecs.requests import Decoded, Payload, decode

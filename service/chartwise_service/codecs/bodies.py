@@ -12,7 +12,7 @@ from chartwise.errors import InvalidInput, LimitExceeded, quoted
 from chartwise.limits import Limits
 from chartwise_service.codecs.errors import Undecodable, UnsupportedMediaType
 from chartwise_service.codecs.fields import MATRICES, ROLES, by_name, given_twice
-from chartwise_service.codecs.json_in import as_member, members
+from chartwise_service.codecs.json import as_member, members
 from chartwise_service.codecs.media import (
     ARROW,
     ARROW_MAGICS,

@@ -3,7 +3,7 @@
 from typing import Any
 
 from chartwise.numerics.arrays import AnyArray
-from chartwise_service.codecs.json_out import encode_json
+from chartwise_service.codecs.json import encode_json
 from chartwise_service.codecs.text import FORMULA_SIGNS
 
 # Work on this many cells holds the GIL for under a millisecond.

@@ -11,7 +11,7 @@ from msgspec import inspect
 from chartwise.errors import InvalidInput, quoted
 from chartwise.limits import Limits
 from chartwise_service.codecs.forms import FileOptions, Form
-from chartwise_service.codecs.json_in import as_member, decode_member
+from chartwise_service.codecs.json import as_member, decode_member
 
 MATRICES = ("X", "scores")
 ROLES = {"target": "y", "id": "ids", "group": "groups", "weight": "weights"}

@@ -5,7 +5,7 @@ import numpy as np
 from chartwise.numerics.arrays import AnyArray, Outputs
 from chartwise_service.codecs.csv_out import write_csv
 from chartwise_service.codecs.errors import NotAcceptable
-from chartwise_service.codecs.json_out import encode_json
+from chartwise_service.codecs.json import encode_json
 from chartwise_service.codecs.media import CSV, JSON, NPY
 from chartwise_service.codecs.npy import write_npy
 

@@ -15,7 +15,7 @@ from chartwise.limits import Limits
 from chartwise_service.codecs.bodies import json_body, open_body
 from chartwise_service.codecs.fields import MATRICES, ROLES, Schema, given_twice, schema_of
 from chartwise_service.codecs.forms import FileOptions, Form, RowsForm, TrainingForm
-from chartwise_service.codecs.json_rows import read_rows
+from chartwise_service.codecs.json import read_rows
 from chartwise_service.codecs.media import JSON, NPY_MAGIC
 from chartwise_service.codecs.npy import read_npy
 

@@ -12,7 +12,8 @@ from chartwise.data.schema import complete_numbers
 from chartwise.errors import InvalidInput, LimitExceeded
 from chartwise.limits import Limits
 from chartwise_service import codecs
-from chartwise_service.codecs import JSON, Undecodable, UnsupportedMediaType, json_in, json_scan
+from chartwise_service.codecs import JSON, Undecodable, UnsupportedMediaType
+from chartwise_service.codecs import json as json_codec
 from tests.core.samples import cells_of
 from tests.service.codecs.sending import send, send_form, send_json
 
@@ -50,7 +51,7 @@ def test_a_bad_row_is_named(n_rows, last, message):
 
 
 @pytest.mark.parametrize("n_rows", LENGTHS)
-def test_null_is_a_gap_and_bare_nan_is_refused(n_rows):
+def test_null_is_a_missing_value_and_bare_nan_is_refused(n_rows):
     start = '{"X": [' + "[1.5, 2], " * n_rows
     assert np.isnan(send(start + "[1, null]]}").table.values[-1, 1])
     with pytest.raises(Undecodable, match=r"\[1, NaN\].*Write a missing value as null"):
@@ -96,9 +97,9 @@ def test_where_a_body_is_cut_makes_no_difference(rows, data, window, indent):
     spec = {"steps": [ids, {"X": [1]}]}
     body = json.dumps({"ids": ids, "spec": spec, "X": rows, "description": ids[0]}, indent=indent)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(json_in, "_WHOLE_BYTES", 0)
-        patch.setattr(json_scan, "WINDOW_BYTES", window)
-        assert isinstance(json_in.members(body.encode())["X"], json_in.LongArray)
+        patch.setattr(json_codec, "_MAX_UNSPLIT_BYTES", 0)
+        patch.setattr(json_codec, "WINDOW_BYTES", window)
+        assert isinstance(json_codec.members(body.encode())["X"], json_codec.LongArray)
         decoded = send(body, codecs.FitForm, JSON)
     whole = as_table(rows)
     assert (decoded.ids, decoded.fields.spec) == (ids, spec)
@@ -110,8 +111,8 @@ def test_where_a_body_is_cut_makes_no_difference(rows, data, window, indent):
 @pytest.mark.parametrize("window", range(1, 60, 3))
 @pytest.mark.parametrize("separators", [(",", ":"), (", ", ": "), (" ,\n", ":")])
 def test_where_rows_of_numbers_are_cut_makes_no_difference(window, separators, monkeypatch):
-    monkeypatch.setattr(json_in, "_WHOLE_BYTES", 0)
-    monkeypatch.setattr(json_scan, "WINDOW_BYTES", window)
+    monkeypatch.setattr(json_codec, "_MAX_UNSPLIT_BYTES", 0)
+    monkeypatch.setattr(json_codec, "WINDOW_BYTES", window)
     X, ids = [[at, 1e-9 * at] for at in range(40)], ["],[", "], ["] * 20
     for body in ({"X": X, "ids": ids}, {"ids": ids, "X": X}):
         decoded = send(json.dumps(body, separators=separators))

@@ -8,20 +8,23 @@ from typing import Any
 
 import msgspec
 import numpy as np
-import simdjson
 
 from chartwise.errors import InvalidInput, quoted
 from chartwise.limits import Limits
 from chartwise.numerics.arrays import FloatArray
 from chartwise_service.codecs.errors import Undecodable
-from chartwise_service.codecs.json_in import as_member, decode_member, decode_piece
-from chartwise_service.codecs.json_rows import read_rows
-from chartwise_service.codecs.json_scan import WINDOW_BYTES
+from chartwise_service.codecs.json import (
+    MIN_SIMDJSON_BYTES,
+    as_member,
+    decode_chunk,
+    decode_member,
+    decode_numbers,
+    iter_numbers,
+    read_rows,
+)
 from chartwise_service.codecs.tensors.messages import BYTES, DTYPES, InputTensor
 
-_FEW_BYTES = 1024
 _NESTED = re.compile(rb"\[\s*\[")
-_NUMBERS = msgspec.json.Decoder(list[float | bool | None])
 _CELLS = msgspec.json.Decoder(list[str | int | float | bool | None])
 _CELLS_BY_ROW = msgspec.json.Decoder(list[tuple[str | int | float | bool | None]])
 _CELL = msgspec.json.Decoder(str | int | float | bool | None)
@@ -53,8 +56,8 @@ def read_matrix(tensor: InputTensor, binary: memoryview | None, limits: Limits) 
         if list(values.shape) != shape:
             raise _unlike_shape(tensor, f"the shape {list(values.shape)}")
         return values
-    if len(text) < _FEW_BYTES:
-        values = np.array(decode_piece("data", text, _NUMBERS), np.float64)
+    if len(text) < MIN_SIMDJSON_BYTES:
+        values = decode_numbers("data", text)
     else:
         values = _many_numbers(tensor, text)
     if len(values) != n_rows * n_columns:
@@ -114,26 +117,20 @@ def _entries(
         return entries
     # MLServer writes each cell as JSON if any is not text, as a missing one is not.
     texts = (entry for entry in set(entries) if isinstance(entry, str))
-    cells = {text: decode_piece(name, text.encode(), _CELL) for text in texts}
+    cells = {text: decode_chunk(name, text.encode(), _CELL) for text in texts}
     return [cells.get(entry, entry) for entry in entries]
 
 
 def _many_numbers(tensor: InputTensor, text: bytes) -> FloatArray:
-    """Read a flat list in pieces, so that no single call holds the GIL for long."""
+    """Read a flat list in chunks, so that no single call holds the GIL for long."""
     if text[:1] != b"[" or b'"' in text or b"{" in text or text.find(b"[", 1) >= 0:
         raise _not_numbers(tensor)
-    parser, parts, start, count = simdjson.Parser(), [], 1, 0
-    while start < len(text):
-        end = text.find(b",", start + WINDOW_BYTES) + 1 or len(text)
-        piece = b"".join((b"[", memoryview(text)[start : end - 1], b"]"))
-        try:
-            part = np.frombuffer(parser.parse(piece).as_buffer(of_type="d"))  # type: ignore[union-attr]
-        except (ValueError, TypeError, RuntimeError):
-            part = np.array(decode_piece("data", piece, _NUMBERS, count), np.float64)
-        parts.append(part)
-        start, count = end, count + len(part)
-        if count > math.prod(tensor.shape) and start < len(text):
+    parts, count = [], 0
+    for part in iter_numbers("data", text):
+        if count > math.prod(tensor.shape):
             raise _unlike_shape(tensor, f"over {count:,} cells")
+        parts.append(part)
+        count += len(part)
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 

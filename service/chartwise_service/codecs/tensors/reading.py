@@ -14,7 +14,7 @@ from chartwise_service.codecs.bodies import check_unpacked
 from chartwise_service.codecs.errors import Undecodable, UnsupportedMediaType
 from chartwise_service.codecs.fields import MATRICES, given_twice
 from chartwise_service.codecs.forms import Form, ReconstructForm
-from chartwise_service.codecs.json_in import as_member, decode_outline, decode_piece
+from chartwise_service.codecs.json import ANY_VALUE, as_member, decode_chunk, decode_shallow
 from chartwise_service.codecs.requests import Decoded, assemble
 from chartwise_service.codecs.tensors.cells import read_list, read_matrix
 from chartwise_service.codecs.tensors.columns import is_column, read_columns
@@ -33,7 +33,6 @@ _LISTS = ("features", "ids", "groups")
 _NOT_FIELDS = frozenset(
     ("operation", "binary_data_output", "priority", "timeout", "content_type", "headers")
 )
-_ANYTHING = msgspec.json.Decoder()
 _LONG_BYTES = 4096
 _FLAT_DATA = re.compile(rb'"data"\s*:\s*(\[)\s*[-0-9n]')
 _TEXT_OR_NAN = re.compile(rb'("(?:[^"\\]++|\\.)*+"?)|NaN', re.DOTALL)
@@ -70,7 +69,7 @@ def open_envelope(
     if _N in body and body.find(b"NaN", 0, end) >= 0:
         body = _TEXT_OR_NAN.sub(lambda found: found[1] or b"null", body[:end])
         end = len(body)
-    request = _around_long_data(body, end) or decode_outline(body[:end], InferenceRequest)
+    request = _around_long_data(body, end) or decode_shallow(body[:end], InferenceRequest)
     if len(request.inputs) > limits.columns:
         limits.check_shape("The request", 1, len(request.inputs) - len(_LISTS))
     parameters: dict[str, Any] = query.copy()
@@ -155,7 +154,7 @@ def _around_long_data(body: bytes, end: int) -> InferenceRequest | None:
     if not stop or any(body.find(mark, start + 1, stop) >= 0 for mark in (b'"', b"[", b"{")):
         return None
     with suppress(ChartwiseError):
-        request = decode_outline(body[:start] + _STAND_IN + body[stop:end], InferenceRequest)
+        request = decode_shallow(body[:start] + _STAND_IN + body[stop:end], InferenceRequest)
         tensors = [tensor for tensor in request.inputs if tensor.data == msgspec.Raw(_STAND_IN)]
         if len(tensors) == 1 and _STAND_IN not in body[:start] + body[stop:end]:
             tensors[0].data = msgspec.Raw(memoryview(body)[start:stop])
@@ -164,9 +163,9 @@ def _around_long_data(body: bytes, end: int) -> InferenceRequest | None:
 
 
 def _parameter(name: str, raw: msgspec.Raw) -> Any:
-    """A long list stays JSON, to be read in pieces and within the limits."""
+    """A long list stays JSON, to be read in chunks and within the limits."""
     is_long = len(raw) > _LONG_BYTES and memoryview(raw)[0] != ord('"')
-    return raw if is_long else decode_piece(name, raw, _ANYTHING)
+    return raw if is_long else decode_chunk(name, raw, ANY_VALUE)
 
 
 def _with_binary(envelope: Envelope) -> list[tuple[InputTensor, memoryview | None]]:

@@ -8,7 +8,7 @@ from msgspec import UNSET, Raw, UnsetType, json
 from chartwise.data.schema import Schema
 from chartwise.errors import InvalidInput, quoted
 from chartwise.numerics.arrays import AnyArray, Outputs
-from chartwise_service.codecs.json_out import encode_json
+from chartwise_service.codecs.json import encode_json
 from chartwise_service.codecs.replies import flatten
 from chartwise_service.codecs.tensors.messages import (
     BYTES,
