@@ -6,8 +6,8 @@ from chartwise_service.codecs.tensors.messages import (
     InferenceResponse,
     TensorMetadata,
 )
-from chartwise_service.codecs.tensors.reading import Envelope, decode, open_envelope
-from chartwise_service.codecs.tensors.writing import as_tensors, describe, describe_inputs, encode
+from chartwise_service.codecs.tensors.reader import Envelope, decode, open_envelope
+from chartwise_service.codecs.tensors.writer import as_tensors, describe, describe_inputs, encode
 
 __all__ = [
     "BINARY",

@@ -18,14 +18,14 @@ from chartwise_service.codecs.tensors.messages import (
     TensorMetadata,
     TensorParameters,
 )
-from chartwise_service.codecs.tensors.reading import Envelope
+from chartwise_service.codecs.tensors.reader import Envelope
 
 _DATATYPES = {dtype: name for name, dtype in DTYPES.items()}
-_LEGENDS = ("classes", "features")
+_COLUMN_LABELS = ("classes", "features")
 """These name the columns of another tensor, so they have no entry per row."""
 _ENCODER = json.Encoder()
-_FEW_CELLS = 16
-_LONG_CELLS = 32_768
+_MAX_LIST_CELLS = 16
+_SLICE_STRINGS = 32_768
 _SLICE_CELLS = 1 << 19
 _AS_TEXT = np.frompyfunc(lambda cell: "" if cell is None else str(cell), 1, 1)
 
@@ -54,7 +54,7 @@ def describe(tensors: dict[str, AnyArray]) -> list[TensorMetadata]:
         TensorMetadata(
             name,
             _DATATYPES.get(array.dtype, BYTES),
-            (len(array) if name in _LEGENDS else -1, *array.shape[1:]),
+            (len(array) if name in _COLUMN_LABELS else -1, *array.shape[1:]),
         )
         for name, array in tensors.items()
     ]
@@ -75,36 +75,38 @@ def encode(outputs: Outputs, envelope: Envelope, may_abstain: bool) -> tuple[byt
     tensors = as_tensors(outputs, may_abstain)
     described: list[OutputTensor] = []
     binary: list[bytes] = []
-    for name, as_binary in _wanted(envelope, tensors).items():
+    for name, as_binary in _requested_outputs(envelope, tensors).items():
         array = tensors[name]
         datatype = _DATATYPES.get(array.dtype, BYTES)
         data: Any = UNSET
         parameters: TensorParameters | UnsetType = UNSET
         if as_binary:
-            pieces = _as_texts(array) if datatype == BYTES else _as_numbers(array)
+            pieces = _pack_strings(array) if datatype == BYTES else _pack_numbers(array)
             parameters = TensorParameters(sum(map(len, pieces)))
             binary += pieces
-        elif array.size <= _FEW_CELLS:
+        elif array.size <= _MAX_LIST_CELLS:
             data = (array if array.ndim == 1 else array.ravel()).tolist()
         else:
             data = Raw(encode_json(array.ravel()))
         described.append(OutputTensor(name, datatype, array.shape, data, parameters))
-    about: Outputs = {name: outputs[name] for name in ("positive", "recorded") if name in outputs}
+    reply_parameters: Outputs = {
+        name: outputs[name] for name in ("positive", "recorded") if name in outputs
+    }
     if "conflicts" in outputs:
         # The protocol allows a parameter to be text, a number or a boolean, but not a list.
-        about["conflicts"] = encode_json(outputs["conflicts"]).decode()
+        reply_parameters["conflicts"] = encode_json(outputs["conflicts"]).decode()
     response = InferenceResponse(
         outputs["model"],
         str(outputs["version"]),
         described,
-        about,
+        reply_parameters,
         UNSET if envelope.request.id is None else envelope.request.id,
     )
     text = _ENCODER.encode(response)
     return (b"".join((text, *binary)), len(text)) if binary else (text, None)
 
 
-def _wanted(envelope: Envelope, tensors: dict[str, AnyArray]) -> dict[str, bool]:
+def _requested_outputs(envelope: Envelope, tensors: dict[str, AnyArray]) -> dict[str, bool]:
     """The name of each tensor to send, and whether to send it as binary."""
     by_default = envelope.parameters.get("binary_data_output") in (True, "true")
     if not envelope.request.outputs:
@@ -128,7 +130,7 @@ def _wanted(envelope: Envelope, tensors: dict[str, AnyArray]) -> dict[str, bool]
     return wanted
 
 
-def _as_numbers(array: AnyArray) -> list[bytes]:
+def _pack_numbers(array: AnyArray) -> list[bytes]:
     """In slices: a join of large bytes releases the GIL, which one long copy would hold."""
     if array.size <= _SLICE_CELLS:
         return [array.tobytes()]
@@ -136,15 +138,15 @@ def _as_numbers(array: AnyArray) -> list[bytes]:
     return [cells[at : at + _SLICE_CELLS].tobytes() for at in range(0, len(cells), _SLICE_CELLS)]
 
 
-def _as_texts(array: AnyArray) -> list[bytes]:
+def _pack_strings(array: AnyArray) -> list[bytes]:
     cells, pieces = array.ravel(), []
-    for start in range(0, len(cells), _LONG_CELLS):
-        texts = cells[start : start + _LONG_CELLS].tolist()
-        framed = {text: _framed(text) for text in set(texts)}
+    for start in range(0, len(cells), _SLICE_STRINGS):
+        texts = cells[start : start + _SLICE_STRINGS].tolist()
+        framed = {text: _length_prefixed(text) for text in set(texts)}
         pieces.append(b"".join(map(framed.__getitem__, texts)))
     return pieces
 
 
-def _framed(text: str) -> bytes:
+def _length_prefixed(text: str) -> bytes:
     data = text.encode(errors="replace")
     return len(data).to_bytes(4, "little") + data
