@@ -1,6 +1,6 @@
 """JSON in and out, in chunks so that no single call holds the GIL for long.
 
-Each library does what the others cannot, or do at half the speed:
+Each library does what the others cannot, or do far more slowly:
 
 - msgspec decodes and validates fields, and any rows that are not plain numbers.
 - simdjson reads numbers into an array without making Python objects of them.
@@ -306,7 +306,7 @@ def _skip_numeric_rows(body: bytes, comma: int) -> list[int]:
 
 
 def _window(body: bytes, start: int) -> bytes:
-    """A part of the body, with escaped quotes blanked out. The first is short, to skip ahead soon."""
+    """A part of the body, with escaped quotes blanked out. The first is short, to skip soon."""
     window = body[start : start + (WINDOW_BYTES if start else min(WINDOW_BYTES, 4096))]
     return window.replace(b"\\\\", b"  ").replace(b'\\"', b"  ") if b"\\" in window else window
 

@@ -19,7 +19,7 @@ from bs4.dammit import EncodingDetector
 from chartwise.data.arrow import TEXT, plain
 from chartwise_service.codecs.bodies import GZIP_MAGIC
 from chartwise_service.codecs.errors import Undecodable
-from chartwise_service.codecs.files.columnar import reading
+from chartwise_service.codecs.files.arrow import reading
 from chartwise_service.codecs.files.containers import CONTAINER_MAGICS, container_format
 from chartwise_service.codecs.media import ARROW_MAGICS, NPY_MAGIC, is_parquet
 from chartwise_service.codecs.npy import write_npy
