@@ -25,7 +25,7 @@ def payload_cost(payload: Payload) -> float:
     # Transposing, for one, takes far longer than reading.
     if payload.query and not payload.query.keys().isdisjoint(FileOptions.__struct_fields__):
         return math.inf
-    if body.startswith(ARROW_MAGICS[0]) and _has("files.reader", "read_file"):
+    if body.startswith(ARROW_MAGICS[0]) and _is_imported("files.reader", "read_file"):
         from chartwise_service.codecs.files.arrow import arrow_cost
 
         return arrow_cost(body)
@@ -40,14 +40,14 @@ def encoding_cost(outputs: Outputs, media_type: str) -> float:
     cost = _PER_CELL[media_type] * _total(outputs, _CELLS)
     if media_type in (JSON, NPY):
         return cost
-    if media_type == ARROW and not _has("arrow_out", "write_arrow"):
+    if media_type == ARROW and not _is_imported("arrow_writer", "write_arrow"):
         return math.inf
     return cost + _PER_COLUMN[media_type] * _total(
         outputs, lambda array: math.prod(array.shape[1:])
     )
 
 
-def _has(module: str, function: str) -> bool:
+def _is_imported(module: str, function: str) -> bool:
     """Whether a module's imports are done. pyarrow's are put off until first use, and are long."""
     return hasattr(sys.modules.get(f"{__package__}.{module}"), function)
 

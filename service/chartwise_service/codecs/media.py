@@ -50,10 +50,10 @@ def choose_format(accept: str, offered: tuple[str, ...] = REPLY_TYPES) -> str:
 
     def rank(media_type: str) -> tuple[float, int, int]:
         names = (media_type, media_type.partition("/")[0] + "/*", "*/*")
-        for vagueness, name in enumerate(names):
+        for n_wildcards, name in enumerate(names):
             if name in ranges:
-                quality, earliness = ranges[name]
-                return quality, -vagueness, earliness
+                quality, precedence = ranges[name]
+                return quality, -n_wildcards, precedence
         return 0, 0, 0
 
     best = max(offered, key=rank)

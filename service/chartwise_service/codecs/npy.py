@@ -12,12 +12,12 @@ from chartwise.limits import Limits
 from chartwise.numerics.arrays import AnyArray, FloatArray
 from chartwise_service.codecs.errors import Undecodable
 
-_LONGEST_HEADER = 10_000
+_MAX_HEADER_BYTES = 10_000
 
 
 def read_npy(data: bytes, limits: Limits) -> FloatArray:
-    start = _first_cell(data)
-    shape, by_column, dtype = _header(data[: min(start, _LONGEST_HEADER)])
+    start = _data_offset(data)
+    shape, fortran_order, dtype = _header(data[: min(start, _MAX_HEADER_BYTES)])
     if dtype.kind not in "fiub" or len(shape) != 2:
         raise InvalidInput(
             f"The .npy file holds {dtype!s:.80} in the shape {shape}; send numbers in two "
@@ -30,17 +30,19 @@ def read_npy(data: bytes, limits: Limits) -> FloatArray:
         raise Undecodable(
             f"The .npy file has {len(data) - start:,} bytes of cells; its shape needs {size:,}."
         )
-    cells = np.frombuffer(data, dtype, offset=start).reshape(shape, order="F" if by_column else "C")
+    cells = np.frombuffer(data, dtype, offset=start).reshape(
+        shape, order="F" if fortran_order else "C"
+    )
     # Always a copy: compiled kernels take aligned, writable arrays.
     with np.errstate(all="ignore"):
         return cells.astype(np.float64, order="C")
 
 
 def is_single_precision(data: bytes) -> bool:
-    return _header(data[: _first_cell(data)])[2].char in "ef"
+    return _header(data[: _data_offset(data)])[2].char in "ef"
 
 
-def _first_cell(data: bytes) -> int:
+def _data_offset(data: bytes) -> int:
     length_ends = 10 if data[6:7] == b"\x01" else 12
     return length_ends + int.from_bytes(data[8:length_ends], "little")
 
@@ -50,9 +52,9 @@ def _header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     file = io.BytesIO(header)
     try:
         if np.lib.format.read_magic(file) == (1, 0):
-            shape, by_column, dtype = np.lib.format.read_array_header_1_0(file)
+            shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(file)
         else:
-            shape, by_column, dtype = np.lib.format.read_array_header_2_0(file)
+            shape, fortran_order, dtype = np.lib.format.read_array_header_2_0(file)
     # The header is a Python literal, and numpy lets the parser's own errors through.
     except (
         ValueError,
@@ -64,7 +66,7 @@ def _header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
         RecursionError,
     ):
         raise Undecodable("The .npy file has a damaged header.") from None
-    return tuple(map(int, shape)), by_column, dtype
+    return tuple(map(int, shape)), fortran_order, dtype
 
 
 def write_npy(array: AnyArray) -> bytes:

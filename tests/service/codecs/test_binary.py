@@ -169,9 +169,9 @@ def test_parquet_pages_of_every_kind(version, compression):
 
 @pytest.mark.parametrize("kind", [pa.float64(), pa.float32()])
 @pytest.mark.parametrize("n_rows", [1, 3, 8])
-@pytest.mark.parametrize("gap", [7.0, None])
-def test_arrow_of_floats_alone(kind, n_rows, gap):
-    columns = {"a": [*range(9)], "y": [1.0] * 9, "b": [0, gap, *range(7)]}
+@pytest.mark.parametrize("cell", [7.0, None])
+def test_arrow_of_floats_alone(kind, n_rows, cell):
+    columns = {"a": [*range(9)], "y": [1.0] * 9, "b": [0, cell, *range(7)]}
     table = pa.table({name: pa.array(cells, kind) for name, cells in columns.items()})
     part = table.slice(1, n_rows)
     decoded = send(arrow(part), FitForm, target="y")
@@ -248,7 +248,7 @@ def test_damaged_bytes_give_a_table_or_a_refusal(body, damage, kept, query):
         assert found.n_rows and found.schema
 
 
-def test_only_arrow_that_is_sure_to_be_brief_is_priced_so():
+def test_only_arrow_that_is_sure_to_be_brief_has_a_low_cost():
     def cost(body, **query):
         return payload_cost(Payload(ARROW, body, query))
 

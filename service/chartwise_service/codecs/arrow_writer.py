@@ -15,8 +15,8 @@ _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 pa.array([])
 
 
-def write_arrow(names: list[str], arrays: list[AnyArray], about: dict[str, bytes]) -> bytes:
-    batch = pa.RecordBatch.from_arrays(list(_columns(arrays)), names, metadata=about)
+def write_arrow(names: list[str], arrays: list[AnyArray], metadata: dict[str, bytes]) -> bytes:
+    batch = pa.RecordBatch.from_arrays(list(_columns(arrays)), names, metadata=metadata)
     messages = batch.schema.serialize(), batch.serialize()
     # A join of large bytes releases the GIL, which one long copy would hold.
     parts = (m[at : at + _SLICE_BYTES] for m in messages for at in range(0, m.size, _SLICE_BYTES))
