@@ -16,6 +16,8 @@ def as_utf8(data: bytes) -> bytes:
     """Recode Unicode with a byte-order mark, UTF-8 or Windows-1252."""
     if data.isascii():
         return data
+    # The whole text is tried as UTF-8, then as Windows-1252. Statistical detectors misread short
+    # texts, and a fallback byte by byte misreads pairs such as É” that are valid UTF-8 too.
     from bs4.dammit import UnicodeDammit
 
     decoded = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"])
