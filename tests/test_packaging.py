@@ -12,7 +12,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from chartwise_service.api.app import create_routes
+from chartwise_service.app import create_routes
 from tests.components import program
 from tests.service.running import Server, labelled_rows
 

@@ -1,1 +1,1 @@
-"""The chartwise service: routes, use cases, codecs and storage."""
+"""The chartwise service. Each feature has a folder; `app.py` joins them."""

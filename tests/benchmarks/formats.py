@@ -15,7 +15,7 @@ import pyarrow.parquet
 from chartwise.limits import DEFAULT_LIMITS
 from chartwise_service.codecs import Payload, PredictForm, decode, encode
 from chartwise_service.codecs.media import ARROW, CSV, JSON, NPY, PARQUET
-from chartwise_service.runtime import tune_for_serving
+from chartwise_service.infrastructure.runtime import tune_for_serving
 from tests.benchmarks.timing import Figure, best_seconds, report
 
 SIZES = (1, 1_000, 100_000)

@@ -21,11 +21,11 @@ import pyarrow.csv
 
 import chartwise
 from chartwise.kinds.steps import compile_kernels
-from chartwise_service.api.app import create_app
+from chartwise_service.app import create_app
 from chartwise_service.codecs.media import ARROW, CSV, JSON, NPY, PARQUET
-from chartwise_service.runtime import freeze_gc, tune_for_serving
-from chartwise_service.settings import Settings
-from chartwise_service.usecases.services import Services
+from chartwise_service.infrastructure.runtime import freeze_gc, tune_for_serving
+from chartwise_service.infrastructure.settings import Settings
+from chartwise_service.services import Services
 from tests.benchmarks.formats import written
 from tests.benchmarks.protocol import LENGTH, as_inference
 from tests.benchmarks.serving import SPECS

@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from chartwise_service.settings import MIB, Settings
+from chartwise_service.infrastructure.settings import MIB, Settings
 from tests.deploy.charts import (
     CHART,
     DEPLOY,

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from chartwise_service.keys import Keys
+from chartwise_service.infrastructure.keys import Keys
 from tests.components import eventually
 from tests.deploy.charts import CHART, REPLICAS, output, render
 from tests.deploy.cluster import running_cluster

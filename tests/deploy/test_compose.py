@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from chartwise_service.settings import Settings
+from chartwise_service.infrastructure.settings import Settings
 from tests.components import free_port, program
 from tests.deploy.charts import DEPLOY, output
 from tests.service.running import Server

@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing
 import httpx
 import pytest
 
-from chartwise_service.settings import Settings
+from chartwise_service.infrastructure.settings import Settings
 from tests.components import eventually, free_port
 from tests.deploy.charts import REPLICAS, container_of, plain_variables, render
 from tests.service.running import Server, Worker, labelled_rows, run

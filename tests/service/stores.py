@@ -15,7 +15,7 @@ import psycopg
 import sqlalchemy as sa
 from obstore.store import LocalStore, S3Store
 
-from chartwise_service.storage.schema import metadata
+from chartwise_service.infrastructure.database.tables import metadata
 from tests.components import eventually, free_port, program
 
 PASSWORD = "dummy-database-password"

@@ -6,7 +6,7 @@ import pytest
 
 from chartwise_service.codecs import NotAcceptable
 from chartwise_service.codecs.media import CSV, NPY
-from chartwise_service.usecases.fitted import encode_fitted
+from chartwise_service.registry.fitted import encode_fitted
 from tests.examples import EXAMPLES, fit_example
 
 

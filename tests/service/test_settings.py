@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from chartwise_service.settings import Settings
+from chartwise_service.infrastructure.settings import Settings
 
 
 def test_the_manual_lists_every_setting():

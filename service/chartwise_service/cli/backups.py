@@ -6,7 +6,7 @@ import click
 from click.core import ParameterSource
 
 from chartwise_service.cli.options import STORAGE, with_settings
-from chartwise_service.settings import Settings
+from chartwise_service.infrastructure.settings import Settings
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 
@@ -16,10 +16,10 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 @with_settings(STORAGE)
 def backup(settings: Settings, folder: Path) -> None:
     """Copy the database and the artifacts into a new FOLDER. The service may go on running."""
-    from chartwise_service.usecases import backups
+    from chartwise_service.backup import service
 
     _require_one_place()
-    _report(*backups.back_up(settings, folder))
+    _report(*service.back_up(settings, folder))
 
 
 @click.command()
@@ -44,13 +44,13 @@ def restore(
     artifacts_only: bool,
 ) -> None:
     """Restore the backup in FOLDER, which may be from either set-up."""
-    from chartwise_service.usecases import backups
+    from chartwise_service.backup import service
 
     _require_one_place()
     if artifacts_only:
-        findings = backups.mend_objects(settings, folder)
+        findings = service.mend_objects(settings, folder)
     else:
-        findings = backups.restore(
+        findings = service.restore(
             settings, folder, replace=replace, skip_numbers=skip_numbers, allow_damage=allow_damage
         )
     _report(*findings)
@@ -60,10 +60,10 @@ def restore(
 @with_settings(STORAGE)
 def verify(settings: Settings) -> None:
     """Check the database, and that every version matches its digest and loads."""
-    from chartwise_service.usecases import backups
+    from chartwise_service.backup import service
 
     _require_one_place()
-    _report(*backups.verify(settings))
+    _report(*service.verify(settings))
 
 
 def _require_one_place() -> None:

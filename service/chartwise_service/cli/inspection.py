@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from chartwise.data.schema import Column
-    from chartwise_service.usecases.inspection import Inspection
+    from chartwise_service.training.inspection import Inspection
 
 _MAX_NAMES = 5
 _MAX_ALIKE = 20
@@ -49,7 +49,7 @@ def inspect(as_json: bool, **options: Any) -> None:
 
     from chartwise import ChartwiseError, Limits
     from chartwise_service.codecs import Payload, TrainingForm, decode
-    from chartwise_service.usecases.inspection import inspect_table
+    from chartwise_service.training.inspection import inspect_table
 
     # The request is never sent. Decoding it is what makes the reading the same as a fit's.
     request = httpx.Request("POST", "/", **form)

@@ -9,8 +9,8 @@ import msgspec
 from msgspec import inspect
 
 from chartwise_service.cli import kernels
-from chartwise_service.runtime import freeze_gc
-from chartwise_service.settings import Settings
+from chartwise_service.infrastructure.runtime import freeze_gc
+from chartwise_service.infrastructure.settings import Settings
 
 STORAGE = ("data_dir", "database_url", "artifacts_url", "log_level")
 _CLICK_TYPES = {inspect.IntType: int, inspect.FloatType: float, inspect.StrType: str}
@@ -28,7 +28,7 @@ def with_settings(
             kernels.choose_cache(settings.data_path)
             with freeze_gc():
                 from chartwise import ChartwiseError
-                from chartwise_service.logs import configure_logs
+                from chartwise_service.infrastructure.logs import configure_logs
 
             configure_logs(settings.log_level)
             try:

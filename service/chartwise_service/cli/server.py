@@ -4,13 +4,17 @@ import json
 import signal
 import threading
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from chartwise_service.cli import kernels
 from chartwise_service.cli.options import STORAGE, with_settings
-from chartwise_service.runtime import freeze_gc, tune_for_serving
-from chartwise_service.settings import Settings
+from chartwise_service.infrastructure.runtime import freeze_gc, tune_for_serving
+from chartwise_service.infrastructure.settings import Settings
+
+if TYPE_CHECKING:
+    from chartwise_service.services import Services
 
 _SERVER_ONLY = {"port", "api_keys", "demo", "drain_seconds", "shutdown_seconds", "cache_bytes"}
 
@@ -22,10 +26,11 @@ def serve(settings: Settings) -> None:
     tune_for_serving()
     with freeze_gc():
         from chartwise.kinds.steps import compile_kernels
-        from chartwise_service.api import server
-        from chartwise_service.logs import log
-        from chartwise_service.usecases import demo
-        from chartwise_service.usecases.services import Services
+        from chartwise_service.app import create_app
+        from chartwise_service.cli import demo
+        from chartwise_service.infrastructure.http import server
+        from chartwise_service.infrastructure.logs import log
+        from chartwise_service.services import Services
 
         server.check_exposure(settings)
         services = Services(settings)
@@ -45,30 +50,30 @@ def serve(settings: Settings) -> None:
             f"  curl {url}/v1/models/{demo.NAME}/predict"
             f" -H 'Content-Type: application/json' -d '{body}'\n"
         )
-    server.serve(services, listener)
+    _serve_metrics(services)
+    server.Server(create_app(services), settings, services.readiness, services.executor).run(
+        [listener]
+    )
 
 
 @click.command()
 @with_settings([name for name in Settings.__struct_fields__ if name not in _SERVER_ONLY])
 def worker(settings: Settings) -> None:
     """Run queued fits, beside servers that share this database and artifact store."""
-    from prometheus_client import start_http_server
-
     from chartwise.kinds.steps import compile_kernels
-    from chartwise_service.logs import log
-    from chartwise_service.usecases.services import Services
+    from chartwise_service.infrastructure.logs import log
+    from chartwise_service.services import Services
 
     if settings.fit_workers == 0:
         raise click.UsageError("A worker needs --fit-workers of 1 or more.")
     services = Services(settings)
     services.prepare_database()
     compile_kernels()
-    if settings.metrics_port is not None:
-        start_http_server(settings.metrics_port, settings.host, services.metrics.registry)
+    _serve_metrics(services)
     stopping = threading.Event()
     for stop_signal in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop_signal, lambda *_: stopping.set())
-    with services.working():
+    with services.jobs.working():
         log.info("working")
         stopping.wait()
 
@@ -77,7 +82,7 @@ def worker(settings: Settings) -> None:
 @with_settings(STORAGE)
 def migrate(settings: Settings) -> None:
     """Bring the database up to date."""
-    from chartwise_service.storage.database import Database
+    from chartwise_service.infrastructure.database.engine import Database
 
     Database(settings).migrate()
 
@@ -102,10 +107,18 @@ def compile_(settings: Settings, bake: Path | None) -> None:
 @click.command()
 def openapi() -> None:
     """Print the OpenAPI document."""
-    from chartwise_service.api.app import create_routes
-    from chartwise_service.api.openapi import document
+    from chartwise_service.app import ROUTES
+    from chartwise_service.infrastructure.http.openapi import document
 
-    click.echo(json.dumps(document(create_routes()), indent=2, ensure_ascii=False))
+    click.echo(json.dumps(document(ROUTES), indent=2, ensure_ascii=False))
+
+
+def _serve_metrics(services: "Services") -> None:
+    from prometheus_client import start_http_server
+
+    settings = services.settings
+    if settings.metrics_port is not None:
+        start_http_server(settings.metrics_port, settings.host, services.metrics.registry)
 
 
 COMMANDS = [serve, worker, migrate, compile_, openapi]

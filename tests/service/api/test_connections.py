@@ -4,7 +4,7 @@ import pytest
 import uvicorn
 from uvicorn.server import ServerState
 
-from chartwise_service.api.connections import Connection
+from chartwise_service.infrastructure.http.connection import Connection
 
 
 async def echo(scope, receive, send):

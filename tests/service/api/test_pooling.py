@@ -9,7 +9,7 @@ import pytest
 from chartwise import InvalidInput
 from chartwise.data.table import Table
 from chartwise_service.codecs import encode_json
-from chartwise_service.usecases.pooling import Pooling
+from chartwise_service.inference.micro_batcher import MicroBatcher
 from tests.examples import EXAMPLES, example_rows, fit_example
 from tests.service.running import CHART, labelled_rows
 
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.setups("folder")
 
 def together(operation, tables, microseconds=1):
     """Each table's answer or error, and the rows of each call."""
-    pooling, calls = Pooling(), []
+    pooling, calls = MicroBatcher(), []
 
     def noted(table):
         calls.append(len(table.values))

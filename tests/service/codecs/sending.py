@@ -10,7 +10,7 @@ import pyarrow.parquet
 from chartwise.data.hints import NO_HINTS
 from chartwise.limits import DEFAULT_LIMITS
 from chartwise_service.codecs import JSON, FitForm, Payload, PredictForm, TrainingForm, decode
-from chartwise_service.usecases.inspection import inspect_table
+from chartwise_service.training.inspection import inspect_table
 
 
 def send(body, form=PredictForm, content_type="", limits=DEFAULT_LIMITS, hints=NO_HINTS, **query):

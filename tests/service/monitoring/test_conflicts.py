@@ -11,11 +11,11 @@ import pytest
 import chartwise
 from chartwise.calibration import hashed_order
 from chartwise_service.codecs.media import ARROW, CSV, JSON
-from chartwise_service.settings import Settings
-from chartwise_service.storage import clock
-from chartwise_service.storage.predictions import as_key
-from chartwise_service.usecases.monitoring.writing import Batch, write
-from chartwise_service.usecases.services import Services
+from chartwise_service.infrastructure.settings import Settings
+from chartwise_service.monitoring.store import clock
+from chartwise_service.monitoring.store.predictions import as_key
+from chartwise_service.monitoring.writing import Batch, write
+from chartwise_service.services import Services
 from tests.components import eventually
 from tests.service.monitoring.watching import LOGISTIC, Watched, new_ids, rows
 from tests.service.running import CHART, expect, expect_problem, labelled_rows

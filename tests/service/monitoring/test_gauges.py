@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 import chartwise
 from chartwise.calibration import compute_report
-from chartwise_service.settings import Settings
-from chartwise_service.usecases.monitoring.tally import Tally
-from chartwise_service.usecases.services import Services
+from chartwise_service.infrastructure.settings import Settings
+from chartwise_service.monitoring.tally import Tally
+from chartwise_service.services import Services
 from tests.components import eventually
 from tests.service.monitoring.watching import LOGISTIC, Watched, new_ids, rows
 from tests.service.running import CHART, expect, labelled_rows

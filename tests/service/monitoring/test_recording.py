@@ -8,7 +8,7 @@ from itertools import count
 import httpx
 import pytest
 
-from chartwise_service.storage.predictions import as_key
+from chartwise_service.monitoring.store.predictions import as_key
 from tests.components import eventually
 from tests.service.monitoring.watching import LOGISTIC, Watched, new_ids, rows
 from tests.service.running import expect, expect_problem, labelled_rows

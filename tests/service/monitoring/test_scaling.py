@@ -7,14 +7,15 @@ import pytest
 import sqlalchemy as sa
 
 import chartwise
-from chartwise_service.settings import Settings
-from chartwise_service.storage import bulk, clock, predictions, streams
-from chartwise_service.storage.database import Database
-from chartwise_service.storage.ledger import Ledger
-from chartwise_service.storage.records import as_time
-from chartwise_service.usecases.monitoring.reading import Span
-from chartwise_service.usecases.monitoring.writing import Batch, write
-from chartwise_service.usecases.services import Services
+from chartwise_service.infrastructure.database import bulk
+from chartwise_service.infrastructure.database.engine import Database
+from chartwise_service.infrastructure.settings import Settings
+from chartwise_service.monitoring.reading import Span
+from chartwise_service.monitoring.store import clock, predictions, streams
+from chartwise_service.monitoring.store.ledger import Ledger
+from chartwise_service.monitoring.writing import Batch, write
+from chartwise_service.registry.records import as_time
+from chartwise_service.services import Services
 from tests.service.monitoring.watching import LOGISTIC, new_ids, outcomes, rows
 from tests.service.running import labelled_rows
 

@@ -1,6 +1,6 @@
 import asyncio
 
-from chartwise_service.usecases.batches import LONG, Batches
+from chartwise_service.infrastructure.executor import LONG, BoundedExecutor
 
 
 def test_a_request_finishes_its_steps_before_waiting_ones_begin():
@@ -13,7 +13,7 @@ def test_a_request_finishes_its_steps_before_waiting_ones_begin():
         await batches.run(LONG, lambda: unfinished.remove(number))
 
     async def flood():
-        batches = Batches(most_waiting=100)
+        batches = BoundedExecutor(max_waiting=100)
         requests = [asyncio.create_task(request(batches, number)) for number in range(100)]
         await asyncio.sleep(0)
         requests.pop().cancel()

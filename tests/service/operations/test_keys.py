@@ -4,8 +4,8 @@ from contextlib import closing
 import pytest
 
 from chartwise import InvalidInput
-from chartwise_service.api.app import create_routes
-from chartwise_service.keys import Keys
+from chartwise_service.app import create_routes
+from chartwise_service.infrastructure.keys import Keys
 from tests.components import free_port
 from tests.service.running import Server, expect, expect_problem, run
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import chartwise
-from chartwise_service.api.pages.formats import percent
-from chartwise_service.usecases.trial import pasted_row, try_row, typed_row
+from chartwise_service.ui.formats import percent
+from chartwise_service.ui.trial import pasted_row, try_row, typed_row
 from tests.service.pages.browsing import HOSTILE
 from tests.service.running import CHART, labelled_rows
 

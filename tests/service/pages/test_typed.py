@@ -5,9 +5,9 @@ import pytest
 
 import chartwise
 from chartwise.data.conversion import as_table
-from chartwise_service.api.pages.formats import percent
-from chartwise_service.api.pages.wording import effect_of
-from chartwise_service.usecases.trial import pasted_row, try_row, typed_row
+from chartwise_service.ui.formats import percent
+from chartwise_service.ui.trial import pasted_row, try_row, typed_row
+from chartwise_service.ui.wording import effect_of
 from tests.service.pages.browsing import HOSTILE
 from tests.service.running import CHART
 

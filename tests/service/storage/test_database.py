@@ -12,13 +12,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from chartwise import InvalidInput
-from chartwise.extras import MissingExtra
-from chartwise_service.settings import Settings
-from chartwise_service.storage import bulk
-from chartwise_service.storage.database import Database
-from chartwise_service.storage.inventory import keys_in_trash
-from chartwise_service.storage.objects import Objects
-from chartwise_service.storage.schema import metadata, trash
+from chartwise_service.backup.store import keys_in_trash
+from chartwise_service.infrastructure.database import bulk
+from chartwise_service.infrastructure.database.engine import Database
+from chartwise_service.infrastructure.database.tables import metadata, trash
+from chartwise_service.infrastructure.extras import MissingExtra
+from chartwise_service.infrastructure.object_store import ObjectStore
+from chartwise_service.infrastructure.settings import Settings
 from tests.components import free_port
 from tests.service.running import run
 from tests.service.stores import PASSWORD
@@ -79,7 +79,7 @@ def test_an_unusable_database_url_is_refused_without_being_quoted(url):
 @pytest.mark.parametrize("url", ["s3://key:secret@bucket", "memory:///", "bucket/secret"])
 def test_an_unusable_artifacts_url_is_refused_without_being_quoted(url):
     with pytest.raises(InvalidInput, match="s3://bucket/prefix") as raised:
-        Objects(Settings(artifacts_url=url))
+        ObjectStore(Settings(artifacts_url=url))
     assert "secret" not in str(raised.value)
 
 

@@ -18,7 +18,7 @@ from chartwise_service.cli.remote.tables import Preparer, as_fields
 from chartwise_service.codecs import FileOptions
 from chartwise_service.codecs.files.chunked_reader import Part, read_in_parts
 from chartwise_service.codecs.media import CSV
-from chartwise_service.storage.records import Facts
+from chartwise_service.registry.records import Facts
 
 _MAX_CELLS = 1 << 21
 _HEADER = re.compile(rb'(?:"[^"]*"|[^"\n])*+\n')

@@ -15,7 +15,7 @@ from chartwise.data.table import Cell, Table, Unreadable
 from chartwise.numerics.arrays import FloatArray
 from chartwise_service.codecs.files.chunked_reader import Part
 from chartwise_service.codecs.npy import write_npy
-from chartwise_service.storage.records import Facts
+from chartwise_service.registry.records import Facts
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 

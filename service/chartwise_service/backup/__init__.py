@@ -1,0 +1,1 @@
+"""Backing up, restoring and verifying what the service has stored."""

@@ -1,0 +1,1 @@
+"""SQLite or PostgreSQL. Every call blocks, so callers use threads."""

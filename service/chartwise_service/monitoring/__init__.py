@@ -1,0 +1,1 @@
+"""Recording predictions and their outcomes, and evaluating versions by them."""

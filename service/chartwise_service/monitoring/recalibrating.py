@@ -1,0 +1,86 @@
+"""Making a version whose probabilities are mended by another's recorded outcomes."""
+
+import numpy as np
+
+from chartwise import InvalidInput, Limits
+from chartwise.recalibration import MIN_PAIRS, fit_recalibration
+from chartwise_service.infrastructure.database.bulk import Rows, take
+from chartwise_service.infrastructure.logs import log
+from chartwise_service.infrastructure.names import Ref
+from chartwise_service.infrastructure.object_store import ObjectStore
+from chartwise_service.monitoring.reading import Span, read
+from chartwise_service.monitoring.reports import Reports
+from chartwise_service.monitoring.state import Spans
+from chartwise_service.monitoring.store import clock, policies
+from chartwise_service.monitoring.store.ledger import Ledger
+from chartwise_service.monitoring.store.predictions import JUDGED
+from chartwise_service.monitoring.tally import is_pending
+from chartwise_service.registry.artifacts import load_model
+from chartwise_service.registry.service import Versions
+
+# Enough to fix two numbers, and it bounds the time that the serving process spends on them.
+_MAX_PAIRS = 100_000
+# Awaited outcomes, as a share of the scarcer side. It bounds their effect on the mean log odds.
+_MAX_AWAITED = 0.05
+
+
+class Recalibrator:
+    def __init__(
+        self,
+        ledger: Ledger,
+        reports: Reports,
+        versions: Versions,
+        objects: ObjectStore,
+        limits: Limits,
+    ) -> None:
+        self._ledger, self._reports, self._versions = ledger, reports, versions
+        self._objects, self._limits = objects, limits
+
+    def recalibrate(self, name: str, ref: Ref, span: Span) -> int:
+        """Return the new version's number. This blocks."""
+        entry, version = self._reports.classifier(name, ref, "cannot be recalibrated")
+        rows, statuses = read(self._ledger, entry, span, (*JUDGED, "status", "group_key"))
+        if span.min_age is None:
+            with self._ledger.read() as connection:
+                wait = Spans.of(policies.settings_of(connection, name)).wait
+            rows = _settled(rows, clock.now() - wait)
+        pairs = take(rows, np.flatnonzero(~np.isnan(rows["outcome"]))[-_MAX_PAIRS:])
+        model = load_model(self._objects, entry, self._limits)
+        # Numbered by their first rows, so that the folds do not depend on this process's hashes.
+        _, firsts, groups = np.unique(pairs["group_key"], return_index=True, return_inverse=True)
+        recalibration = fit_recalibration(
+            pairs["value"],
+            pairs["outcome"],
+            np.argsort(np.argsort(firsts))[groups] if len(firsts) < len(groups) else None,
+            statuses=np.array(statuses, dtype=object)[pairs["status"]],
+            seed=model.spec.seed,
+        )
+        mark = "Synthetic data. " if version.is_synthetic else ""
+        number = self._versions.add(
+            name,
+            model.recalibrated(recalibration),
+            f"{mark}Version {entry.version}, recalibrated on {recalibration.before.n:,} outcomes.",
+        )
+        log.info("version created", model=name, version=number, recalibrates=entry.version)
+        return number
+
+
+def _settled(rows: Rows, awaited_from: int) -> Rows:
+    """The longest run of rows, from the first, that the awaited outcomes could hardly change.
+
+    One class is often reported sooner, and the held-out check would share that bias.
+    """
+    y = rows["outcome"]
+    awaited = np.cumsum(is_pending(rows) & (rows["made_at"] >= awaited_from))
+    scarcer = np.minimum(np.nancumsum(y), np.nancumsum(1 - y))
+    ends = np.flatnonzero(awaited <= _MAX_AWAITED * scarcer)
+    settled = take(rows, slice(ends[-1] + 1 if len(ends) else 0))
+    n_settled, n_pairs = (int(np.isfinite(each).sum()) for each in (settled["outcome"], y))
+    if n_settled < MIN_PAIRS <= n_pairs:
+        raise InvalidInput(
+            f"Recalibration needs {MIN_PAIRS} outcomes. There are {n_pairs:,}, but "
+            f"{awaited[-1]:,} more are awaited, and those that came first may not be typical. "
+            "Send the rest, or set min_age to the longest usual delay in seconds: 0 uses them all.",
+            "too_few_outcomes",
+        )
+    return settled

@@ -1,0 +1,215 @@
+"""Group commit: the requests that arrive together share one transaction and one sync."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from itertools import pairwise
+from queue import SimpleQueue
+
+import msgspec
+
+from chartwise.calibration import hashed_order
+from chartwise.numerics.arrays import Outputs
+from chartwise_service.infrastructure.errors import Unavailable
+from chartwise_service.infrastructure.logs import log
+from chartwise_service.monitoring.store import clock
+from chartwise_service.monitoring.store.ledger import Ledger
+from chartwise_service.monitoring.writing import Batch, write
+from chartwise_service.registry.records import Entry
+
+_PART_ROWS = 1000
+_COMMIT_ROWS = 4000
+_INLINE_SHUFFLE_ROWS = 500
+# Callers that a commit has just answered need about this many idle turns to come back.
+_QUIET_TURNS = 16
+_GATHER_SECONDS = 0.004
+_DETAILS = {
+    "database_unavailable": "The database cannot be reached or written to",
+    "timeout": "The database did not answer in time",
+    "queue_full": "Too many records are waiting to be written",
+    "version_deleted": "The version has just been deleted",
+}
+
+
+class NotRecorded(Unavailable):
+    def __init__(self, reason: str) -> None:
+        super().__init__(
+            f"{_DETAILS[reason]}, so the predictions may not be recorded; send them again.",
+            "not_recorded",
+        )
+        self.reason = reason
+
+
+class Receipt(msgspec.Struct):
+    """What has become of a request's rows so far. See `Batch` for the first two."""
+
+    too_late: set[bytes] = set()
+    conflicts: list[int] = []
+    n_recorded: int = 0
+    """Rows whose answers are durable, including those that already were."""
+
+
+Waiter = tuple[Batch, "asyncio.Future[str | None]"]
+"""The future gives the reason for a failure, or None."""
+
+
+class Recorder:
+    """Used from the event loop only.
+
+    It works by callbacks and a bare thread. A task and an executor would weigh on each commit.
+    """
+
+    def __init__(self, ledger: Ledger, patience_seconds: float, most_rows: int) -> None:
+        self._ledger, self._patience, self._most_rows = ledger, patience_seconds, most_rows
+        self._commits: SimpleQueue[tuple[list[Waiter], asyncio.TimerHandle] | None] = SimpleQueue()
+        self._queue: list[Waiter] = []
+        self._busy = self._stuck = self._failing = False
+        self._n_callers = 1
+        self.queued_rows = 0
+
+    def start(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        threading.Thread(target=self._write_commits, name="record", daemon=True).start()
+
+    async def record(
+        self,
+        entry: Entry,
+        outputs: Outputs,
+        ids: Sequence[str],
+        groups: Sequence[str] | None,
+        receipt: Receipt,
+        *,
+        skip: Collection[int] = (),
+        is_shadow: bool = False,
+        is_atomic: bool = False,
+    ) -> None:
+        """Return once each row is durable or in conflict, or raise `NotRecorded`.
+
+        With `is_atomic`, a conflict keeps the other rows out too.
+        """
+        made_at = clock.now()
+        parts = [[0]] if len(ids) == 1 and not skip else await _shuffled_parts(ids, skip)
+        # Each part is committed by itself, so all are checked before the first is written.
+        for is_dry_run in (True, False) if is_atomic and len(parts) > 1 else (False,):
+            for rows in _overlapping(parts) if is_dry_run else parts:
+                flags = is_shadow, is_atomic, is_dry_run
+                batch = Batch(entry, made_at, outputs, ids, groups, rows, receipt.too_late, *flags)
+                if reason := await self._submit(batch):
+                    raise NotRecorded(reason)
+                receipt.conflicts += batch.conflicts
+                if is_dry_run:
+                    continue
+                if is_atomic and batch.conflicts:
+                    return
+                receipt.n_recorded += len(rows) - len(batch.conflicts)
+            if is_atomic and receipt.conflicts:
+                return
+
+    def close(self) -> None:
+        self._commits.put(None)
+
+    def _submit(self, batch: Batch) -> "asyncio.Future[str | None]":
+        if self._stuck:
+            raise NotRecorded("timeout")
+        if self.queued_rows and self.queued_rows + len(batch.rows) > self._most_rows:
+            raise NotRecorded("queue_full")
+        future: asyncio.Future[str | None] = self._loop.create_future()
+        self._queue.append((batch, future))
+        self.queued_rows += len(batch.rows)
+        if not self._busy:
+            self._begin_gathering()
+        return future
+
+    def _begin_gathering(self) -> None:
+        self._busy = True
+        self._loop.call_soon(self._gather, time.monotonic() + _GATHER_SECONDS, 0, 0)
+
+    def _gather(self, deadline: float, n_before: int, quiet_turns: int) -> None:
+        """Commit once the usual callers have all come, or no more are coming, or time is up."""
+        n = len(self._queue)
+        quiet_turns = quiet_turns + 1 if n == n_before else 0
+        if n < self._n_callers and quiet_turns < _QUIET_TURNS and time.monotonic() < deadline:
+            self._loop.call_soon(self._gather, deadline, n, quiet_turns)
+        else:
+            waiters = self._take()
+            timer = self._loop.call_later(self._patience, self._give_up, waiters)
+            self._commits.put((waiters, timer))
+
+    def _take(self, most_rows: float = _COMMIT_ROWS) -> list[Waiter]:
+        count = rows = 0
+        while count < len(self._queue) and rows < most_rows:
+            rows += len(self._queue[count][0].rows)
+            count += 1
+        taken, self._queue = self._queue[:count], self._queue[count:]
+        self.queued_rows -= rows
+        return taken
+
+    def _write_commits(self) -> None:
+        for waiters, timer in iter(self._commits.get, None):
+            deleted = self._write([batch for batch, _ in waiters])
+            # A write that hangs can outlast the loop.
+            with suppress(RuntimeError):
+                self._loop.call_soon_threadsafe(self._committed, waiters, timer, deleted)
+            # A large reply must not stay in memory until the next commit.
+            del waiters
+
+    def _write(self, batches: list[Batch]) -> set[int] | None:
+        """As `write`, or None if it fails."""
+        try:
+            deleted = write(self._ledger, batches)
+        except Exception as error:
+            if not isinstance(error, Unavailable):
+                log.exception("recording fault")
+            elif not self._failing:
+                log.warning("outage", duty="record", code=error.code, cause=str(error.__cause__))
+            deleted = None
+        self._failing = deleted is None
+        return deleted
+
+    def _committed(
+        self, waiters: list[Waiter], timer: asyncio.TimerHandle, deleted: set[int] | None
+    ) -> None:
+        timer.cancel()
+        self._busy = self._stuck = False
+        self._n_callers = len(waiters) + len(self._queue)
+        if deleted is None:
+            _answer(waiters + self._take(float("inf")), "database_unavailable")
+        elif deleted:
+            _answer([each for each in waiters if each[0].entry.id in deleted], "version_deleted")
+        _answer(waiters, None)
+        if self._queue:
+            self._begin_gathering()
+
+    def _give_up(self, waiters: list[Waiter]) -> None:
+        """Until this write ends, nobody else waits for the database either."""
+        self._stuck = True
+        _answer(waiters + self._take(float("inf")), "timeout")
+
+
+def _answer(waiters: list[Waiter], reason: str | None) -> None:
+    for _, future in waiters:
+        if not future.done():
+            future.set_result(reason)
+
+
+async def _shuffled_parts(ids: Sequence[str], skip: Collection[int]) -> list[Sequence[int]]:
+    """The rows, in an order that says nothing of their outcomes.
+
+    The rows of one id are adjacent and keep their order, so its first row stands. Between the
+    parts, other requests have their turn.
+    """
+
+    def shuffle() -> list[Sequence[int]]:
+        order = [row for row in hashed_order(ids).tolist() if row not in skip]
+        return [order[start : start + _PART_ROWS] for start in range(0, len(order), _PART_ROWS)]
+
+    return shuffle() if len(ids) <= _INLINE_SHUFFLE_ROWS else await asyncio.to_thread(shuffle)
+
+
+def _overlapping(parts: Sequence[Sequence[int]]) -> Iterator[Sequence[int]]:
+    """Each part after the last row of the one before, in case an id has rows in both."""
+    yield parts[0]
+    for before, rows in pairwise(parts):
+        yield [before[-1], *rows]

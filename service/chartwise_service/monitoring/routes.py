@@ -1,0 +1,263 @@
+"""Routes that take outcomes, and that judge versions by them."""
+
+import asyncio
+from typing import Annotated, Any
+
+import msgspec
+from litestar import Response, get, post, put
+from litestar.di import NamedDependency
+from litestar.params import FromPath
+from litestar.types import Receive, Scope
+from msgspec import Meta
+
+from chartwise import Limits
+from chartwise.data.dataset import as_keys
+from chartwise.data.hints import NO_HINTS
+from chartwise.errors import InvalidInput, quoted
+from chartwise_service import codecs
+from chartwise_service.codecs import forms
+from chartwise_service.infrastructure.executor import BoundedExecutor
+from chartwise_service.infrastructure.http import access
+from chartwise_service.infrastructure.http.contract import MODEL, Contract
+from chartwise_service.infrastructure.http.requests import (
+    AnyRequest,
+    Query,
+    VersionQuery,
+    parse_query,
+    read_body,
+)
+from chartwise_service.infrastructure.http.router import FastRoute, Reply
+from chartwise_service.infrastructure.http.tables import TableCodec
+from chartwise_service.infrastructure.names import parse_ref
+from chartwise_service.infrastructure.settings import Settings
+from chartwise_service.monitoring import replies
+from chartwise_service.monitoring.erasure import Keyed
+from chartwise_service.monitoring.queries import MinAge, Since, SpanQuery, Until, parse_span_query
+from chartwise_service.monitoring.reports import PERIODS
+from chartwise_service.monitoring.service import Monitoring
+from chartwise_service.monitoring.store.policies import MonitoringSettings
+from chartwise_service.registry.records import Version
+from chartwise_service.registry.routes import created, version_headers
+from chartwise_service.registry.service import Versions
+
+
+class HistoryQuery(SpanQuery, frozen=True):
+    periods: Annotated[int, Meta(ge=2, le=1000, description="Most periods.")] = PERIODS
+
+
+class ComparisonQuery(SpanQuery, frozen=True, kw_only=True):
+    against: Annotated[str, Meta(description="The other version: a number, an alias or `latest`.")]
+
+
+class Recalibrating(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The predictions to learn from. These fields may also be in the query string.
+
+    Without `min_age`, recent predictions are left out while many of them await an outcome.
+    """
+
+    since: Since = None
+    until: Until = None
+    min_age: MinAge = None
+
+
+class Erasing(msgspec.Struct, forbid_unknown_fields=True):
+    """Exactly one of the two."""
+
+    ids: forms.Ids = None
+    groups: forms.Groups = None
+
+
+_OUTCOMES = Contract(
+    "predict",
+    {200: replies.Receipt},
+    body=forms.OutcomesForm,
+    takes_files=True,
+    example={"ids": ["visit-1", "visit-2"], "y": [0, 1]},
+)
+
+
+async def add_outcomes(
+    scope: Scope,
+    receive: Receive,
+    settings: Settings,
+    limits: Limits,
+    executor: BoundedExecutor,
+    monitoring: Monitoring,
+) -> Reply:
+    codec = await TableCodec.read(scope, receive, _OUTCOMES, settings)
+    name, hints = scope["path_params"]["name"], NO_HINTS
+    # JSON tells text from numbers, where a file leaves that to the model's classes.
+    if not codec.payload.body.startswith(b"{"):
+        hints = await monitoring.write(monitoring.outcomes.hints, name)
+    request = await executor.run(*codec.decoding(limits, hints))
+    if overwrite := request.fields.overwrite:
+        access.require(scope, "manage")
+    receipt = await monitoring.write(
+        monitoring.outcomes.add, name, request.ids or [], request.y, overwrite=overwrite
+    )
+    return await executor.run(*codec.encoding(msgspec.structs.asdict(receipt)), admitted=True)
+
+
+@get(MODEL + "/calibration", contract=Contract("read", {200: replies.Calibration}, query=SpanQuery))
+async def calibration(
+    request: AnyRequest, monitoring: NamedDependency[Monitoring], name: FromPath[str]
+) -> Response[Any]:
+    """Report how well a version's recorded predictions are calibrated."""
+    query = parse_span_query(request, SpanQuery)
+    ref, report = parse_ref(query.version), monitoring.reports.calibration
+    return _named(await monitoring.read(report, name, ref, query.span))
+
+
+@get(
+    MODEL + "/calibration/history",
+    contract=Contract("read", {200: replies.History}, query=HistoryQuery),
+)
+async def calibration_history(
+    request: AnyRequest, monitoring: NamedDependency[Monitoring], name: FromPath[str]
+) -> Response[Any]:
+    """Show Brier loss and its parts, coverage and statuses over time."""
+    query = parse_span_query(request, HistoryQuery)
+    ref, history = parse_ref(query.version), monitoring.reports.history
+    return _named(await monitoring.read(history, name, ref, query.span, query.periods))
+
+
+@get(MODEL + "/drift", contract=Contract("read", {200: replies.Drift}, query=SpanQuery))
+async def drift(
+    request: AnyRequest, monitoring: NamedDependency[Monitoring], name: FromPath[str]
+) -> Response[Any]:
+    """Hold a version's traffic against its validation figures. This needs no outcomes."""
+    query = parse_span_query(request, SpanQuery)
+    ref = parse_ref(query.version)
+    return _named(await monitoring.read(monitoring.reports.drift, name, ref, query.span))
+
+
+@get(
+    MODEL + "/comparison",
+    contract=Contract("read", {200: replies.Comparison}, query=ComparisonQuery),
+)
+async def comparison(
+    request: AnyRequest, monitoring: NamedDependency[Monitoring], name: FromPath[str]
+) -> Response[Any]:
+    """Compare the Brier loss of two versions on the ids that both predicted."""
+    query = parse_span_query(request, ComparisonQuery)
+    refs = parse_ref(query.version), parse_ref(query.against)
+    return _named(await monitoring.read(monitoring.reports.comparison, name, *refs, query.span))
+
+
+@post(
+    MODEL + "/recalibrate",
+    contract=Contract("manage", {201: Version}, body=Recalibrating, query=SpanQuery, example={}),
+)
+async def recalibrate(
+    request: AnyRequest,
+    monitoring: NamedDependency[Monitoring],
+    versions: NamedDependency[Versions],
+    name: FromPath[str],
+) -> Response[Any]:
+    """Make a new, unpromoted version whose probabilities fit the recorded outcomes."""
+    query = parse_span_query(request, SpanQuery, await _optional_fields(request))
+    ref = parse_ref(query.version)
+    number = await monitoring.read(monitoring.recalibrator.recalibrate, name, ref, query.span)
+    return await created(request, versions, name, number)
+
+
+@get(MODEL + "/monitoring", contract=Contract("read", {200: MonitoringSettings}))
+async def get_monitoring(
+    monitoring: NamedDependency[Monitoring], name: FromPath[str]
+) -> MonitoringSettings:
+    """Show a model's monitoring settings."""
+    return await asyncio.to_thread(monitoring.watcher.settings, name)
+
+
+@put(
+    MODEL + "/monitoring",
+    contract=Contract(
+        "manage", {200: MonitoringSettings}, body=MonitoringSettings, example={"outcome_wait": 3600}
+    ),
+)
+async def set_monitoring(
+    request: AnyRequest, monitoring: NamedDependency[Monitoring], name: FromPath[str]
+) -> MonitoringSettings:
+    """Change some of a model's monitoring settings."""
+    parse_query(request, Query)
+    body = await read_body(request.scope, request.receive, 2**20)
+    settings = codecs.decode_json(body, MonitoringSettings)
+    changes = {
+        field: getattr(settings, field) for field in codecs.decode_json(body, dict[str, Any])
+    }
+    return await monitoring.write(monitoring.watcher.configure, name, changes)
+
+
+@post(
+    MODEL + "/alarm/reset",
+    status_code=204,
+    contract=Contract("manage", {204: None}, query=VersionQuery),
+)
+async def reset_alarm(
+    request: AnyRequest, monitoring: NamedDependency[Monitoring], name: FromPath[str]
+) -> None:
+    """Turn a version's alarm off, and start it afresh with the next prediction."""
+    if fields := await _optional_fields(request):
+        raise InvalidInput(f"A reset takes no body, but has {quoted(fields)}; leave it out.")
+    ref = parse_ref(parse_query(request, VersionQuery).version)
+    await monitoring.write(monitoring.watcher.reset_alarm, name, ref)
+
+
+@post(
+    MODEL + "/erasures",
+    status_code=200,
+    contract=Contract("manage", {200: replies.Erasure}, body=Erasing, example={"ids": ["visit-1"]}),
+)
+async def erase(
+    request: AnyRequest,
+    settings: NamedDependency[Settings],
+    limits: NamedDependency[Limits],
+    monitoring: NamedDependency[Monitoring],
+    name: FromPath[str],
+) -> replies.Erasure:
+    """Erase the records of ids or groups from every version."""
+    parse_query(request, Query)
+    body = await read_body(request.scope, request.receive, settings.max_body_bytes)
+
+    def decode_and_erase() -> replies.Erasure:
+        erasing = codecs.decode_json(body, Erasing)
+        if (erasing.ids is None) == (erasing.groups is None):
+            raise InvalidInput("Send exactly one of ids and groups.")
+        keyed: Keyed = "groups" if erasing.ids is None else "ids"
+        limits.check_shape(keyed, len(keys := getattr(erasing, keyed)), 1)
+        return monitoring.eraser.erase(name, keyed, as_keys(keyed, keys))
+
+    return await monitoring.read(decode_and_erase)
+
+
+async def _optional_fields(request: AnyRequest) -> dict[str, Any]:
+    """The fields of a body that may be left out."""
+    body = await read_body(request.scope, request.receive, 2**20)
+    fields = codecs.decode_json(body, dict[str, Any]) if body else {}
+    if "version" in fields:
+        raise InvalidInput("version belongs in the query string here, as ?version=REF.")
+    return fields
+
+
+def _named(reply: Any) -> Response[Any]:
+    return Response(reply, headers=version_headers(reply.model, reply.version))
+
+
+ROUTES = [
+    FastRoute(
+        MODEL + "/outcomes",
+        "add_outcomes",
+        "Give recorded predictions their outcomes. `overwrite` needs the scope `manage`.",
+        _OUTCOMES,
+        add_outcomes,
+    ),
+    calibration,
+    calibration_history,
+    drift,
+    comparison,
+    recalibrate,
+    get_monitoring,
+    set_monitoring,
+    reset_alarm,
+    erase,
+]

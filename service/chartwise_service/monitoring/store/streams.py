@@ -1,0 +1,69 @@
+"""Each version's stream of predictions, and the stored state of its watch."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from chartwise_service.infrastructure.database.bulk import execute, scalar
+from chartwise_service.infrastructure.database.tables import streams, versions, watches
+
+
+class Stream(NamedTuple):
+    version_id: int
+    model: str
+    version: int | None
+    """None once the version is deleted."""
+    last_at: int
+    due_at: int
+
+
+def list_streams(connection: sa.Connection, **columns: object) -> list[Stream]:
+    ours = streams.c
+    query = sa.select(ours.version_id, ours.model, versions.c.version, ours.last_at, ours.due_at)
+    query = query.outerjoin(versions, versions.c.id == ours.version_id)
+    query = query.where(*(ours[name] == value for name, value in columns.items()))
+    return [Stream(*row) for row in connection.execute(query)]
+
+
+def last_time(connection: sa.Connection, version_id: int, model: str, version: int) -> int | None:
+    """When a version last recorded, 0 if it never has, or None if it is deleted."""
+    sql = (
+        "SELECT coalesce(last_at, 0) FROM versions LEFT JOIN streams ON version_id = id "
+        "WHERE id = ? AND versions.model = ? AND version = ?"
+    )
+    last_at: int | None = scalar(connection, sql, version_id, model, version)
+    return last_at
+
+
+def extend(connection: sa.Connection, version_id: int, model: str, last_at: int, due: int) -> None:
+    sql = (
+        "INSERT INTO streams (version_id, model, last_at, due_at) VALUES (?, ?, ?, ?) "
+        "ON CONFLICT (version_id) DO UPDATE SET last_at = excluded.last_at, due_at = CASE "
+        "WHEN streams.due_at < excluded.due_at THEN streams.due_at ELSE excluded.due_at END"
+    )
+    execute(connection, sql, version_id, model, last_at, due)
+
+
+def states(connection: sa.Connection, version_ids: Iterable[int]) -> dict[int, str]:
+    query = watches.select().where(watches.c.version_id.in_(version_ids))
+    return {row.version_id: row.state for row in connection.execute(query)}
+
+
+def save(connection: sa.Connection, version_id: int, state: str, due_at: int) -> None:
+    sql = (
+        "INSERT INTO watches (version_id, state) VALUES (?, ?) "
+        "ON CONFLICT (version_id) DO UPDATE SET state = excluded.state"
+    )
+    execute(connection, sql, version_id, state)
+    execute(connection, "UPDATE streams SET due_at = ? WHERE version_id = ?", due_at, version_id)
+
+
+def remove(connection: sa.Connection, version_id: int) -> None:
+    for table in (watches, streams):
+        connection.execute(table.delete().filter_by(version_id=version_id))
+
+
+def make_due(connection: sa.Connection, model: str, now: int) -> None:
+    idle = streams.update().where(streams.c.model == model, streams.c.due_at > now)
+    connection.execute(idle.values(due_at=now))

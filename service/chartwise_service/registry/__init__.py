@@ -1,0 +1,1 @@
+"""Models, their versions and aliases, and the copies of them in memory."""

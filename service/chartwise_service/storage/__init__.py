@@ -1,1 +1,0 @@
-"""The database and the object store. Every call blocks, so callers use threads."""

@@ -1,1 +1,0 @@
-"""What the service does, whichever route or protocol asks for it."""

@@ -1,1 +1,0 @@
-"""Recording predictions and their outcomes, and judging versions by them."""
