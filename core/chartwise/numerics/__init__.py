@@ -1,1 +1,1 @@
-"""Array types, compilation, SIMD and threads."""
+"""Array types, compilation, SIMD, threads and shared linear algebra."""

@@ -7,8 +7,13 @@ from typing import TypeAlias
 import numpy as np
 
 from chartwise.numerics.arrays import FloatArray
-from chartwise.projections.eigen import krylov_eigenpairs, leading_eigenpairs, suits_krylov
-from chartwise.projections.gram import products_about, suits_kernel
+from chartwise.numerics.linalg import (
+    krylov_eigenpairs,
+    leading_eigenpairs,
+    products_about,
+    suits_kernel,
+    suits_krylov,
+)
 from chartwise.projections.scaling import Scaling
 
 _BLOCK_CELLS = 2**16

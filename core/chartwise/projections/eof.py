@@ -9,11 +9,10 @@ from chartwise.data.dataset import Dataset
 from chartwise.kinds.base import Count, FitContext
 from chartwise.numerics.arrays import FloatArray, Outputs
 from chartwise.numerics.kernels import FLAG, MATRIX, OUT_MATRIX, kernel
+from chartwise.numerics.linalg import gram, leading_eigenpairs
 from chartwise.projections.checks import check_stored_size, check_work, shortfall
 from chartwise.projections.decomposition import decompose, orient
-from chartwise.projections.eigen import leading_eigenpairs
 from chartwise.projections.gappy import GappyProjection, empty_warning, learn_scaling
-from chartwise.projections.gram import gram
 from chartwise.projections.projection import CenteringSpec
 from chartwise.projections.scaling import Scaling
 from chartwise.projections.training import Training, correlate, map_gaps

@@ -14,9 +14,8 @@ from chartwise.kinds.base import Index
 from chartwise.limits import Limits
 from chartwise.numerics.arrays import FloatArray, IntArray
 from chartwise.numerics.kernels import INDICES, MATRIX, OUT_MATRIX, kernel
+from chartwise.numerics.linalg import gram, leading_eigenpairs
 from chartwise.projections.checks import as_indices, check_work, work_allowed
-from chartwise.projections.eigen import leading_eigenpairs
-from chartwise.projections.gram import gram
 from chartwise.projections.scaling import Scaling
 
 Cells: TypeAlias = Annotated[tuple[tuple[Index, Index], ...], Meta(min_length=1)]

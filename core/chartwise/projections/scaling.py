@@ -10,9 +10,9 @@ import numpy as np
 from chartwise.errors import InvalidInput, quoted
 from chartwise.numerics.arrays import FloatArray, IntArray, Outputs, check_array
 from chartwise.numerics.kernels import MATRIX, OUT_MATRIX, VECTOR, kernel, product_cost
+from chartwise.numerics.linalg import products_about, suits_kernel
 from chartwise.preprocessing.geometry import Geometry
 from chartwise.projections.checks import check_indices, column_names
-from chartwise.projections.gram import products_about, suits_kernel
 from chartwise.projections.kernels import score_rows
 
 # The squares of smaller numbers lose digits to underflow.

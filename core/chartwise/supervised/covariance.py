@@ -5,10 +5,9 @@ import numpy as np
 
 from chartwise.errors import InvalidInput
 from chartwise.numerics.arrays import FloatArray, check_array
+from chartwise.numerics.linalg import cholesky_factor, cholesky_solve, gram
 from chartwise.projections.decomposition import decompose
-from chartwise.projections.gram import gram
 from chartwise.projections.scaling import Scaling
-from chartwise.supervised import cholesky
 
 _SINGULAR_RATIO = 1e-12
 # Down to this eigenvalue ratio, solving by the products of the columns keeps seven digits.
@@ -71,8 +70,8 @@ def solve_covariance(
         products = deviations @ deviations.T / n_rows
         _require_variation(products.diagonal(), name)
         shrinkage, floor = _shrink(products, rank, n_features, shrinkage)
-        if (lower := cholesky.factor(products, _FACTORED_RATIO)) is not None:
-            mixes = cholesky.solve(lower, deviations @ vectors.T) * ((1 - shrinkage) / n_rows)
+        if (lower := cholesky_factor(products, _FACTORED_RATIO)) is not None:
+            mixes = cholesky_solve(lower, deviations @ vectors.T) * ((1 - shrinkage) / n_rows)
             return (vectors - mixes.T @ deviations) / floor, shrinkage
     covariance, _, shrinkage = estimate_covariance(deviations, rank, shrinkage, name)
     return covariance.solve(vectors), shrinkage
@@ -131,7 +130,7 @@ def _unshrunk(deviations: FloatArray, products: FloatArray) -> tuple[Covariance,
 def _factored(matrix: FloatArray) -> tuple[Covariance, float] | None:
     from scipy.linalg.lapack import dtrtri
 
-    if (lower := cholesky.factor(matrix, _FACTORED_RATIO)) is None:
+    if (lower := cholesky_factor(matrix, _FACTORED_RATIO)) is None:
         return None
     whitening = np.ascontiguousarray(dtrtri(lower, lower=True)[0])
     return Covariance(whitening), 2 * float(np.log(lower.diagonal()).sum())

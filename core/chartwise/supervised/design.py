@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from chartwise.numerics.arrays import FloatArray
-from chartwise.projections.gram import gram
+from chartwise.numerics.linalg import gram
 from chartwise.supervised.covariance import principal_axes
 from chartwise.supervised.rules import LinearRule
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from chartwise.numerics.arrays import FloatArray
-from chartwise.supervised import cholesky
+from chartwise.numerics.linalg import cholesky_factor, cholesky_solve
 from chartwise.supervised.design import Design
 from chartwise.supervised.rules import LinearRule
 
@@ -22,13 +22,13 @@ def solve_linear(Z: FloatArray, y: FloatArray, weights: FloatArray, ridge: float
     products = design.products(w)
     # A constant column is all zeros, and any diagonal entry gives it the slope 0.
     np.fill_diagonal(products, np.where(products.diagonal(), products.diagonal() + penalties, 1))
-    if (lower := cholesky.factor(products, _MIN_RATIO)) is None:
+    if (lower := cholesky_factor(products, _MIN_RATIO)) is None:
         coefficients[1:] = _by_qr(design, y - level, penalties[1:])
         return design.rule(coefficients[:, None])
-    coefficients += cholesky.solve(lower, (w * (y - level)) @ A)
+    coefficients += cholesky_solve(lower, (w * (y - level)) @ A)
     # Taken on the table itself, the residuals also correct the rounding in a wide one's rotation.
     residuals = y - design.rule(coefficients[:, None])(Z)[:, 0]
-    coefficients += cholesky.solve(lower, (w * residuals) @ A - penalties * coefficients)
+    coefficients += cholesky_solve(lower, (w * residuals) @ A - penalties * coefficients)
     return design.rule(coefficients[:, None])
 
 

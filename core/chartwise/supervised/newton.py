@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from chartwise.calibration.maps import softplus
 from chartwise.numerics.arrays import FloatArray
-from chartwise.supervised import cholesky
+from chartwise.numerics.linalg import cholesky_solve
 from chartwise.supervised.design import Design
 
 _MAX_ITERATIONS = 100
@@ -152,8 +152,8 @@ class Preconditioner:
             self._factors = [_factor(block, penalties[:, 0]) for block in self._blocks]
             self._penalties = penalties
         if len(factors := self._factors) == 1:
-            return lambda V: np.ascontiguousarray(cholesky.solve(factors[0], V))
-        return lambda V: np.column_stack(list(map(cholesky.solve, factors, V.T)))
+            return lambda V: np.ascontiguousarray(cholesky_solve(factors[0], V))
+        return lambda V: np.column_stack(list(map(cholesky_solve, factors, V.T)))
 
     @cached_property
     def _squares(self) -> FloatArray:

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from chartwise.projections.gram import products_about
+from chartwise.numerics.linalg import products_about
 from chartwise.projections.scaling import Moments
 
 

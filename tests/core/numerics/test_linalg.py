@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from chartwise.projections.eigen import leading_eigenpairs
+from chartwise.numerics.linalg import leading_eigenpairs
 
 
 @given(
