@@ -31,7 +31,7 @@ from chartwise.numerics.arrays import BoolArray, FloatArray, IntArray, Outputs
 from chartwise.preprocessing.encoder import count_missing
 from chartwise.preprocessing.encoding import Plan, fit_encoding
 from chartwise.preprocessing.geometry import check_compositions
-from chartwise.projections.components import chosen_scores, used_components
+from chartwise.projections.base import chosen_scores, used_components
 from chartwise.recalibration import Recalibration
 
 

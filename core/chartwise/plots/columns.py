@@ -10,8 +10,8 @@ from chartwise.plots import marks
 from chartwise.plots.palette import BLUE, GREY, INK, PALE, VERMILION
 from chartwise.plots.plot import Options, Plot, Subject, bad_option, chosen_components, never
 from chartwise.plots.scores import Components, component_label
+from chartwise.projections.base import Projection
 from chartwise.projections.ispca import IspcaFit
-from chartwise.projections.projection import Projection
 from chartwise.projections.supervised import SupervisedProjection
 
 if TYPE_CHECKING:

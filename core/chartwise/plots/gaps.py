@@ -9,8 +9,7 @@ from chartwise.plots.plot import Options, Plot, Subject, always, never
 from chartwise.plots.text import counted, percent
 from chartwise.plots.variance import variance_shares
 from chartwise.projections.dineof import DineofFit
-from chartwise.projections.eof import EofFit
-from chartwise.projections.gappy import GappyProjection
+from chartwise.projections.eof import EofFit, GappyProjection
 
 if TYPE_CHECKING:
     from chartwise.plots.sheet import Sheet

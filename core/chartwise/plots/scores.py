@@ -12,8 +12,7 @@ from chartwise.plots.palette import BLUE, FAINT
 from chartwise.plots.plot import Options, Plot, Subject, always, bad_option, chosen_components
 from chartwise.plots.text import counted, percent
 from chartwise.plots.variance import variance_shares
-from chartwise.projections.projection import Projection
-from chartwise.projections.training import Training
+from chartwise.projections.base import Projection, Training
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

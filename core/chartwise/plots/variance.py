@@ -9,8 +9,8 @@ from chartwise.numerics.arrays import FloatArray
 from chartwise.plots.palette import BLUE, DASHES, GREY, INK, PALE, class_style
 from chartwise.plots.plot import Options, Plot, Subject, never
 from chartwise.plots.text import counted, percent
+from chartwise.projections.base import Projection
 from chartwise.projections.pca import PcaFit
-from chartwise.projections.projection import Projection
 from chartwise.projections.selection import CrossValidated, North, Repeated, Separated
 from chartwise.projections.supervised import SupervisedProjection
 

@@ -1,26 +1,46 @@
-"""DINEOF: fill a gappy table, choosing the rank on cells that were set aside."""
+"""DINEOF (Beckers and Rixen, 2003): fill a gappy table by iterated low-rank approximation.
 
-from typing import Self
+The rank grows for as long as the error falls on held-out reference cells.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Self, TypeAlias
 
 import msgspec
 import numpy as np
+from msgspec import Meta
 
 from chartwise.data.dataset import Dataset
-from chartwise.kinds.base import Count, FitContext
+from chartwise.data.table import column_label
+from chartwise.errors import InvalidInput
+from chartwise.kinds.base import Count, FitContext, Index
+from chartwise.limits import Limits
 from chartwise.numerics.arrays import FloatArray, IntArray, Outputs, check_array
-from chartwise.projections import filling
-from chartwise.projections.checks import check_stored_size
+from chartwise.numerics.kernels import INDICES, MATRIX, OUT_MATRIX, kernel
+from chartwise.numerics.linalg import gram, leading_eigenpairs
+from chartwise.projections.base import CenteringSpec, Training, correlate, map_gaps
+from chartwise.projections.checks import as_indices, check_stored_size, check_work, work_allowed
 from chartwise.projections.decomposition import decompose
-from chartwise.projections.gappy import GappyProjection, empty_warning, learn_scaling
-from chartwise.projections.least_squares import fit_observed
-from chartwise.projections.projection import CenteringSpec
-from chartwise.projections.training import Training, correlate, map_gaps
+from chartwise.projections.eof import GappyProjection, empty_warning, learn_scaling
+from chartwise.projections.kernels import fit_observed
+from chartwise.projections.scaling import Scaling
+
+Cells: TypeAlias = Annotated[tuple[tuple[Index, Index], ...], Meta(min_length=1)]
+Tolerance: TypeAlias = Annotated[float, Meta(gt=0, le=1)]
+
+_MIN_REFERENCE_CELLS = 30
+_MAX_STEPS = 10_000
+_USUAL_STEPS = 10
+# What a step costs however small the table is.
+_STEP_OVERHEAD = 1e6
 
 
 class DineofSpec(CenteringSpec, frozen=True, kw_only=True, tag="dineof"):
-    tolerance: filling.Tolerance = 0.001
+    tolerance: Tolerance = 0.001
     max_components: Count | None = None
-    reference_cells: filling.Cells | None = None
+    reference_cells: Cells | None = None
 
     def for_other_rows(self) -> Self:
         return msgspec.structs.replace(self, reference_cells=None)
@@ -39,13 +59,13 @@ class DineofFit(GappyProjection, frozen=True, kw_only=True, tag="dineof"):
         check_stored_size(X.size, context.limits)
         scaling, moments = learn_scaling(spec, data)
         shape = len(X), X.shape[1] - len(scaling.empty)
-        most_steps = filling.steps_allowed(shape, 1, context.limits)
+        most_steps = steps_allowed(shape, 1, context.limits)
         Z = scaling.prepare(X)
         if (listed := spec.reference_cells) is None:
-            reference = filling.sample_reference(Z, np.random.default_rng(spec.seed))
+            reference = sample_reference(Z, np.random.default_rng(spec.seed))
         else:
-            reference = filling.listed_reference("reference_cells", listed, X, data.features)
-        result = filling.fill(
+            reference = listed_reference("reference_cells", listed, X, data.features)
+        result = fill(
             Z,
             reference,
             tolerance=spec.tolerance,
@@ -118,3 +138,135 @@ def _scores(Z: FloatArray, components: FloatArray, sdev: FloatArray) -> FloatArr
     scores = fit_observed(Z, components * sdev[:, None]) * sdev
     scores[np.isnan(Z).all(axis=1)] = np.nan
     return scores
+
+
+@dataclass(frozen=True)
+class Filling:
+    filled: FloatArray
+    """The best state, with every observed cell restored."""
+    n_components: int
+    rms_trace: FloatArray
+    rank_trace: IntArray
+    converged: bool
+
+
+def steps_allowed(shape: tuple[int, ...], n_runs: int, limits: Limits) -> int:
+    """The steps that each run may take. Refuses work that leaves too few."""
+    if min(shape) < 2:
+        raise InvalidInput(
+            f"DINEOF needs two rows and two observed columns or more; X has {shape[0]} and "
+            f"{shape[1]}.",
+            "too_few_rows",
+        )
+    cost = n_runs * (max(shape) * min(shape) ** 2 / 2 + _STEP_OVERHEAD)
+    check_work("DINEOF", _USUAL_STEPS * cost, limits, "Use fewer reference sets or a smaller table")
+    return min(int(work_allowed(limits) / cost), _MAX_STEPS)
+
+
+def sample_reference(Z: FloatArray, generator: np.random.Generator) -> IntArray:
+    """Draw 1% of the observed cells, and at least 30, as indices into the flattened table."""
+    observed = np.flatnonzero(~np.isnan(Z))
+    if len(observed) <= _MIN_REFERENCE_CELLS:
+        raise InvalidInput(
+            f"X has {len(observed)} observed cells, but DINEOF sets {_MIN_REFERENCE_CELLS} "
+            "aside to judge the rank. Send more, or list the reference cells.",
+            "too_few_cells",
+        )
+    count = max(len(observed) // 100, _MIN_REFERENCE_CELLS)
+    return np.sort(generator.choice(observed, count, replace=False))
+
+
+def listed_reference(
+    name: str, cells: Cells, X: FloatArray, features: Sequence[str] | None
+) -> IntArray:
+    """Check a spec's cells, and return them as indices into the flattened table."""
+    rows = as_indices(name, [row for row, _ in cells], X.shape[0], "row")
+    columns = as_indices(name, [column for _, column in cells], X.shape[1], "column")
+    flat: IntArray = np.sort(rows * X.shape[1] + columns)
+    for fault, wrong in (
+        ("twice", flat[1:][np.diff(flat) == 0]),
+        ("though it is a gap", flat[np.isnan(X.ravel()[flat])]),
+    ):
+        if wrong.size:
+            row, column = divmod(int(wrong[0]), X.shape[1])
+            cell = f"X row {row}, column {column_label(column, features)}"
+            raise InvalidInput(f"spec: {name} lists {cell} {fault}.", "invalid_spec")
+    if len(flat) == np.count_nonzero(~np.isnan(X)):
+        raise InvalidInput(f"spec: {name} lists every observed cell; leave some.", "invalid_spec")
+    return flat
+
+
+def fill(
+    Z: FloatArray,
+    reference: IntArray,
+    *,
+    tolerance: float,
+    max_components: int | None,
+    most_steps: int,
+    report_progress: Callable[[float], None],
+) -> Filling:
+    """Fill the gaps of a prepared table. Its empty columns come back as 0."""
+    gaps = np.isnan(Z)
+    current = np.where(gaps, 0.0, Z)
+    n_observed = Z.size - np.count_nonzero(gaps)
+    cells = current.ravel()
+    mean_square = float(cells @ cells) / n_observed
+    variance = max(mean_square - (cells.sum() / n_observed) ** 2, 0)
+    if variance < 1e-4 * mean_square:
+        variance = float(np.nanvar(Z))
+    # A table of one value has no spread, and its errors are then relative to that value.
+    sigma = np.sqrt(variance * n_observed / (n_observed - 1) or mean_square)
+    truth = cells[reference]
+    cells[reference] = 0.0
+    empty = gaps.all(axis=0)
+    gaps[:, empty] = False
+    gaps.ravel()[reference] = True
+    hidden = np.flatnonzero(gaps)
+    rows, columns = np.divmod(hidden, Z.shape[1])
+    cap = min(len(Z) - 1, int((~empty).sum()) - 1, max_components or len(Z))
+
+    def error() -> float:
+        misses = (cells.take(reference) - truth) / sigma
+        return float(np.sqrt(misses @ misses / len(misses)))
+
+    errors, ranks = [error()], [1]
+    best, best_cells = 0, cells[hidden]
+    rank, just_raised, converged = 1, False, False
+    while not converged and len(errors) <= most_steps:
+        _replace_cells.run(*_factors(current, rank), rows, columns, current)
+        errors.append(error())
+        ranks.append(rank)
+        if errors[-1] < errors[best]:
+            best, best_cells = len(errors) - 1, cells[hidden]
+        stalled = errors[-2] - errors[-1] <= tolerance
+        converged = stalled and (just_raised or rank == cap)
+        just_raised = stalled
+        rank += stalled
+        # The number of steps is not known in advance.
+        report_progress(len(errors) / (len(errors) + 30))
+    cells[hidden] = best_cells
+    cells[reference] = truth
+    return Filling(current, ranks[best], np.array(errors), np.array(ranks), converged)
+
+
+def _factors(Z: FloatArray, rank: int) -> tuple[FloatArray, FloatArray]:
+    """A and B such that ABᵀ is the best approximation of this rank."""
+    # The hidden cells break any symmetry of the table.
+    leading = partial(leading_eigenpairs, count=rank, may_repeat=False)
+    if Z.shape[0] < Z.shape[1]:
+        vectors = np.ascontiguousarray(leading(Z @ Z.T)[1])
+        return vectors, Z.T @ vectors
+    vectors = np.ascontiguousarray(leading(gram(Z))[1])
+    scores = Scaling.identity(Z.shape[1]).score(Z, vectors.T)
+    return scores, vectors
+
+
+@kernel(MATRIX, MATRIX, INDICES, INDICES, OUT_MATRIX)
+def _replace_cells(
+    left: FloatArray, right: FloatArray, rows: IntArray, columns: IntArray, Z: FloatArray
+) -> None:
+    for cell in range(len(rows)):
+        row, column, value = rows[cell], columns[cell], 0.0
+        for a in range(left.shape[1]):
+            value += left[row, a] * right[column, a]
+        Z[row, column] = value

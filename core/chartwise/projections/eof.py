@@ -1,23 +1,71 @@
-"""Empirical orthogonal functions of a gappy table, plain or recursively subtracted."""
+"""Empirical orthogonal functions (EOF) of a gappy table, and the base that DINEOF shares."""
 
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from msgspec import structs
 
 from chartwise.data.dataset import Dataset
+from chartwise.errors import InvalidInput, quoted
 from chartwise.kinds.base import Count, FitContext
 from chartwise.numerics.arrays import FloatArray, Outputs
 from chartwise.numerics.kernels import FLAG, MATRIX, OUT_MATRIX, kernel
 from chartwise.numerics.linalg import gram, leading_eigenpairs
-from chartwise.projections.checks import check_stored_size, check_work, shortfall
+from chartwise.preprocessing.geometry import Geometry
+from chartwise.projections.base import (
+    CenteringSpec,
+    Projection,
+    Training,
+    check_unit_rows,
+    correlate,
+    describe_variance,
+    map_gaps,
+)
+from chartwise.projections.checks import check_stored_size, check_work, column_names, shortfall
 from chartwise.projections.decomposition import decompose, orient
-from chartwise.projections.gappy import GappyProjection, empty_warning, learn_scaling
-from chartwise.projections.projection import CenteringSpec
-from chartwise.projections.scaling import Scaling
-from chartwise.projections.training import Training, correlate, map_gaps
+from chartwise.projections.scaling import Moments, Scaling
 
 _USUAL_COUNT = 10
+
+
+class GappyProjection(Projection, frozen=True, kw_only=True):
+    takes_gaps: ClassVar[bool] = True
+
+    spec: CenteringSpec
+    total_variance: float
+    gap_share: float
+
+    def validate(self) -> None:
+        super().validate()
+        spec = self.spec
+        self.scaling.validate(self.n_features, "euclidean", center=spec.center, scale=spec.scale)
+        check_unit_rows(self.components)
+        if not (self.total_variance > 0 and 0 <= self.gap_share < 1):
+            raise ValueError("total_variance must be positive, and gap_share below 1")
+
+    def summary(self) -> Outputs:
+        return describe_variance(self.sdev, self.total_variance) | {"gap_share": self.gap_share}
+
+    def fitted(self) -> Outputs:
+        return super().fitted() | {"empty_columns": self.scaling.empty}
+
+
+def learn_scaling(spec: CenteringSpec, data: Dataset) -> tuple[Scaling, Moments]:
+    data.refuse_weights(spec.kind)
+    moments = Moments.of(data.X)
+    if not moments.count.any():
+        raise InvalidInput("Every cell of X is a gap; send some numbers.", "empty_table")
+    scaling = Scaling.learn(
+        Geometry("euclidean"), moments, data.features, center=spec.center, scale=spec.scale
+    )
+    return scaling, moments
+
+
+def empty_warning(scaling: Scaling, data: Dataset) -> tuple[str, ...]:
+    if not scaling.empty.size:
+        return ()
+    names = quoted(column_names(scaling.empty, data.features))
+    return (f"The columns {names} have no observed cell, so they stay gaps.",)
 
 
 class EofSpec(CenteringSpec, frozen=True, kw_only=True, tag="eof"):

@@ -9,10 +9,17 @@ from msgspec import Meta
 from chartwise.data.dataset import Dataset
 from chartwise.kinds.base import FitContext, Index
 from chartwise.numerics.arrays import FloatArray, IntArray, Outputs, check_array
-from chartwise.projections import screening
 from chartwise.projections.checks import check_indices, check_work
-from chartwise.projections.deflation import Deflation
-from chartwise.projections.supervised import SupervisedProjection, SupervisedSpec
+from chartwise.projections.supervised import (
+    Deflation,
+    SupervisedProjection,
+    SupervisedSpec,
+    above_threshold,
+    as_targets,
+    highest,
+    score_columns,
+    unit_columns,
+)
 
 _MIN_SCORE = 1e-6
 _MIN_CORRELATION = 1e-4
@@ -34,7 +41,7 @@ class IspcaFit(SupervisedProjection, frozen=True, kw_only=True, tag="ispca"):
         y = data.require_y(spec.kind)
         state = Deflation(spec, data, context, center=True, scale=True, drop_lopsided=True)
         n_rows, n_usable = state.residual.shape
-        targets = screening.as_targets(y, n_usable, context.limits)
+        targets = as_targets(y, n_usable, context.limits)
         most, width = min(spec.most_supervised, state.most_components), min(spec.window, n_usable)
         subset_cost = (n_rows * width + 10 * min(n_rows, width) ** 2) * min(n_rows, width) + 1e6
         work = most * len(targets) * min(spec.n_thresholds, width) * subset_cost
@@ -91,7 +98,7 @@ class IspcaFit(SupervisedProjection, frozen=True, kw_only=True, tag="ispca"):
 
 
 def _score(state: Deflation, targets: FloatArray) -> FloatArray:
-    return screening.score_columns(screening.unit_columns(state.residual), targets)
+    return score_columns(unit_columns(state.residual), targets)
 
 
 def _best_component(
@@ -110,9 +117,9 @@ def _best_component(
 
 
 def _subsets(spec: IspcaSpec, scores: FloatArray) -> Iterator[IntArray]:
-    ranked = screening.highest(scores, spec.window, np.flatnonzero(scores >= _MIN_SCORE))
+    ranked = highest(scores, spec.window, np.flatnonzero(scores >= _MIN_SCORE))
     sizes = list(range(1, len(ranked) + 1))
     if len(ranked) >= spec.n_thresholds:
         thresholds = np.linspace(0, 1 - 1e-6, spec.n_thresholds)
-        sizes = [len(screening.above_threshold(scores, ranked, t)) for t in thresholds]
+        sizes = [len(above_threshold(scores, ranked, t)) for t in thresholds]
     return (ranked[:size] for size in dict.fromkeys(sizes))

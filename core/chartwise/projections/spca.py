@@ -8,10 +8,18 @@ from msgspec import Meta, structs
 from chartwise.data.dataset import Dataset
 from chartwise.kinds.base import Count, FitContext, Index
 from chartwise.numerics.arrays import FloatArray, IntArray, Outputs, check_array
-from chartwise.projections import screening
-from chartwise.projections.deflation import Deflation
-from chartwise.projections.projection import check_centering
-from chartwise.projections.supervised import SupervisedProjection, SupervisedSpec
+from chartwise.projections.base import check_centering
+from chartwise.projections.supervised import (
+    Deflation,
+    SupervisedProjection,
+    SupervisedSpec,
+    above_threshold,
+    as_targets,
+    highest,
+    permutation_p_values,
+    score_columns,
+    unit_columns,
+)
 
 
 class SpcaSpec(SupervisedSpec, frozen=True, kw_only=True, tag="spca"):
@@ -62,7 +70,7 @@ class SpcaFit(SupervisedProjection, frozen=True, kw_only=True, tag="spca"):
         )
         selected, scores, p_values = np.empty(0, np.int64), None, None
         if data.y is not None:
-            targets = screening.as_targets(data.y, state.residual.shape[1], context.limits)
+            targets = as_targets(data.y, state.residual.shape[1], context.limits)
             selected, scores, p_values = _screen(spec, state.residual, targets, context)
         count = min(spec.most_supervised, state.most_components, len(selected))
         for vector in state.leading_vectors(selected, count):
@@ -89,17 +97,15 @@ def _screen(
     spec: SpcaSpec, Z: FloatArray, targets: FloatArray, context: FitContext
 ) -> tuple[IntArray, FloatArray, FloatArray | None]:
     """The selected columns, every column's score, and its p-value if that screen is used."""
-    U = screening.unit_columns(Z)
-    scores = screening.score_columns(U, targets).max(axis=0)
+    U = unit_columns(Z)
+    scores = score_columns(U, targets).max(axis=0)
     if spec.permutations is not None and spec.alpha is not None:
-        p_values = screening.permutation_p_values(
-            U, targets, scores, spec.permutations, spec.seed, context
-        )
+        p_values = permutation_p_values(U, targets, scores, spec.permutations, spec.seed, context)
         passed = np.flatnonzero(p_values < spec.alpha)
-        return screening.highest(scores, spec.window, passed), scores, p_values
-    ranked = screening.highest(scores, spec.n_features or spec.window)
+        return highest(scores, spec.window, passed), scores, p_values
+    ranked = highest(scores, spec.n_features or spec.window)
     if spec.screen_threshold is not None:
-        ranked = screening.above_threshold(scores, ranked, spec.screen_threshold)
+        ranked = above_threshold(scores, ranked, spec.screen_threshold)
     return ranked, scores, None
 
 

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import chartwise
-from chartwise.projections.outliers import left_out_residuals
+from chartwise.projections.pca import left_out_residuals
 from tests.core.projections.plain import signal_table
 
 
