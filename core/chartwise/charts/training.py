@@ -18,7 +18,7 @@ from chartwise.kinds.base import FitContext
 from chartwise.numerics.arrays import FloatArray
 from chartwise.numerics.threads import in_parallel, one_blas_thread
 from chartwise.preprocessing.geometry import check_compositions
-from chartwise.supervised.classifier import Outcomes
+from chartwise.supervised.base import Outcomes
 
 
 def fitted_fields(spec: ChartSpec, data: Dataset, context: FitContext) -> dict[str, Any]:

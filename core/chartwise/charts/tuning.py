@@ -18,7 +18,7 @@ from chartwise.charts.stacking import MEMBER_LOG_ODDS, Budget, Stack, log_prior,
 from chartwise.errors import InvalidInput
 from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray, Outputs
 from chartwise.preprocessing.geometry import GeometryName
-from chartwise.supervised.classifier import Outcomes
+from chartwise.supervised.base import Outcomes
 from chartwise.supervised.validation import Validation
 
 SMALL_INDEX_BYTES = 2**23

@@ -1,15 +1,20 @@
-"""The discriminant kind: mean difference, Fisher, LDA, QDA and class-mean PCA."""
+"""Discriminant analysis: mean difference, Fisher, LDA, QDA and class-mean PCA."""
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations_with_replacement, product
 from typing import Annotated, Literal, Self, TypeAlias
 
+import msgspec
 import numpy as np
 from msgspec import Meta
 
 from chartwise.calibration import LogisticMap, fit_logistic_map
 from chartwise.data.dataset import Dataset
 from chartwise.data.duplicates import with_duplicates_grouped
+from chartwise.data.labels import Label
 from chartwise.errors import InvalidInput, quoted
 from chartwise.kinds.base import Extra, FitContext, Operation, Share
 from chartwise.limits import Limits
@@ -23,17 +28,10 @@ from chartwise.numerics.arrays import (
 )
 from chartwise.preprocessing.encoding import Style
 from chartwise.projections.checks import check_stored_size
-from chartwise.supervised.classifier import Classifier, Outcomes, SupervisedSpec
-from chartwise.supervised.discrimination import (
-    Clouds,
-    between_directions,
-    decision_rule,
-    linear_rule,
-    quadratic_rule,
-)
-from chartwise.supervised.plane import Plane
+from chartwise.projections.decomposition import orient
+from chartwise.supervised.base import Classifier, Outcomes, SupervisedSpec, Support, out_of_support
+from chartwise.supervised.covariance import estimate_covariance, principal_axes, solve_covariance
 from chartwise.supervised.rules import LinearRule, QuadraticRule
-from chartwise.supervised.support import Support, out_of_support
 from chartwise.supervised.validation import (
     OutOfFold,
     Validation,
@@ -42,6 +40,11 @@ from chartwise.supervised.validation import (
     learn_geometry,
     optional_validation,
 )
+
+_PSEUDOINVERSE_RATIO = 1.49e-8
+
+_MAX_ROWS = 2000
+_MAX_ROWS_FOR_AXES = 300
 
 Method: TypeAlias = Literal["lda", "qda", "fisher", "mean_difference", "class_mean_pca"]
 Rule: TypeAlias = LinearRule | QuadraticRule
@@ -52,6 +55,163 @@ _UNUSED_OPTIONS = {
     "mean_difference": ("priors", "shrinkage", "threshold"),
     "class_mean_pca": ("shrinkage", "threshold", "folds"),
 }
+
+
+@dataclass(frozen=True)
+class Clouds:
+    """Prepared rows by class. Every class has a row."""
+
+    Z: FloatArray
+    codes: IntArray
+    priors: FloatArray
+
+    @cached_property
+    def means(self) -> FloatArray:
+        means = np.empty((len(self.priors), self.Z.shape[1]))
+        for code, mean in enumerate(means):
+            cloud = self.Z[self.codes == code]
+            # Averaging differences from one row gives a constant column exact zeros.
+            mean[:] = cloud[0]
+            cloud -= mean
+            mean += np.ones(len(cloud)) @ cloud / len(cloud)
+        return means
+
+    @cached_property
+    def center(self) -> FloatArray:
+        center: FloatArray = self.means[0] + self.priors @ (self.means - self.means[0])
+        return center
+
+    @property
+    def deviations(self) -> FloatArray:
+        means = self.means.take(self.codes, axis=0)
+        return np.subtract(self.Z, means, out=means)
+
+    @property
+    def rank(self) -> int:
+        """The most that the rank of the pooled covariance can be."""
+        return len(self.Z) - len(self.priors)
+
+
+def decision_rule(clouds: Clouds, *, fisher: bool) -> LinearRule:
+    """The signed distance from the plane midway between two class means."""
+    direction = clouds.means[1] - clouds.means[0]
+    if fisher:
+        axes, variances = principal_axes(clouds.deviations, clouds.rank)
+        kept = variances > _PSEUDOINVERSE_RATIO * variances.max(initial=0)
+        direction = (axes[kept] @ direction / variances[kept]) @ axes[kept]
+    direction /= np.hypot.reduce(np.abs(direction)) or 1.0
+    return LinearRule(clouds.means.mean(axis=0), direction[None], np.zeros(1))
+
+
+def linear_rule(clouds: Clouds, shrinkage: float | None) -> tuple[LinearRule, FloatArray, float]:
+    """The rule of LDA, W⁻¹(mᶜ − m̄) for each class, and the shrinkage used."""
+    apart = clouds.means - clouds.center
+    with np.errstate(over="ignore", invalid="ignore"):
+        slopes, shrinkage = solve_covariance(
+            clouds.deviations, clouds.rank, shrinkage, "each class", apart
+        )
+        offsets = np.log(clouds.priors) - np.vecdot(slopes, apart) / 2
+    if not (offsets > -1e200).all() or np.abs(slopes).max() > 1e200:
+        raise InvalidInput(
+            "The classes vary too little for the distance between them; try 'mean_difference'.",
+            "singular_covariance",
+        )
+    if len(slopes) == 2:
+        rule = LinearRule(clouds.center, np.diff(slopes, axis=0), np.diff(offsets))
+        return rule, slopes, shrinkage
+    return LinearRule(clouds.center, slopes, offsets), slopes, shrinkage
+
+
+def quadratic_rule(
+    clouds: Clouds, shrinkage: float | None, labels: tuple[Label, ...]
+) -> tuple[QuadraticRule, tuple[float, ...]]:
+    """The rule of QDA, and the shrinkage used for each class."""
+    estimates = []
+    for code, label in enumerate(labels):
+        deviations = clouds.Z[clouds.codes == code] - clouds.means[code]
+        name = f"class {quoted([label])}"
+        estimates.append(estimate_covariance(deviations, len(deviations) - 1, shrinkage, name))
+    covariances, log_determinants, shrinkages = zip(*estimates, strict=True)
+    offsets = np.log(clouds.priors) - np.array(log_determinants) / 2
+    return QuadraticRule(clouds.means, covariances, offsets), shrinkages
+
+
+def between_directions(
+    clouds: Clouds, solved: FloatArray | None = None
+) -> tuple[FloatArray, FloatArray]:
+    """Solutions of Bd = λWd with dᵀWd = 1, and their λ. W is the identity unless `solved`.
+
+    B has the rank of the class means, so a classes × classes problem gives them all.
+    """
+    roots = np.sqrt(clouds.priors)[:, None]
+    apart = roots * (clouds.means - clouds.center)
+    solved = apart if solved is None else roots * solved
+    values, mixes = np.linalg.eigh(apart @ solved.T)
+    values, mixes = values[::-1], mixes[:, ::-1]
+    most = min(len(values) - 1, apart.shape[1])
+    count = np.count_nonzero(values[:most] > max(1e-13 * values[0], 1e-250))
+    directions = (mixes[:, :count] / np.sqrt(values[:count])).T @ solved
+    orient(directions)
+    return directions, values[:count].copy()
+
+
+class Plane(msgspec.Struct, frozen=True, eq=False):
+    """With one or two columns, the coordinates are the prepared columns themselves.
+
+    Otherwise they are the leading discriminant scores, filled up with a principal component.
+    """
+
+    origin: FloatArray
+    basis: FloatArray
+    """The point with coordinates u is the prepared row `origin` + u·`basis`."""
+    coordinates: FloatArray
+    """Of a seeded sample of the training rows, in which every class has a part."""
+    codes: IntArray
+    """The sampled rows' classes."""
+
+    @classmethod
+    def through(cls, clouds: Clouds, directions: FloatArray, seed: int) -> "Plane":
+        order = np.random.default_rng(seed).permutation(len(clouds.Z))
+        firsts = order[np.unique(clouds.codes[order], return_index=True)[1]]
+        rows = np.concatenate([firsts, order[~np.isin(order, firsts)]])[:_MAX_ROWS]
+        sample, codes = clouds.Z[rows], clouds.codes[rows]
+        if (n_features := sample.shape[1]) <= 2:
+            return cls(np.zeros(n_features), np.eye(n_features), sample, codes)
+        sample -= clouds.center
+        axes = directions[:2]
+        if len(axes) < 2:
+            some = sample[:_MAX_ROWS_FOR_AXES]
+            known = some @ axes.T
+            rest = some - known @ np.linalg.lstsq(known, some)[0]
+            axes = np.vstack([axes, principal_axes(rest, 2 - len(axes))[0]])
+        coordinates = sample @ axes.T
+        # Regression on the coordinates gives the typical row at each point.
+        sizes = np.maximum(np.abs(coordinates).max(axis=0), 1e-300)
+        basis = np.linalg.pinv(coordinates / sizes, 1e-10) @ sample / sizes[:, None]
+        return cls(clouds.center, basis, coordinates, codes)
+
+    def scores(self, rule: Callable[[FloatArray], FloatArray], points: FloatArray) -> FloatArray:
+        """A rule is at most quadratic, so nine rows give it everywhere, however wide the table."""
+        middle, span = self.coordinates.mean(axis=0), np.ptp(self.coordinates, axis=0)
+        span = np.where(span > 0, span, np.abs(middle) + 1)
+        nodes = np.array(list(product((-1.0, 0.0, 1.0), repeat=len(self.basis))))
+        at_nodes = rule(self.origin + (middle + nodes * span) @ self.basis)
+        coefficients = np.linalg.lstsq(_monomials(nodes), at_nodes)[0]
+        scores: FloatArray = _monomials((points - middle) / span) @ coefficients
+        return scores
+
+    def validate(self, n_features: int, n_classes: int) -> None:
+        check_array("origin", self.origin, (n_features,))
+        check_array("basis", self.basis, (None, n_features))
+        check_array("coordinates", self.coordinates, (None, len(self.basis)))
+        check_array("codes", self.codes, (len(self.coordinates),))
+        if not np.isin(self.codes, range(n_classes)).all():
+            raise ValueError("codes must index the classes")
+
+
+def _monomials(points: FloatArray) -> FloatArray:
+    factors = np.ones(len(points)), *points.T
+    return np.column_stack([a * b for a, b in combinations_with_replacement(factors, 2)])
 
 
 class DiscriminantSpec(SupervisedSpec, frozen=True, kw_only=True, tag="discriminant"):
