@@ -4,11 +4,11 @@ import numpy as np
 
 from chartwise.calibration import LogisticMap
 from chartwise.charts.atlas import Atlas
-from chartwise.charts.blending import Blender
 from chartwise.charts.fit import ChartFit
 from chartwise.charts.kernels.layout import RESULT
 from chartwise.charts.metric import Metric
 from chartwise.charts.spec import ChartSpec
+from chartwise.charts.stacking import Blender
 from chartwise.charts.surface import surface_distances, unfold
 from chartwise.kinds.base import Fit
 

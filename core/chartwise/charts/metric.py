@@ -1,10 +1,16 @@
-"""A learned map from a geometry's columns to coordinates in which distance says more."""
+"""Metric learning: maps to coordinates in which distance better reflects the outcome."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import Literal, TypeAlias
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
+from scipy.special import chdtri, expit
 
+from chartwise.calibration.maps import softplus
 from chartwise.charts.kernels.mapping import map_rows
 from chartwise.data.table import LARGEST_CELL
 from chartwise.numerics.arrays import FloatArray, IntArray, check_array
@@ -13,6 +19,19 @@ MetricName: TypeAlias = Literal[
     "plain", "sparse", "linear", "relevance", "ranks", "thresholds", "whitened"
 ]
 _ABSENT = np.empty((0, 0))
+
+_SAMPLE_CELLS = 2_000_000
+_KERNEL_ROWS = 1000
+_KERNEL_RIDGE = 0.3
+_RELEVANCE_ROUNDS = 2
+_N_KNOTS = 33
+_STRETCH_PRIOR_ROWS = 3
+_NEGLIGIBLE_VARIANCE = 0.01
+_SCREENED_COLUMNS = 128
+_MAX_SELECTIONS = 20
+_LINEAR_COMPONENTS = 256
+_WHITENED_COLUMNS = 128
+_WHITENING_SHRINKAGE = 0.1
 
 
 class Metric(msgspec.Struct, frozen=True, eq=False):
@@ -56,3 +75,233 @@ class Metric(msgspec.Struct, frozen=True, eq=False):
         for array in (self.knots, self.levels, self.mixing):
             if array is not None and not (array.size and np.abs(array).max() <= LARGEST_CELL):
                 raise ValueError("a metric's arrays must have entries, within the permitted range")
+
+
+@dataclass(frozen=True)
+class _Sample:
+    X: FloatArray
+    y: FloatArray
+    roots: FloatArray
+    """The square roots of weights whose mean is 1."""
+
+    @property
+    def residuals(self) -> FloatArray:
+        return self.y - np.average(self.y, weights=self.roots**2)
+
+    def centred(self, values: FloatArray) -> FloatArray:
+        """Columns less their means, and scaled so that plain least squares is weighted."""
+        result: FloatArray = (values - self.roots**2 @ values / len(values)) * self.roots[:, None]
+        return result
+
+
+def learn_metric(
+    name: MetricName, prepared: FloatArray, y: FloatArray, weights: FloatArray, seed: int
+) -> Metric | None:
+    """None for `plain`. A large table is sampled, so the cost is bounded."""
+    if name == "plain":
+        return None
+    learn, most_rows = _LEARNERS[name]
+    most_rows = max(_KERNEL_ROWS, min(most_rows, _SAMPLE_CELLS // prepared.shape[1]))
+    rows, _ = balanced_sample(y, weights, most_rows, seed)
+    X, y, weights = prepared[rows], y[rows], weights[rows] / weights[rows].mean()
+    columns = np.flatnonzero(X.max(axis=0) - X.min(axis=0) > 1e-9)
+    if not len(columns) or y.min() == y.max():
+        return Metric(name, np.zeros(1, np.int64), None, np.zeros((1, 1)))
+    metric = learn(_Sample(X.take(columns, axis=1), y, np.sqrt(weights)))
+    return replace(metric, name=name, columns=columns[metric.columns])
+
+
+def _linear(sample: _Sample) -> Metric:
+    """One coordinate: the log odds of a ridge logistic regression on the leading components."""
+    X = sample.X - sample.X.mean(axis=0)
+    is_wide = X.shape[1] > len(X)
+    squares, axes = np.linalg.eigh(X @ X.T if is_wide else X.T @ X)
+    leading = np.flatnonzero(squares > 1e-12 * squares[-1])[-_LINEAR_COMPONENTS:]
+    axes = X.T @ (axes[:, leading] / np.sqrt(squares[leading])) if is_wide else axes[:, leading]
+    slopes = axes @ _ridge_logistic(X @ axes / np.sqrt(squares.sum() / len(X)), sample)
+    slopes /= (X @ slopes).std() or 1
+    return Metric("linear", _every(X), None, np.ones((X.shape[1], 1)), slopes[None])
+
+
+def _ridge_logistic(scores: FloatArray, sample: _Sample) -> FloatArray:
+    """Lower the penalty, two Newton steps at a time, until the leave-one-out loss rises.
+
+    That loss is approximated by one more step for each row.
+    """
+    from scipy.linalg import cho_factor, cho_solve, solve_triangular
+
+    design, weights, y = np.c_[np.ones(len(scores)), scores], sample.roots**2, sample.y
+    best = coefficients = np.zeros(design.shape[1])
+    least_loss = np.inf
+    for ridge in np.logspace(1, -3, 9):
+        penalties = np.r_[1e-6, np.full(scores.shape[1], ridge)]
+        for _ in range(2):
+            p = expit(design @ coefficients)
+            curvature = weights * p * (1 - p)
+            scaled = design * np.sqrt(curvature)[:, None]
+            factor = cho_factor(scaled.T @ scaled + np.diag(penalties), check_finite=False)
+            gradient = (weights * (p - y)) @ design + penalties * coefficients
+            coefficients = coefficients - cho_solve(factor, gradient, check_finite=False)
+        whitened = solve_triangular(factor[0], design.T, trans="T", check_finite=False)
+        log_odds, reach = design @ coefficients, np.einsum("ji,ji->i", whitened, whitened)
+        log_odds += (
+            reach * weights * (expit(log_odds) - y) / np.maximum(1 - reach * curvature, 1e-9)
+        )
+        if not (loss := weights @ (softplus(log_odds) - y * log_odds)) < least_loss:
+            break
+        best, least_loss = coefficients, loss
+    return best[1:]
+
+
+def _whitened(sample: _Sample) -> Metric:
+    """Mahalanobis distance, with shrinkage, so that correlated columns do not count many times."""
+    columns = _most_correlated(sample, _WHITENED_COLUMNS)
+    X = sample.centred(sample.X[:, columns])
+    variances, axes = np.linalg.eigh(X.T @ X / len(X))
+    mixing = (axes / np.sqrt(variances + _WHITENING_SHRINKAGE * variances.mean())).T
+    return Metric("whitened", columns, None, np.ones((len(columns), 1)), mixing.copy())
+
+
+def _sparse(sample: _Sample) -> Metric:
+    """The few columns that forward selection admits to an additive model, scaled by effect."""
+    columns = _most_correlated(sample, _SCREENED_COLUMNS)
+    X = sample.X.take(columns, axis=1)
+    terms, y = _additive_terms(sample, X), sample.residuals * sample.roots
+    # A column enters with its straight term or with all four, at a cost that grows with the choice.
+    costs = chdtri([[1], [4]], min(1 / sample.X.shape[1], 0.25))
+    used, effects, residuals = np.zeros(terms.shape[:2], np.bool_), np.zeros(terms.shape[:2]), y
+    for _ in range(_MAX_SELECTIONS):
+        gains = (terms @ residuals) ** 2 * ~used / (residuals.var() + 1e-12)
+        profits = np.stack([gains[0], gains.sum(axis=0)]) - costs
+        if used.any() and profits.max() < 0:
+            break
+        curved, column = np.unravel_index(profits.argmax(), profits.shape)
+        used[: 4 if curved else 1, column] = True
+        design = terms[used]
+        effects[used] = np.linalg.solve(design @ design.T + 0.01 * np.eye(len(design)), design @ y)
+        residuals = y - effects[used] @ design
+    slopes = np.linalg.norm(effects, axis=0) / X.std(axis=0)
+    metric = _pruned(Metric("sparse", _every(X), None, slopes[:, None]), X)
+    return replace(metric, columns=columns[metric.columns])
+
+
+def _additive_terms(sample: _Sample, X: FloatArray) -> FloatArray:
+    """Each column and a cubic in its ranks, made orthonormal: (4, n_columns, n_rows)."""
+    ranks = _ranking(X).apply(X)
+    terms = np.stack([sample.centred(v).T for v in (X / X.std(axis=0), ranks, ranks**2, ranks**3)])
+    for number, term in enumerate(terms):
+        for earlier in terms[:number]:
+            term -= earlier * (term * earlier).sum(axis=1, keepdims=True)
+        length = np.linalg.norm(term, axis=1, keepdims=True)
+        term /= np.where(length > 1e-6 * np.sqrt(len(X)), length, np.inf)
+    return terms
+
+
+def _relevance(sample: _Sample) -> Metric:
+    """Each column scaled by the root mean square of a smooth fit's slopes along it.
+
+    This is the diagonal of the expected gradient outer product, found in rounds.
+    """
+    metric = Metric("relevance", _every(sample.X), None, np.ones((sample.X.shape[1], 1)))
+    for _ in range(_RELEVANCE_ROUNDS):
+        slopes = _smooth_slopes(metric.apply(sample.X), sample)
+        metric = replace(metric, levels=metric.levels * np.linalg.norm(slopes, axis=0)[:, None])
+    return _pruned(metric, sample.X)
+
+
+def _ranks(sample: _Sample, rounds: int) -> Metric:
+    """Ranks, stretched in the parts of each column's range where a smooth fit is steep.
+
+    With more rounds, the stretch gathers at thresholds.
+    """
+    metric = _ranking(sample.X)
+    assert metric.knots is not None
+    n_columns, n_spans = sample.X.shape[1], _N_KNOTS - 1
+    passed = sum(knots <= sample.X for knots in metric.knots.T[1:-1])
+    spans = (passed + n_spans * np.arange(n_columns)).ravel()
+    counts = np.bincount(spans, minlength=n_columns * n_spans).reshape(n_columns, n_spans)
+    for _ in range(rounds):
+        squares = _smooth_slopes(metric.apply(sample.X), sample) ** 2
+        sums = np.bincount(spans, squares.ravel(), counts.size).reshape(counts.shape)
+        prior = _STRETCH_PRIOR_ROWS * squares.mean(axis=0)[:, None]
+        rises = np.diff(metric.levels) * np.sqrt((sums + prior) / (counts + _STRETCH_PRIOR_ROWS))
+        metric = replace(metric, levels=np.pad(rises.cumsum(axis=1), ((0, 0), (1, 0))))
+    return _pruned(metric, sample.X)
+
+
+def _ranking(X: FloatArray) -> Metric:
+    """Each column's ranks, with unit deviation. Equal knots share their middle rank."""
+    knots = np.sort(X, axis=0)[np.linspace(0, len(X) - 1, _N_KNOTS).round().astype(int)].T.copy()
+    levels = np.stack([np.sign(knot[:, None] - knots).sum(axis=1) for knot in knots.T], axis=1)
+    metric = Metric("ranks", _every(X), knots, levels)
+    return replace(metric, levels=levels / metric.apply(X).std(axis=0)[:, None])
+
+
+def _smooth_slopes(coordinates: FloatArray, sample: _Sample) -> FloatArray:
+    """The slopes at each row, up to one factor, of kernel ridge regression (Matérn 3/2)."""
+    from scipy.linalg import cho_factor, cho_solve
+
+    centred = coordinates - coordinates.mean(axis=0)
+    if not (scale := np.abs(centred).max()):
+        return np.zeros(centred.shape)
+    Z = (centred / scale).astype(np.float32)
+    norms = np.einsum("ij,ij->i", Z, Z)
+    reach = np.sqrt(np.maximum(norms[:, None] + norms - 2 * (Z @ Z.T), 0))
+    reach *= np.float32(np.sqrt(3)) / reach.mean()
+    # Beyond this reach the kernel is nothing, and subnormal numbers would be slow.
+    decay = np.exp(-np.minimum(reach, 30))
+    kernel = (1 + reach) * decay
+    kernel[np.diag_indices(len(Z))] += _KERNEL_RIDGE / np.clip(sample.roots**2, 1e-9, 3)
+    factor = cho_factor(kernel.T, overwrite_a=True, check_finite=False)
+    pulls = decay * cho_solve(factor, sample.residuals.astype(np.float32), check_finite=False)
+    slopes: FloatArray = (pulls @ Z - pulls.sum(axis=1)[:, None] * Z).astype(np.float64)
+    return slopes / (np.abs(slopes).max() or 1)
+
+
+def _pruned(metric: Metric, X: FloatArray) -> Metric:
+    """Without the columns that hardly add to any distance, and with a total variance of 1."""
+    variances = metric.apply(X).var(axis=0)
+    order = variances.argsort(kind="stable")
+    kept = np.sort(order[variances[order].cumsum() >= _NEGLIGIBLE_VARIANCE * variances.sum()])
+    knots = None if metric.knots is None else metric.knots[kept]
+    return Metric(metric.name, kept, knots, metric.levels[kept] / (np.sqrt(variances.sum()) or 1))
+
+
+def _most_correlated(sample: _Sample, most: int) -> IntArray:
+    if sample.X.shape[1] <= most:
+        return _every(sample.X)
+    strength = np.abs(sample.residuals * sample.roots**2 @ sample.X) / sample.X.std(axis=0)
+    return np.sort(np.argsort(-strength, kind="stable")[:most])
+
+
+def _every(X: FloatArray) -> IntArray:
+    return np.arange(X.shape[1])
+
+
+_LEARNERS: dict[MetricName, tuple[Callable[[_Sample], Metric], int]] = {
+    "sparse": (_sparse, 20_000),
+    "linear": (_linear, 100_000),
+    "whitened": (_whitened, 20_000),
+    "relevance": (_relevance, _KERNEL_ROWS),
+    "ranks": (partial(_ranks, rounds=1), _KERNEL_ROWS),
+    "thresholds": (partial(_ranks, rounds=5), _KERNEL_ROWS),
+}
+
+
+def balanced_sample(
+    y: FloatArray, weights: FloatArray, most: int, seed: int
+) -> tuple[IntArray, FloatArray]:
+    """At most `most` ascending rows that have weight, and how many rows each stands for.
+
+    The rarer class gets up to half of the places, since it is what the rest is judged by.
+    """
+    random = np.random.default_rng(seed)
+    rare, common = sorted(
+        (np.flatnonzero((weights > 0) & side) for side in (y >= 0.5, y < 0.5)), key=len
+    )
+    n_rare = min(len(rare), most // 2)
+    stands_for = np.zeros(len(y))
+    for rows, count in ((rare, n_rare), (common, min(len(common), most - n_rare))):
+        stands_for[random.choice(rows, count, replace=False)] = len(rows) / max(count, 1)
+    sample = np.flatnonzero(stands_for)
+    return sample, stands_for[sample]

@@ -1,13 +1,14 @@
-"""Choosing and weighting members by their out-of-fold log odds.
+"""Stacking: choosing and weighting ensemble members, and blending their predictions.
 
 On a noisy table, the best few of hundreds of candidates are mostly the luckiest. So all of them
-are first given weights, which stray from a prior only as far as the evidence bears out. A few
-members are then picked to imitate that broad average.
+are first weighted by their out-of-fold log odds, with regularisation towards a prior. A few
+members are then picked greedily to approximate that average.
 """
 
 import math
 from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 from scipy.special import expit, softmax
 
@@ -15,7 +16,9 @@ from chartwise.calibration import LogisticMap, fit_logistic_map, log_odds
 from chartwise.calibration.maps import softplus
 from chartwise.charts.atlas import Chart
 from chartwise.charts.grid import Space
-from chartwise.numerics.arrays import BoolArray, FloatArray, IntArray
+from chartwise.charts.kernels.blend import blend
+from chartwise.charts.kernels.layout import VERDICT_NAMES
+from chartwise.numerics.arrays import AnyArray, BoolArray, FloatArray, IntArray, Outputs
 
 MEMBER_LOG_ODDS = 12.0
 """Members are held within this, so that one wild extrapolation cannot outvote the rest."""
@@ -27,6 +30,8 @@ _SUPPORT_POWER = 2.0
 _METRIC_LOG_PRIOR = {"sparse": 4.2, "linear": 3.0}
 _LOG_PRIOR_PER_LOG_COLUMN = 0.6
 _NO_SKILL_LOG_PRIOR = 1.0
+
+_NORMAL_95 = 1.959963984540054
 
 
 @dataclass(frozen=True)
@@ -116,3 +121,63 @@ def _recalibration(z: FloatArray, y: FloatArray, weights: FloatArray) -> Logisti
     evidence = weights @ (y * (z - flat) - softplus(z) + softplus(np.array(flat)))
     trust = float(expit(evidence - _NO_SKILL_LOG_PRIOR))
     return line.then(LogisticMap((1 - trust) * flat, trust))
+
+
+class Blend(msgspec.Struct, frozen=True):
+    probabilities: FloatArray
+    log_odds: FloatArray
+    """Of the second class."""
+    leader: IntArray
+    """The member that the diagnostics describe."""
+    status: IntArray
+    diagnostics: Outputs
+
+
+class Blender:
+    def __init__(
+        self,
+        weights: FloatArray,
+        radius_limits: FloatArray,
+        link: LogisticMap,
+        *,
+        tuned: bool,
+        abstain: bool = False,
+    ) -> None:
+        self._members, self._tuned = np.stack([weights, radius_limits]), tuned
+        self._slope, self._bound = float(link.slope), MEMBER_LOG_ODDS if tuned else 1e150
+        self._rule = float(link.intercept), self._slope, self._bound, abstain
+
+    def __call__(self, results: AnyArray) -> Blend:
+        n_rows = len(results)
+        probabilities, figures = np.empty((n_rows, 2)), np.empty((3, n_rows))
+        counts, flags = np.empty((5, n_rows), np.int64), np.empty((2, n_rows), np.bool_)
+        blend(results, self._members, *self._rule, probabilities, figures, counts, flags)
+        status = counts[1]
+        diagnostics = {
+            "status": VERDICT_NAMES[status],
+            "fallback": flags[0],
+            "certificate": VERDICT_NAMES[counts[2]],
+            "dimension": counts[3],
+            "iterations": counts[4],
+            "effective_support": figures[2],
+            "out_of_support": flags[1],
+        }
+        if self._tuned:
+            diagnostics["fallback_share"] = figures[1]
+        return Blend(probabilities, figures[0], counts[0], status, diagnostics)
+
+    def interval(
+        self, results: AnyArray, log_odds: FloatArray, link_error: float
+    ) -> tuple[FloatArray, FloatArray]:
+        """A 95% interval, from the members' standard errors, their spread and the link's error."""
+
+        def mean(values: FloatArray) -> FloatArray:
+            averages: FloatArray = (values * self._members[0]).sum(axis=1)
+            return averages
+
+        members = results["log_odds"].clip(-self._bound, self._bound)
+        spread = mean((members - mean(members)[:, None]) ** 2)
+        # Members differ by their biases, and share about as much bias again.
+        variance = mean(results["standard_error"].clip(0, 1e100)) ** 2 + 2 * spread
+        margin = _NORMAL_95 * np.hypot(self._slope * np.sqrt(variance), link_error)
+        return expit(log_odds - margin), expit(log_odds + margin)

@@ -9,8 +9,7 @@ from msgspec import Meta
 
 from chartwise.charts.atlas import Atlas, Chart
 from chartwise.charts.grid import Space
-from chartwise.charts.metric import Metric
-from chartwise.charts.metric_learning import learn_metric
+from chartwise.charts.metric import Metric, learn_metric
 from chartwise.charts.spec import ChartSpec
 from chartwise.data.dataset import Dataset
 from chartwise.numerics.arrays import AnyArray, FloatArray

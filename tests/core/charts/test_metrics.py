@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from chartwise.charts.metric import Metric
-from chartwise.charts.metric_learning import learn_metric
+from chartwise.charts.metric import Metric, learn_metric
 
 X = np.random.default_rng(0).normal(size=(600, 10))
 

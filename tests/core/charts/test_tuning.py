@@ -10,8 +10,7 @@ from scipy.special import expit, logit
 
 import chartwise
 from chartwise import InvalidArtifact, InvalidInput, Limits
-from chartwise.charts.metric import Metric
-from chartwise.charts.sampling import balanced_sample
+from chartwise.charts.metric import Metric, balanced_sample
 from chartwise.kinds.base import FitContext
 from tests.core.charts.tables import FIXED, answers, bytes_held, saved, study_rows
 from tests.core.samples import reloaded
