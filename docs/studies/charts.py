@@ -8,8 +8,8 @@ import numpy as np
 from scipy.special import expit
 
 import chartwise
+from chartwise.plots.figure import Sheet
 from chartwise.plots.palette import BLUE, DASHES, GREY, INK, PALE, SKY, class_style
-from chartwise.plots.sheet import Sheet
 
 # A point has the columns t, x2, x3, x4 and x5, where t runs across the seam.
 LOW = np.array([-0.2, 0.1, 0.10, 0.02, 0.02])

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 import chartwise
+from chartwise.plots.figure import Sheet
 from chartwise.plots.palette import BLUE, DASHES, GREY, INK, VERMILION, class_style
-from chartwise.plots.sheet import Sheet
 
 METHODS = {
     "Mean difference": {"kind": "discriminant", "method": "mean_difference"},

@@ -7,8 +7,8 @@ import numpy as np
 
 import chartwise
 from chartwise import plots
+from chartwise.plots.figure import Sheet
 from chartwise.plots.palette import DASHES, GREY, INK, class_style
-from chartwise.plots.sheet import Sheet
 
 N_TIMES, HEIGHT, WIDTH = 150, 10, 16
 NOISE, MAX_RANK = 0.3, 10

@@ -13,18 +13,8 @@ from chartwise.errors import InvalidInput, quoted
 from chartwise.kinds.base import Fit
 from chartwise.kinds.pipeline import PipelineFit
 from chartwise.model import Model
-from chartwise.plots import (
-    columns,
-    discriminants,
-    gaps,
-    scores,
-    slices,
-    tuning,
-    unfolding,
-    validation,
-    variance,
-)
-from chartwise.plots.plot import Options, Plot, Subject, bad_option
+from chartwise.plots import charts, discriminants, projections, slices, validation
+from chartwise.plots.base import Options, Plot, Subject, bad_option
 from chartwise.projections.dineof import DineofFit
 
 if TYPE_CHECKING:
@@ -32,7 +22,7 @@ if TYPE_CHECKING:
 
 Format: TypeAlias = Literal["svg", "png"]
 
-_MODULES = variance, scores, columns, gaps, discriminants, slices, unfolding, tuning, validation
+_MODULES = projections, discriminants, slices, charts, validation
 PLOTS: tuple[Plot, ...] = tuple(plot for module in _MODULES for plot in module.PLOTS)
 
 
@@ -78,7 +68,7 @@ class Offer:
 
     def draw(self, options: Options, *, narrow: bool = False) -> "Figure":
         """`narrow` lays it out for a phone."""
-        from chartwise.plots.sheet import Sheet
+        from chartwise.plots.figure import Sheet
 
         sheet = Sheet(narrow=narrow)
         self._plot.paint(sheet, self._subject, options)
@@ -122,7 +112,7 @@ def draw(model: Model, name: str, /, **options: Any) -> "Figure":
 
 def render(figure: "Figure", format: Format = "svg") -> bytes:
     """The figure as a file. In an SVG, text stays text."""
-    from chartwise.plots.sheet import encode
+    from chartwise.plots.figure import encode
 
     if format not in ("svg", "png"):
         raise bad_option("format", format, "'svg' or 'png'")

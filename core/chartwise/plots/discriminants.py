@@ -6,8 +6,8 @@ import numpy as np
 
 from chartwise.numerics.arrays import FloatArray, IntArray
 from chartwise.plots import marks
+from chartwise.plots.base import Options, Plot, Subject, always
 from chartwise.plots.palette import DASHES, GREY, INK
-from chartwise.plots.plot import Options, Plot, Subject, always
 from chartwise.plots.text import counted
 from chartwise.supervised.discriminant import DiscriminantFit
 from chartwise.supervised.rules import LinearRule
@@ -15,7 +15,7 @@ from chartwise.supervised.rules import LinearRule
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from chartwise.plots.sheet import Sheet
+    from chartwise.plots.figure import Sheet
 
 _MAX_PROBABILITIES = 20_000_000
 _FINEST_SIDE = 560

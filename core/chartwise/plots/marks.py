@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.lines import Line2D
 
-    from chartwise.plots.sheet import Sheet
+    from chartwise.plots.figure import Sheet
 
 MAX_CLASSES = len(MARKERS)
 _MAX_VECTOR_DOTS = 250

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from chartwise.plots.sheet import Sheet
+    from chartwise.plots.figure import Sheet
 
 MIN_PAIRS = 30
 """In fewer, chance alone looks like miscalibration."""
@@ -45,7 +45,7 @@ class Readout(msgspec.Struct, frozen=True, kw_only=True):
 
     def draw(self) -> "Figure":
         """Without a title, which the page around it supplies."""
-        from chartwise.plots.sheet import Sheet
+        from chartwise.plots.figure import Sheet
 
         sheet = Sheet(narrow=self.is_narrow)
         self.paint(sheet)

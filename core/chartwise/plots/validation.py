@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 from chartwise.data.labels import Label
 from chartwise.kinds.base import Fit
 from chartwise.numerics.arrays import Outputs
+from chartwise.plots.base import Options, Plot, Subject, never
 from chartwise.plots.palette import BLUE, GREY, INK, PALE
-from chartwise.plots.plot import Options, Plot, Subject, never
 from chartwise.plots.text import counted, shown
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from chartwise.plots.sheet import Sheet
+    from chartwise.plots.figure import Sheet
 
 
 def monitored_class(subject: Subject[Fit]) -> str:

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 from threadpoolctl import threadpool_limits
 
 from chartwise import ChartwiseError, Model, plots
-from chartwise.plots.plot import Options
+from chartwise.plots.base import Options
 from chartwise.plots.readouts import Readout
 from chartwise_service.infrastructure.child_process import ChildProcess, ProcessDied
 from chartwise_service.infrastructure.errors import Failure, Unavailable, as_error, as_failure
@@ -95,4 +95,4 @@ def _import_matplotlib() -> None:
     """It writes a list of fonts as it loads, and the home folder may be read-only."""
     with tempfile.TemporaryDirectory(prefix="chartwise-plots-") as folder:
         os.environ.update(MPLCONFIGDIR=folder, MPL_IGNORE_SYSTEM_FONTS="1")
-        importlib.import_module("chartwise.plots.sheet")
+        importlib.import_module("chartwise.plots.figure")

@@ -1,4 +1,4 @@
-"""The one shape of every plot: a function of a sheet, a subject and options."""
+"""The definition of a plot: a function of a figure, a subject and options."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from chartwise.plots.text import BESIDE_AXIS, counted, shown_names
 from chartwise.preprocessing.encoder import Rule
 
 if TYPE_CHECKING:
-    from chartwise.plots.sheet import Sheet
+    from chartwise.plots.figure import Sheet
 
 F = TypeVar("F", bound=Fit, covariant=True)
 

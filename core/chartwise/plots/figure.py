@@ -1,4 +1,4 @@
-"""The figure that every plot is painted on, and its bytes. Importing this imports matplotlib."""
+"""The styled figure behind every plot, and its encoding. Importing this imports matplotlib."""
 
 import io
 import textwrap
