@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import expit
 
 import chartwise
-from chartwise.plots.figure import Sheet
+from chartwise.plots.figure import StyledFigure
 from chartwise.plots.palette import BLUE, DASHES, GREY, INK, PALE, SKY, class_style
 
 # A point has the columns t, x2, x3, x4 and x5, where t runs across the seam.
@@ -86,26 +86,26 @@ def errors(runs):
 
 
 def draw_errors(results):
-    sheet = Sheet()
-    (axes,) = sheet.panels(height=240)
+    figure = StyledFigure()
+    (axes,) = figure.panels(height=240)
     for position, example in enumerate(EXAMPLES):
         axes.axvspan(position - 0.46, position + 0.46, color="#f6f6f6", zorder=0)
         for number, method in enumerate(METHODS):
             each, x = errors(results[example, method]), position + 0.14 * (number - 2.5)
             style = class_style(len(METHODS) - 1 - number, linestyle="none", ms=4.5, mew=0)
-            sheet.key(method, axes.plot([x] * len(each), each, alpha=0.8, **style)[0])
-    sheet.logarithmic(axes, "y")
+            figure.add_legend_entry(method, axes.plot([x] * len(each), each, alpha=0.8, **style)[0])
+    figure.log_scale(axes, "y")
     axes.set_xticks(range(len(EXAMPLES)), EXAMPLES)
     axes.set(ylabel="Mean squared error", xlim=(-0.5, len(EXAMPLES) - 0.5))
-    sheet.rule(axes)
-    sheet.note("Each mark is one repetition.")
-    sheet.finish("Error against the true probability")
-    return sheet
+    figure.gridlines(axes)
+    figure.add_note("Each mark is one repetition.")
+    figure.finish("Error against the true probability")
+    return figure
 
 
 def draw_agreement(results):
-    sheet = Sheet()
-    grid = iter(sheet.panels(len(METHODS), len(EXAMPLES), height=450, sharex=True, sharey=True))
+    figure = StyledFigure()
+    grid = iter(figure.panels(len(METHODS), len(EXAMPLES), height=450, sharex=True, sharey=True))
     for method in METHODS:
         for example, axes in zip(EXAMPLES, grid, strict=False):
             _, reply, p = results[example, method][0]
@@ -113,40 +113,42 @@ def draw_agreement(results):
             axes.plot(p, reply["probability"], ".", color=BLUE, markersize=3, mew=0)
             axes.set(xticks=[0, 1], yticks=[0, 1], title=example if method == METHODS[0] else "")
             axes.set_ylabel(method.replace(" ", "\n") if example == "Seam" else "")
-    sheet.note("The true probability runs across, and the predicted one up. First repetition.")
-    sheet.finish("Predicted against true")
-    return sheet
+    figure.add_note("The true probability runs across, and the predicted one up. First repetition.")
+    figure.finish("Predicted against true")
+    return figure
 
 
 def draw_slices(results):
-    sheet = Sheet()
-    *grid, spare = sheet.panels(2, 3, height=270, sharey=True)
+    figure = StyledFigure()
+    *grid, spare = figure.panels(2, 3, height=270, sharey=True)
     spare.set_visible(False)
     for axes, (example, (column, _)) in zip(grid, EXAMPLES.items(), strict=True):
         points = np.tile((LOW + HIGH) / 2 + [0.05, 0, 0, 0, 0], (100, 1))
         along = points[:, column] = np.linspace(LOW[column], HIGH[column], len(points))
-        sheet.key("Truth", axes.plot(along, truth(example, points), color=INK, linewidth=2)[0])
+        figure.add_legend_entry(
+            "Truth", axes.plot(along, truth(example, points), color=INK, linewidth=2)[0]
+        )
         for rank, method in enumerate(("Tuned", *reversed(FIXED))):
             reply = results[example, method][0][0].predict(as_rows(points), include=["interval"])
             style = {"color": class_style(rank)["color"], "linestyle": DASHES[rank], "lw": 1.2}
-            sheet.key(method, axes.plot(along, reply["probability"], **style)[0])
+            figure.add_legend_entry(method, axes.plot(along, reply["probability"], **style)[0])
             if method == "Tuned":
                 bounds = along, reply["lower"], reply["upper"]
-                sheet.key(
+                figure.add_legend_entry(
                     "Tuned, 95% interval", axes.fill_between(*bounds, color=SKY, alpha=0.25, lw=0)
                 )
         axes.set(title=example, xlabel=COLUMNS[column], ylim=(0, 1))
     for axes in grid[::3]:
         axes.set_ylabel("Probability")
-    sheet.note("Along the column that matters, with the others fixed. First repetition.")
-    sheet.finish("Slices against the truth")
-    return sheet
+    figure.add_note("Along the column that matters, with the others fixed. First repetition.")
+    figure.finish("Slices against the truth")
+    return figure
 
 
 def draw_choices(results):
-    sheet = Sheet()
+    figure = StyledFigure()
     methods = *FIXED, "Tuned"
-    grid = sheet.panels(1, len(methods) + 1, height=160, sharey=True)
+    grid = figure.panels(1, len(methods) + 1, height=160, sharey=True)
     for axes, method in zip(grid, methods, strict=False):
         for row, example in enumerate(EXAMPLES):
             leaders = [model.summary()["members"][0] for model, _, _ in results[example, method]]
@@ -155,7 +157,7 @@ def draw_choices(results):
                 axes.text(dimension, row, count, size=7, ha="center", va="center_baseline")
         axes.set(title=method.replace(" ", "\n"), xlabel="Dimension")
         axes.set(xlim=(-0.7, 4.7), xticks=range(5))
-        sheet.rule(axes)
+        figure.gridlines(axes)
     for row, example in enumerate(EXAMPLES):
         replies = [reply for method in methods for _, reply, _ in results[example, method]]
         fell_back = np.concatenate([reply["diagnostics"]["fallback"] for reply in replies])
@@ -164,12 +166,12 @@ def draw_choices(results):
     grid[-1].set_title("Fallbacks,\nall four")
     grid[-1].set_axis_off()
     for axes in grid:
-        sheet.name_rows(axes, list(EXAMPLES))
-    sheet.note(
+        figure.label_rows(axes, list(EXAMPLES))
+    figure.add_note(
         "How many repetitions chose each dimension. For the tuned model, its heaviest member."
     )
-    sheet.finish("Selected dimensions and fallbacks")
-    return sheet
+    figure.finish("Selected dimensions and fallbacks")
+    return figure
 
 
 def main():

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import chartwise
-from chartwise.plots.figure import Sheet
+from chartwise.plots.figure import StyledFigure
 from chartwise.plots.palette import BLUE, DASHES, GREY, INK, VERMILION, class_style
 
 METHODS = {
@@ -55,8 +55,8 @@ def error_rate(model, X, y):
 
 
 def draw_regions():
-    sheet, errors = Sheet(), {}
-    grid = sheet.panels(len(SHAPES), len(METHODS), height=295)
+    figure, errors = StyledFigure(), {}
+    grid = figure.panels(len(SHAPES), len(METHODS), height=295)
     line = np.linspace(-REACH, REACH, 120)
     plane = np.dstack(np.meshgrid(line, line)).reshape(-1, 2)
     for row, (name, shape) in enumerate(SHAPES.items()):
@@ -75,15 +75,15 @@ def draw_regions():
             axes.set(title="" if row else method, ylabel="" if column else name)
             axes.set_xlabel(f"{errors[name, method]:.1%} wrong")
             axes.spines[:].set_visible(False)
-    sheet.note(f"Each method sees {N_ROWS} rows, and is tested on {10 * N_TEST:,} more.")
-    sheet.finish("Decision regions")
-    return sheet, errors
+    figure.add_note(f"Each method sees {N_ROWS} rows, and is tested on {10 * N_TEST:,} more.")
+    figure.finish("Decision regions")
+    return figure, errors
 
 
 def draw_growth(widths, repetitions):
-    sheet, errors = Sheet(), {}
+    figure, errors = StyledFigure(), {}
     methods = METHODS | {"Supervised PCA, then LDA": SCREENED}
-    grid = sheet.panels(len(SHAPES), height=390, sharex=True, sharey=True)
+    grid = figure.panels(len(SHAPES), height=390, sharex=True, sharey=True)
     for axes, (name, shape) in zip(grid, SHAPES.items(), strict=True):
         rates = np.empty((len(methods), len(widths), repetitions))
         for at, repetition in np.ndindex(rates.shape[1:]):
@@ -93,18 +93,20 @@ def draw_growth(widths, repetitions):
                 rates[number, at, repetition] = error_rate(chartwise.fit(spec, *train), *test)
         for number, (method, means) in enumerate(zip(methods, rates.mean(axis=2), strict=True)):
             style = class_style(number, linestyle=DASHES[number % 4], markersize=3.5, linewidth=1.1)
-            sheet.key(method, axes.plot(widths, means, **style)[0])
+            figure.add_legend_entry(method, axes.plot(widths, means, **style)[0])
             errors[name, method] = dict(zip(widths, means, strict=True))
-        sheet.key("As many columns as rows", axes.axvline(N_FEW_ROWS, color=INK, linewidth=0.7))
+        figure.add_legend_entry(
+            "As many columns as rows", axes.axvline(N_FEW_ROWS, color=INK, linewidth=0.7)
+        )
         axes.axhline(0.5, color=GREY, linewidth=0.7)
         axes.set(title=name, ylabel="Wrong", ylim=(0, 0.56))
-        sheet.logarithmic(axes, "x")
-        sheet.percentages(axes.yaxis)
-        sheet.rule(axes)
+        figure.log_scale(axes, "x")
+        figure.percent_ticks(axes.yaxis)
+        figure.gridlines(axes)
     grid[-1].set_xlabel("Columns, of which all but two are noise")
-    sheet.note(f"Each method sees {N_FEW_ROWS} rows. The mean of {repetitions} repetitions.")
-    sheet.finish("Error as the dimension grows")
-    return sheet, errors
+    figure.add_note(f"Each method sees {N_FEW_ROWS} rows. The mean of {repetitions} repetitions.")
+    figure.finish("Error as the dimension grows")
+    return figure, errors
 
 
 def main():

@@ -7,7 +7,7 @@ import numpy as np
 
 import chartwise
 from chartwise import plots
-from chartwise.plots.figure import Sheet
+from chartwise.plots.figure import StyledFigure
 from chartwise.plots.palette import DASHES, GREY, INK, class_style
 
 N_TIMES, HEIGHT, WIDTH = 150, 10, 16
@@ -54,41 +54,49 @@ def errors_by_rank(model, gappy, field):
 
 
 def draw_errors(errors):
-    sheet = Sheet()
-    grid = sheet.panels(1, 2, height=200, sharey=True)
+    figure = StyledFigure()
+    grid = figure.panels(1, 2, height=200, sharey=True)
     for side, (axes, title) in enumerate(
         zip(grid, ("At the gaps", "At observed cells"), strict=True)
     ):
         for number, (method, by_rank) in enumerate(errors.items()):
             style = class_style(number, linestyle=DASHES[number], markersize=4)
-            sheet.key(method, axes.plot(range(1, len(by_rank) + 1), by_rank[:, side], **style)[0])
-        sheet.key("True rank", axes.axvline(len(WAVES), color=INK, linewidth=0.8, linestyle="-."))
-        sheet.key("Noise", axes.axhline(NOISE, color=GREY, linewidth=0.8))
+            figure.add_legend_entry(
+                method, axes.plot(range(1, len(by_rank) + 1), by_rank[:, side], **style)[0]
+            )
+        figure.add_legend_entry(
+            "True rank", axes.axvline(len(WAVES), color=INK, linewidth=0.8, linestyle="-.")
+        )
+        figure.add_legend_entry("Noise", axes.axhline(NOISE, color=GREY, linewidth=0.8))
         axes.set(title=title, xlabel="Rank", xticks=range(1, MAX_RANK + 1))
-        sheet.rule(axes)
+        figure.gridlines(axes)
     grid[0].set(ylabel="Root mean square error", ylim=(0, None))
-    sheet.note("Against the field without noise. DINEOF's curve ends at the rank that it chose.")
-    sheet.finish("Error by rank")
-    return sheet
+    figure.add_note(
+        "Against the field without noise. DINEOF's curve ends at the rank that it chose."
+    )
+    figure.finish("Error by rank")
+    return figure
 
 
 def draw_patterns(patterns, models):
-    sheet = Sheet()
+    figure = StyledFigure()
     found = {method: model.fitted()["components"] for method, model in models.items()}
-    grid = iter(sheet.panels(1 + len(found), len(patterns), height=275))
+    grid = iter(figure.panels(1 + len(found), len(patterns), height=275))
     reach = 1.3 * np.abs(patterns).max()
     for method, components in ({"Truth": patterns} | found).items():
         for index, (pattern, axes) in enumerate(zip(patterns, grid, strict=False)):
             cosine = components[index] @ pattern
             cells = np.sign(cosine) * components[index].reshape(HEIGHT, WIDTH)
-            axes.imshow(cells, sheet.diverging(), vmin=-reach, vmax=reach)
+            axes.imshow(cells, figure.diverging_colormap(), vmin=-reach, vmax=reach)
             title = f"Pattern {index + 1}" if method == "Truth" else f"{abs(cosine):.3f}"
             axes.set(title=title, xticks=[], yticks=[])
             axes.set_ylabel("" if index else method.replace(" ", "\n"))
             axes.spines[:].set_visible(True)
-    sheet.note("Above each map is its cosine with the true pattern, where 1 is full agreement.")
-    sheet.finish("Agreement of the loadings")
-    return sheet
+    figure.add_note(
+        "Above each map is its cosine with the true pattern, where 1 is full agreement."
+    )
+    figure.finish("Agreement of the loadings")
+    return figure
 
 
 def main():

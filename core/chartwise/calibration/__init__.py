@@ -1,4 +1,4 @@
-"""Whether probabilities are true: the report, the alarm, and the maps that mend them."""
+"""Calibration of probabilities: the report, the alarm and recalibration maps."""
 
 from chartwise.calibration.alarm import Alarm, AlarmStatus
 from chartwise.calibration.comparison import BrierDifference, brier_difference

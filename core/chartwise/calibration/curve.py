@@ -53,7 +53,7 @@ def reliability_curve(pooled: Pooled, fitted: FloatArray) -> Curve:
 
     Neighbouring probabilities are drawn together in cells, so the cost does not grow with n.
     """
-    starts = _spread(pooled.p, _MAX_CELLS)
+    starts = _thinned_indices(pooled.p, _MAX_CELLS)
     weight = np.add.reduceat(pooled.weight, starts)
     predicted, observed = (
         np.clip(np.add.reduceat(pooled.weight * values, starts) / weight, 0, 1)
@@ -65,16 +65,16 @@ def reliability_curve(pooled: Pooled, fitted: FloatArray) -> Curve:
     # Lifting each resample clear of the one before lets a single pass fit them all.
     lift = 2.0 * np.arange(_RESAMPLES)[:, None]
     lifted = isotonic((draws / trials + lift).ravel(), np.tile(weight, _RESAMPLES))
-    shown = _spread(predicted, _MAX_POINTS)
+    shown = _thinned_indices(predicted, _MAX_POINTS)
     curves = np.clip(lifted.reshape(draws.shape) - lift, 0, 1)[:, shown]
     lower, upper = np.quantile(curves, [0.025, 0.975], axis=0).round(12)
     return Curve(*(tuple(v.tolist()) for v in (predicted[shown], observed[shown], lower, upper)))
 
 
-def _spread(ascending: FloatArray, most: int) -> IntArray:
+def _thinned_indices(ascending: FloatArray, max_count: int) -> IntArray:
     """Positions, half evenly spaced by rank and half by value, so that sparse tails show too."""
-    if len(ascending) <= most:
+    if len(ascending) <= max_count:
         return np.arange(len(ascending))
-    by_rank = np.linspace(0, len(ascending) - 1, most // 2).astype(np.int64)
-    values = np.linspace(ascending[0], ascending[-1], most // 2, endpoint=False)
+    by_rank = np.linspace(0, len(ascending) - 1, max_count // 2).astype(np.int64)
+    values = np.linspace(ascending[0], ascending[-1], max_count // 2, endpoint=False)
     return np.union1d(by_rank, np.searchsorted(ascending, values))

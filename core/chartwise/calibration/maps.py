@@ -1,4 +1,4 @@
-"""Straight-line maps of the log odds: recalibration, and the shift to a prevalence."""
+"""Linear maps of the log odds: recalibration, and the shift to a prevalence."""
 
 import math
 
@@ -11,7 +11,7 @@ from chartwise.numerics.arrays import FloatArray
 
 CLIP = 1e-15
 """Logarithms keep a probability this far from 0 and 1."""
-_LARGEST_LOG_ODDS = math.log((1 - CLIP) / CLIP)
+_MAX_LOG_ODDS = math.log((1 - CLIP) / CLIP)
 _MAX_ITERATIONS = 200
 # Few enough for the temporary arrays to stay in the processor's cache.
 _BLOCK_ROWS = 8192
@@ -115,7 +115,7 @@ def _minimise(
         if gradient @ step <= rounding:
             intercept, slope = point - step
             return float(intercept), float(slope)
-        bound = _LARGEST_LOG_ODDS + abs(point[1]) * reach
+        bound = _MAX_LOG_ODDS + abs(point[1]) * reach
         step *= min(1.0, bound / (abs(step[0]) + abs(step[1]) * reach))
         while (here := measure(point - step))[0] > loss + rounding:
             step /= 2

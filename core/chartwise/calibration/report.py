@@ -133,14 +133,14 @@ def _figures(
     discrimination = float(pooled.weight @ (fitted - share) ** 2) / total
     log_likelihood = positives @ np.log(np.maximum(pooled.p, CLIP))
     log_likelihood += negatives @ np.log(np.maximum(1 - pooled.p, CLIP))
-    gaps = np.bincount(_bins(pooled.p), positives - pooled.weight * pooled.p)
+    bin_errors = np.bincount(_bins(pooled.p), positives - pooled.weight * pooled.p)
     figures: dict[str, float | Curve] = {
         "brier": brier,
         "log_loss": abs(float(log_likelihood)) / total,
         "uncertainty": uncertainty,
         "miscalibration": max(brier - (uncertainty - discrimination), 0.0),
         "discrimination": discrimination,
-        "ece": float(np.abs(gaps).sum()) / total,
+        "ece": float(np.abs(bin_errors).sum()) / total,
         "curve": reliability_curve(pooled, fitted),
     }
     if not (positives.any() and negatives.any()):

@@ -12,7 +12,7 @@ import numpy as np
 from chartwise.charts.kernels import layout
 from chartwise.charts.kernels.charts import fit_charts
 from chartwise.charts.kernels.layout import BLOCK
-from chartwise.charts.kernels.search import LARGEST_SCREENED, find_leaves
+from chartwise.charts.kernels.search import MAX_SCREENED, find_leaves
 from chartwise.charts.metric import Metric
 from chartwise.charts.spec import ChartSpec, Directions, Penalty
 from chartwise.kinds.base import Count, Index
@@ -20,7 +20,7 @@ from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray
 from chartwise.numerics.simd import WIDTH
 from chartwise.numerics.threads import one_blas_thread
 
-_MAX_SPANNED_ROWS = 1000
+_MAX_ROW_SPACE_ROWS = 1000
 _CACHED_BYTES = 2**23
 _NO_SLOPES = np.empty((0, 0, 0))
 _NO_GROUPS = np.empty(0, np.int64)
@@ -64,11 +64,11 @@ class Atlas:
         spec: ChartSpec,
         on_surface: bool,
     ) -> None:
-        self._span = None
-        is_wide = len(prepared) <= min(prepared.shape[1] // 2, _MAX_SPANNED_ROWS)
+        self._row_space = None
+        is_wide = len(prepared) <= min(prepared.shape[1] // 2, _MAX_ROW_SPACE_ROWS)
         # This repays its cost only over many charts.
         if is_wide and spec.is_tuned and not on_surface:
-            self._span, prepared = Span.of(prepared)
+            self._row_space, prepared = RowSpace.of(prepared)
         self.n_rows, self.n_columns = prepared.shape
         self.index = build_index(prepared, on_surface)
         options = layout.Options(
@@ -103,7 +103,7 @@ class Atlas:
     ) -> AnyArray:
         """A `layout.RESULT` for each prepared query and each chart."""
         results = np.empty((len(queries), len(plan)), layout.RESULT)
-        queries = self._placed(queries)
+        queries = self._in_row_space(queries)
         fit_charts(self._training, plan, queries, _NO_GROUPS, detailed, slopes, results)
         return results
 
@@ -114,8 +114,8 @@ class Atlas:
         slopes = np.zeros((len(queries), len(plan), self.n_columns))
         results = self.fit(plan, queries, True, slopes)
         blended = np.einsum("rmc,m->rc", slopes, weights)
-        if self._span is not None:
-            blended = np.einsum("rc,cj->rj", blended[:, :-1], self._span.axes)
+        if self._row_space is not None:
+            blended = np.einsum("rc,cj->rj", blended[:, :-1], self._row_space.axes)
         return results, blended
 
     @property
@@ -132,8 +132,8 @@ class Atlas:
     def row_cost(self, plan: AnyArray) -> float:
         """Rough microseconds for one query."""
         cost = 2 + 0.03 * plan["support"][0] + 4e-5 * self.index.screen.size
-        if self._span is not None:
-            cost += 2e-4 * self._span.axes.size
+        if self._row_space is not None:
+            cost += 2e-4 * self._row_space.axes.size
         if len(self.index.children):
             cost += 1e-3 * min(self.n_rows * self.n_columns / 8, 150 * 2**self.n_columns)
         for support, supervised, dimension, _ in plan.tolist():
@@ -143,7 +143,11 @@ class Atlas:
 
     @property
     def nbytes(self) -> int:
-        arrays = [*self.index, self._training[2], *([self._span.axes] if self._span else [])]
+        arrays = [
+            *self.index,
+            self._training[2],
+            *([self._row_space.axes] if self._row_space else []),
+        ]
         return sum(array.nbytes for array in arrays)
 
     def radius_limits(
@@ -169,12 +173,12 @@ class Atlas:
         blocks, lanes = np.divmod(slots[rows], self.index.cells.shape[2])
         return np.ascontiguousarray(self.index.cells[blocks, :, lanes])
 
-    def _placed(self, queries: FloatArray) -> FloatArray:
-        return queries if self._span is None else self._span.coordinates(queries)
+    def _in_row_space(self, queries: FloatArray) -> FloatArray:
+        return queries if self._row_space is None else self._row_space.coordinates(queries)
 
 
-class Span(NamedTuple):
-    """Axes for the rows of a wide table, with a last coordinate for a query's distance from them.
+class RowSpace(NamedTuple):
+    """A basis of a wide table's row space, with a last coordinate for the distance from it.
 
     No distance or direction changes, but there are hardly more columns than rows.
     """
@@ -183,8 +187,8 @@ class Span(NamedTuple):
     rotation: Metric
 
     @classmethod
-    def of(cls, prepared: FloatArray) -> tuple["Span", FloatArray]:
-        """The span, and the rows' coordinates."""
+    def of(cls, prepared: FloatArray) -> tuple["RowSpace", FloatArray]:
+        """The row space, and the rows' coordinates."""
         with one_blas_thread():
             axes, coordinates = np.linalg.qr(prepared.T)
         axes, n_columns = axes.T.copy(), len(axes)
@@ -211,7 +215,7 @@ def build_index(prepared: FloatArray, on_surface: bool) -> layout.Index:
         slots = np.pad(rows, (0, -n_rows % BLOCK))
         children, boxes = np.empty(0, np.int32), np.empty((0, 2, 0))
         cells = prepared.reshape(n_rows, n_columns, 1)
-        screen = _in_blocks(prepared[slots].clip(-LARGEST_SCREENED, LARGEST_SCREENED), np.float32)
+        screen = _in_blocks(prepared[slots].clip(-MAX_SCREENED, MAX_SCREENED), np.float32)
         norms = np.einsum("ij,ij->i", prepared, prepared)[slots]
     faces, gaps = (faces[slots], _gaps(prepared)[slots]) if on_surface else (faces[:0], np.empty(0))
     return layout.Index(
@@ -240,13 +244,13 @@ def _grow_tree(prepared: FloatArray, faces: IntArray) -> tuple[IntArray, AnyArra
     n_rows, n_columns = prepared.shape
     order = np.argsort(faces, kind="stable")
     columns, faces = np.ascontiguousarray(prepared[order].T), faces[order]
-    most_leaves = n_rows // BLOCK + n_columns
-    slots = np.full((most_leaves, BLOCK), -1)
-    children = np.empty(2 * most_leaves, np.int32)
-    boxes = np.zeros((2 * most_leaves, 2, n_columns + -n_columns % WIDTH))
-    waiting, n_nodes, n_leaves = [(0, 0, n_rows)], 1, 0
-    while waiting:
-        node, start, stop = waiting.pop()
+    max_leaves = n_rows // BLOCK + n_columns
+    slots = np.full((max_leaves, BLOCK), -1)
+    children = np.empty(2 * max_leaves, np.int32)
+    boxes = np.zeros((2 * max_leaves, 2, n_columns + -n_columns % WIDTH))
+    stack, n_nodes, n_leaves = [(0, 0, n_rows)], 1, 0
+    while stack:
+        node, start, stop = stack.pop()
         part = columns[:, start:stop]
         low, high = boxes[node, :, :n_columns] = part.min(axis=1), part.max(axis=1)
         if faces[start] != faces[stop - 1]:
@@ -264,7 +268,7 @@ def _grow_tree(prepared: FloatArray, faces: IntArray) -> tuple[IntArray, AnyArra
             n_leaves += 1
             continue
         children[node] = n_nodes
-        waiting += (n_nodes + 1, start + n_left, stop), (n_nodes, start, start + n_left)
+        stack += (n_nodes + 1, start + n_left, stop), (n_nodes, start, start + n_left)
         n_nodes += 2
     return slots[:n_leaves].ravel(), children[:n_nodes], boxes[:n_nodes]
 
@@ -272,5 +276,5 @@ def _grow_tree(prepared: FloatArray, faces: IntArray) -> tuple[IntArray, AnyArra
 def _whole_leaves(n_below: int, n_rows: int) -> int:
     """The nearest split that fills its leaves, and is even enough to bound the tree's depth."""
     n_leaves = -(-n_rows // BLOCK)
-    fewest = max(1, n_leaves // 8)
-    return BLOCK * min(max(round(n_below / BLOCK), fewest), n_leaves - fewest)
+    min_leaves = max(1, n_leaves // 8)
+    return BLOCK * min(max(round(n_below / BLOCK), min_leaves), n_leaves - min_leaves)

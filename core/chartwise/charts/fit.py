@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 import numpy as np
 from msgspec import Meta
@@ -13,7 +13,7 @@ from chartwise.calibration import LogisticMap
 from chartwise.charts.explanation import Explainer
 from chartwise.charts.grid import candidate_grid
 from chartwise.charts.spec import ChartSpec
-from chartwise.charts.stacking import PLACES, Blender
+from chartwise.charts.stacking import MAX_MEMBERS, Blender
 from chartwise.charts.tuning import Choice, Tuning, choose, describe, score_candidates
 from chartwise.charts.view import LiveView, View, fit_view, members_of, spaced_rows
 from chartwise.data.dataset import ColumnMap, Dataset
@@ -51,7 +51,48 @@ class ChartFit(Fit, frozen=True, kw_only=True, eq=False, dict=True, tag="chart")
 
     @classmethod
     def train(cls, spec: ChartSpec, data: Dataset, context: FitContext) -> Self:
-        return cls(**fitted_fields(spec, data, context))
+        compositional = spec.is_compositional
+        if spec.is_tuned:
+            data = with_duplicates_grouped(data, spec.folds, compositional)
+        every_class = spec.is_tuned or spec.prevalence is not None
+        outcomes = Outcomes.of(spec, data, context.limits, every_class=every_class)
+        y = outcomes.classes.second_class_share(data.require_y("chart")).copy()
+        weights = None if data.weights is None else data.weights / data.weights.max()
+        data = replace(data, y=y, weights=weights)
+        grid = candidate_grid(spec, len(y), data.X.shape[1], context.limits, data.n_covariates > 0)
+        if compositional:
+            # Inside a fold, a faulty row would have another number.
+            check_compositions(data.parts)
+
+        if spec.is_tuned:
+            with one_blas_thread():
+                scores = score_candidates(grid, data, spec, context, outcomes.classes.labels)
+                choice = choose(grid, scores, outcomes, data.X)
+        else:
+            choice = Choice(
+                {space: {chart: 1.0} for space, (chart,) in grid.items()}, LogisticMap()
+            )
+        table = replace(data, origin=None)
+        tasks = [(space, charts, table, spec) for space, charts in choice.weights.items()]
+        with one_blas_thread():
+            views = tuple(in_parallel(fit_view, tasks)) if spec.is_tuned else (fit_view(*tasks[0]),)
+
+        share = outcomes.shares[1]
+        return cls(
+            spec=spec,
+            n_features=data.X.shape[1],
+            warnings=_warnings(spec, data, share, choice),
+            classes=outcomes.classes,
+            features=data.features,
+            column_map=data.column_map,
+            X=data.X.copy(),
+            outcomes=y,
+            weights=weights,
+            views=views,
+            link=choice.link.then(LogisticMap(outcomes.shift)),
+            link_error=1 / math.sqrt(len(y) * share * (1 - share) + 0.25) if spec.is_tuned else 0.0,
+            tuning=choice.tuning,
+        )
 
     def validate(self) -> None:
         check_array("X", self.X, (None, self.n_features))
@@ -71,8 +112,8 @@ class ChartFit(Fit, frozen=True, kw_only=True, eq=False, dict=True, tag="chart")
         if self.column_map is not None:
             self.column_map.validate(self.n_features)
         weights = [member.weight for _, member in members_of(self.views)]
-        if len(weights) > PLACES or abs(sum(weights) - 1) > 1e-9:
-            raise ValueError(f"a chart has at most {PLACES} members, whose weights sum to 1")
+        if len(weights) > MAX_MEMBERS or abs(sum(weights) - 1) > 1e-9:
+            raise ValueError(f"a chart has at most {MAX_MEMBERS} members, whose weights sum to 1")
         for view in self.views:
             view.validate(self.n_features)
             if view.geometry.n_covariates != self.n_features - self.n_parts:
@@ -221,49 +262,6 @@ def _joined(results: list[AnyArray], axis: int) -> AnyArray:
     # numpy joins records field by field, which takes longer than a chart does.
     joined = np.concatenate([part.view(np.uint8) for part in results], axis=axis)
     return joined.view(results[0].dtype)
-
-
-def fitted_fields(spec: ChartSpec, data: Dataset, context: FitContext) -> dict[str, Any]:
-    compositional = spec.is_compositional
-    if spec.is_tuned:
-        data = with_duplicates_grouped(data, spec.folds, compositional)
-    every_class = spec.is_tuned or spec.prevalence is not None
-    outcomes = Outcomes.of(spec, data, context.limits, every_class=every_class)
-    y = outcomes.classes.second_class_share(data.require_y("chart")).copy()
-    weights = None if data.weights is None else data.weights / data.weights.max()
-    data = replace(data, y=y, weights=weights)
-    grid = candidate_grid(spec, len(y), data.X.shape[1], context.limits, data.n_covariates > 0)
-    if compositional:
-        # Inside a fold, a faulty row would have another number.
-        check_compositions(data.parts)
-
-    if spec.is_tuned:
-        with one_blas_thread():
-            scores = score_candidates(grid, data, spec, context, outcomes.classes.labels)
-            choice = choose(grid, scores, outcomes, data.X)
-    else:
-        choice = Choice({space: {chart: 1.0} for space, (chart,) in grid.items()}, LogisticMap())
-    table = replace(data, origin=None)
-    tasks = [(space, charts, table, spec) for space, charts in choice.weights.items()]
-    with one_blas_thread():
-        views = tuple(in_parallel(fit_view, tasks)) if spec.is_tuned else (fit_view(*tasks[0]),)
-
-    share = outcomes.shares[1]
-    return {
-        "spec": spec,
-        "n_features": data.X.shape[1],
-        "warnings": _warnings(spec, data, share, choice),
-        "classes": outcomes.classes,
-        "features": data.features,
-        "column_map": data.column_map,
-        "X": data.X.copy(),
-        "outcomes": y,
-        "weights": weights,
-        "views": views,
-        "link": choice.link.then(LogisticMap(outcomes.shift)),
-        "link_error": 1 / math.sqrt(len(y) * share * (1 - share) + 0.25) if spec.is_tuned else 0.0,
-        "tuning": choice.tuning,
-    }
 
 
 def _warnings(spec: ChartSpec, data: Dataset, share: float, choice: Choice) -> tuple[str, ...]:

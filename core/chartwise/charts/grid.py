@@ -1,4 +1,4 @@
-"""The candidates that a spec leaves open."""
+"""The tuning grid: every candidate chart that a spec allows."""
 
 import math
 from itertools import product

@@ -35,12 +35,12 @@ _WHITENING_SHRINKAGE = 0.1
 
 
 class Metric(msgspec.Struct, frozen=True, eq=False):
-    """Each of `columns` passes through a rising broken line, and the results may then be mixed."""
+    """Each of `columns` gets an increasing piecewise linear map, then an optional linear one."""
 
     name: MetricName
     columns: IntArray
     knots: FloatArray | None
-    """The corners of each column's line, beyond which it is level. None for a straight line."""
+    """The knots of each column's map, beyond which it is constant. None for a linear map."""
     levels: FloatArray
     """The line's value at each knot, or else a single column of slopes."""
     mixing: FloatArray | None = None
@@ -100,9 +100,9 @@ def learn_metric(
     """None for `plain`. A large table is sampled, so the cost is bounded."""
     if name == "plain":
         return None
-    learn, most_rows = _LEARNERS[name]
-    most_rows = max(_KERNEL_ROWS, min(most_rows, _SAMPLE_CELLS // prepared.shape[1]))
-    rows, _ = balanced_sample(y, weights, most_rows, seed)
+    learn, max_rows = _LEARNERS[name]
+    max_rows = max(_KERNEL_ROWS, min(max_rows, _SAMPLE_CELLS // prepared.shape[1]))
+    rows, _ = balanced_sample(y, weights, max_rows, seed)
     X, y, weights = prepared[rows], y[rows], weights[rows] / weights[rows].mean()
     columns = np.flatnonzero(X.max(axis=0) - X.min(axis=0) > 1e-9)
     if not len(columns) or y.min() == y.max():
@@ -120,7 +120,7 @@ def _linear(sample: _Sample) -> Metric:
     axes = X.T @ (axes[:, leading] / np.sqrt(squares[leading])) if is_wide else axes[:, leading]
     slopes = axes @ _ridge_logistic(X @ axes / np.sqrt(squares.sum() / len(X)), sample)
     slopes /= (X @ slopes).std() or 1
-    return Metric("linear", _every(X), None, np.ones((X.shape[1], 1)), slopes[None])
+    return Metric("linear", _all_columns(X), None, np.ones((X.shape[1], 1)), slopes[None])
 
 
 def _ridge_logistic(scores: FloatArray, sample: _Sample) -> FloatArray:
@@ -132,7 +132,7 @@ def _ridge_logistic(scores: FloatArray, sample: _Sample) -> FloatArray:
 
     design, weights, y = np.c_[np.ones(len(scores)), scores], sample.roots**2, sample.y
     best = coefficients = np.zeros(design.shape[1])
-    least_loss = np.inf
+    best_loss = np.inf
     for ridge in np.logspace(1, -3, 9):
         penalties = np.r_[1e-6, np.full(scores.shape[1], ridge)]
         for _ in range(2):
@@ -147,15 +147,15 @@ def _ridge_logistic(scores: FloatArray, sample: _Sample) -> FloatArray:
         log_odds += (
             reach * weights * (expit(log_odds) - y) / np.maximum(1 - reach * curvature, 1e-9)
         )
-        if not (loss := weights @ (softplus(log_odds) - y * log_odds)) < least_loss:
+        if not (loss := weights @ (softplus(log_odds) - y * log_odds)) < best_loss:
             break
-        best, least_loss = coefficients, loss
+        best, best_loss = coefficients, loss
     return best[1:]
 
 
 def _whitened(sample: _Sample) -> Metric:
     """Mahalanobis distance, with shrinkage, so that correlated columns do not count many times."""
-    columns = _most_correlated(sample, _WHITENED_COLUMNS)
+    columns = _top_correlated(sample, _WHITENED_COLUMNS)
     X = sample.centred(sample.X[:, columns])
     variances, axes = np.linalg.eigh(X.T @ X / len(X))
     mixing = (axes / np.sqrt(variances + _WHITENING_SHRINKAGE * variances.mean())).T
@@ -164,7 +164,7 @@ def _whitened(sample: _Sample) -> Metric:
 
 def _sparse(sample: _Sample) -> Metric:
     """The few columns that forward selection admits to an additive model, scaled by effect."""
-    columns = _most_correlated(sample, _SCREENED_COLUMNS)
+    columns = _top_correlated(sample, _SCREENED_COLUMNS)
     X = sample.X.take(columns, axis=1)
     terms, y = _additive_terms(sample, X), sample.residuals * sample.roots
     # A column enters with its straight term or with all four, at a cost that grows with the choice.
@@ -181,7 +181,7 @@ def _sparse(sample: _Sample) -> Metric:
         effects[used] = np.linalg.solve(design @ design.T + 0.01 * np.eye(len(design)), design @ y)
         residuals = y - effects[used] @ design
     slopes = np.linalg.norm(effects, axis=0) / X.std(axis=0)
-    metric = _pruned(Metric("sparse", _every(X), None, slopes[:, None]), X)
+    metric = _pruned(Metric("sparse", _all_columns(X), None, slopes[:, None]), X)
     return replace(metric, columns=columns[metric.columns])
 
 
@@ -202,7 +202,7 @@ def _relevance(sample: _Sample) -> Metric:
 
     This is the diagonal of the expected gradient outer product, found in rounds.
     """
-    metric = Metric("relevance", _every(sample.X), None, np.ones((sample.X.shape[1], 1)))
+    metric = Metric("relevance", _all_columns(sample.X), None, np.ones((sample.X.shape[1], 1)))
     for _ in range(_RELEVANCE_ROUNDS):
         slopes = _smooth_slopes(metric.apply(sample.X), sample)
         metric = replace(metric, levels=metric.levels * np.linalg.norm(slopes, axis=0)[:, None])
@@ -233,7 +233,7 @@ def _ranking(X: FloatArray) -> Metric:
     """Each column's ranks, with unit deviation. Equal knots share their middle rank."""
     knots = np.sort(X, axis=0)[np.linspace(0, len(X) - 1, _N_KNOTS).round().astype(int)].T.copy()
     levels = np.stack([np.sign(knot[:, None] - knots).sum(axis=1) for knot in knots.T], axis=1)
-    metric = Metric("ranks", _every(X), knots, levels)
+    metric = Metric("ranks", _all_columns(X), knots, levels)
     return replace(metric, levels=levels / metric.apply(X).std(axis=0)[:, None])
 
 
@@ -267,14 +267,14 @@ def _pruned(metric: Metric, X: FloatArray) -> Metric:
     return Metric(metric.name, kept, knots, metric.levels[kept] / (np.sqrt(variances.sum()) or 1))
 
 
-def _most_correlated(sample: _Sample, most: int) -> IntArray:
-    if sample.X.shape[1] <= most:
-        return _every(sample.X)
+def _top_correlated(sample: _Sample, max_count: int) -> IntArray:
+    if sample.X.shape[1] <= max_count:
+        return _all_columns(sample.X)
     strength = np.abs(sample.residuals * sample.roots**2 @ sample.X) / sample.X.std(axis=0)
-    return np.sort(np.argsort(-strength, kind="stable")[:most])
+    return np.sort(np.argsort(-strength, kind="stable")[:max_count])
 
 
-def _every(X: FloatArray) -> IntArray:
+def _all_columns(X: FloatArray) -> IntArray:
     return np.arange(X.shape[1])
 
 
@@ -289,19 +289,19 @@ _LEARNERS: dict[MetricName, tuple[Callable[[_Sample], Metric], int]] = {
 
 
 def balanced_sample(
-    y: FloatArray, weights: FloatArray, most: int, seed: int
+    y: FloatArray, weights: FloatArray, max_count: int, seed: int
 ) -> tuple[IntArray, FloatArray]:
-    """At most `most` ascending rows that have weight, and how many rows each stands for.
+    """At most `max_count` ascending rows that have weight, and their inverse sampling rates.
 
-    The rarer class gets up to half of the places, since it is what the rest is judged by.
+    The rarer class gets up to half of the sample, since its rows are the more informative.
     """
     random = np.random.default_rng(seed)
     rare, common = sorted(
         (np.flatnonzero((weights > 0) & side) for side in (y >= 0.5, y < 0.5)), key=len
     )
-    n_rare = min(len(rare), most // 2)
-    stands_for = np.zeros(len(y))
-    for rows, count in ((rare, n_rare), (common, min(len(common), most - n_rare))):
-        stands_for[random.choice(rows, count, replace=False)] = len(rows) / max(count, 1)
-    sample = np.flatnonzero(stands_for)
-    return sample, stands_for[sample]
+    n_rare = min(len(rare), max_count // 2)
+    sampling_weights = np.zeros(len(y))
+    for rows, count in ((rare, n_rare), (common, min(len(common), max_count - n_rare))):
+        sampling_weights[random.choice(rows, count, replace=False)] = len(rows) / max(count, 1)
+    sample = np.flatnonzero(sampling_weights)
+    return sample, sampling_weights[sample]

@@ -17,12 +17,12 @@ from chartwise.calibration.maps import softplus
 from chartwise.charts.atlas import Chart
 from chartwise.charts.grid import Space
 from chartwise.charts.kernels.blend import blend
-from chartwise.charts.kernels.layout import VERDICT_NAMES
+from chartwise.charts.kernels.layout import STATUS_NAMES
 from chartwise.numerics.arrays import AnyArray, BoolArray, FloatArray, IntArray, Outputs
 
 MEMBER_LOG_ODDS = 12.0
-"""Members are held within this, so that one wild extrapolation cannot outvote the rest."""
-PLACES = 12
+"""Members' log odds are clipped to this, so that one wild extrapolation cannot dominate."""
+MAX_MEMBERS = 12
 _OWN_LOSS_SHARE = 0.25
 _TEMPERATURE = 2.5
 _DESCENT_STEPS = 40
@@ -37,13 +37,13 @@ _NORMAL_95 = 1.959963984540054
 @dataclass(frozen=True)
 class Stack:
     weights: FloatArray
-    """One for each candidate. They sum to 1, and at most `PLACES` are not 0."""
+    """One for each candidate. They sum to 1, and at most `MAX_MEMBERS` are not 0."""
     link: LogisticMap
     """Recalibrates the weighted mean of the log odds."""
 
 
 @dataclass(frozen=True)
-class Budget:
+class MemoryBudget:
     """The memory for search indexes. Members in one space share theirs."""
 
     spaces: IntArray
@@ -70,15 +70,15 @@ def log_prior(space: Space, chart: Chart, n_columns: int) -> float:
 
 
 def stack(
-    Z: FloatArray, y: FloatArray, weights: FloatArray, log_priors: FloatArray, budget: Budget
+    Z: FloatArray, y: FloatArray, weights: FloatArray, log_priors: FloatArray, budget: MemoryBudget
 ) -> Stack:
     """`Z` holds each candidate's log odds in a column, the simplest first."""
     weights = weights * (weights.sum() / (weights @ weights))
-    chosen = _imitate(Z, _broad_average(Z, y, weights, log_priors), weights, budget)
+    chosen = _greedy_approximation(Z, _q_aggregate(Z, y, weights, log_priors), weights, budget)
     return Stack(chosen, _recalibration(Z @ chosen, y, weights))
 
 
-def _broad_average(
+def _q_aggregate(
     Z: FloatArray, y: FloatArray, weights: FloatArray, log_priors: FloatArray
 ) -> FloatArray:
     """Q-aggregation: minimise a mix of the blend's Brier loss and its parts', plus a divergence."""
@@ -98,18 +98,20 @@ def _broad_average(
     return blended
 
 
-def _imitate(Z: FloatArray, shares: FloatArray, weights: FloatArray, budget: Budget) -> FloatArray:
-    """Fill the places one by one, each with the candidate that best closes the remaining gap."""
+def _greedy_approximation(
+    Z: FloatArray, shares: FloatArray, weights: FloatArray, budget: MemoryBudget
+) -> FloatArray:
+    """Pick members with replacement, each time the one that best approximates the average."""
     target = Z @ shares
     p = expit(target)
-    gaps = (Z - target[:, None]) * np.sqrt(weights * p * (1 - p))[:, None]
-    own = np.einsum("ij,ij->j", gaps, gaps)
-    overlaps, places = np.zeros((2, len(shares)))
-    for _ in range(PLACES):
-        pick = np.argmin(np.where(budget.allows(places > 0), own + 2 * overlaps, np.inf))
-        overlaps += gaps[:, pick] @ gaps
-        places[pick] += 1
-    return places / PLACES
+    errors = (Z - target[:, None]) * np.sqrt(weights * p * (1 - p))[:, None]
+    own = np.einsum("ij,ij->j", errors, errors)
+    overlaps, picks = np.zeros((2, len(shares)))
+    for _ in range(MAX_MEMBERS):
+        pick = np.argmin(np.where(budget.allows(picks > 0), own + 2 * overlaps, np.inf))
+        overlaps += errors[:, pick] @ errors
+        picks[pick] += 1
+    return picks / MAX_MEMBERS
 
 
 def _recalibration(z: FloatArray, y: FloatArray, weights: FloatArray) -> LogisticMap:
@@ -119,8 +121,8 @@ def _recalibration(z: FloatArray, y: FloatArray, weights: FloatArray) -> Logisti
     line = fit_logistic_map(z, y, weights)
     flat = float(log_odds(np.array(weights @ y / weights.sum())))
     evidence = weights @ (y * (z - flat) - softplus(z) + softplus(np.array(flat)))
-    trust = float(expit(evidence - _NO_SKILL_LOG_PRIOR))
-    return line.then(LogisticMap((1 - trust) * flat, trust))
+    skill_probability = float(expit(evidence - _NO_SKILL_LOG_PRIOR))
+    return line.then(LogisticMap((1 - skill_probability) * flat, skill_probability))
 
 
 class Blend(msgspec.Struct, frozen=True):
@@ -134,6 +136,8 @@ class Blend(msgspec.Struct, frozen=True):
 
 
 class Blender:
+    """Combines the members' results into one prediction for each row."""
+
     def __init__(
         self,
         weights: FloatArray,
@@ -154,9 +158,9 @@ class Blender:
         blend(results, self._members, *self._rule, probabilities, figures, counts, flags)
         status = counts[1]
         diagnostics = {
-            "status": VERDICT_NAMES[status],
+            "status": STATUS_NAMES[status],
             "fallback": flags[0],
-            "certificate": VERDICT_NAMES[counts[2]],
+            "certificate": STATUS_NAMES[counts[2]],
             "dimension": counts[3],
             "iterations": counts[4],
             "effective_support": figures[2],

@@ -52,7 +52,7 @@ def unfold(
         rows[moved, home] = 1
     return {
         "certified": certified,
-        "certificate": layout.VERDICTS[certificate],
+        "certificate": layout.STATUSES[certificate],
         "coordinates": rows if certified else None,
     }
 

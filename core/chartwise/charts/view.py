@@ -1,4 +1,4 @@
-"""A model's members in one space, as they are stored and as they answer."""
+"""Views: the ensemble members that share a geometry and a metric, and their search index."""
 
 from collections.abc import Sequence
 from typing import Annotated
@@ -46,8 +46,8 @@ class View(msgspec.Struct, frozen=True, eq=False):
 
     @property
     def space(self) -> Space:
-        beside, metric = self.geometry.covariates, self.metric.name if self.metric else "plain"
-        return Space(self.geometry.name, metric, None if beside is None else beside.weight)
+        covariates, metric = self.geometry.covariates, self.metric.name if self.metric else "plain"
+        return Space(self.geometry.name, metric, None if covariates is None else covariates.weight)
 
     def coordinates(self, X: FloatArray, first_row: int = 0) -> FloatArray:
         prepared = self.geometry.prepare(X, first_row)
@@ -99,9 +99,9 @@ class LiveView:
         return self.atlas.fit(self.plan, self.view.coordinates(X, first_row), detailed)
 
 
-def spaced_rows(X: FloatArray, most: int = 10_000) -> FloatArray:
-    """Enough rows to tell the columns' sizes."""
-    return X[:: -(-len(X) // most)]
+def spaced_rows(X: FloatArray, max_rows: int = 10_000) -> FloatArray:
+    """Evenly spaced rows, enough to estimate the columns' scales."""
+    return X[:: -(-len(X) // max_rows)]
 
 
 def members_of(views: Sequence[View]) -> list[tuple[Space, Member]]:

@@ -1,4 +1,8 @@
-"""Cross-validation: which rows each fold holds out, and the two tables that it makes."""
+"""Cross-validation: which rows each fold holds out, and the two tables that it makes.
+
+scikit-learn's splitters are not used: `StratifiedGroupKFold` is too slow for a group per row,
+which ids and duplicate detection produce, and the same seed must keep giving the same model.
+"""
 
 from collections.abc import Sequence
 from typing import Annotated, TypeAlias
@@ -18,9 +22,9 @@ Folds: TypeAlias = (
 )
 """A count, or lists of held-out rows. A single list is a holdout."""
 
-_HIDDEN_GROUPS = " Rows that share an id count as one group, and so do copies of a row."
+_GROUPS_NOTE = " Rows that share an id count as one group, and so do copies of a row."
 _FRACTION_STRATA = 5
-_GROUPS_PLACED_WITH_CARE = 2000
+_MAX_GREEDY_GROUPS = 2000
 
 
 def held_out_rows(
@@ -42,19 +46,19 @@ def held_out_rows(
     if y.min() == y.max():
         raise InvalidInput("y has a single class; two are needed.", "single_class")
     fractional = is_fractional(y)
-    strata = _ranges(y) if fractional else renumbered(y)
+    strata = _quantile_strata(y) if fractional else renumbered(y)
     groups = None if groups is None else renumbered(groups)
     if isinstance(folds, int):
-        fold_of_row = _dealt(folds, strata, groups, np.random.default_rng(seed))
+        fold_of_row = _stratified_folds(folds, strata, groups, np.random.default_rng(seed))
         held_out = [np.flatnonzero(fold_of_row == fold) for fold in range(folds)]
     else:
-        held_out = _listed(folds, len(y), groups)
+        held_out = _checked_folds(folds, len(y), groups)
     sizes = np.bincount(strata)
     for fold, rows in enumerate(held_out):
         taken_whole = np.bincount(strata[rows], minlength=len(sizes)) == sizes
         if not fractional and taken_whole.any():
             row = int(np.argmax(taken_whole[strata]))
-            copies = "" if groups is None else _HIDDEN_GROUPS
+            copies = "" if groups is None else _GROUPS_NOTE
             name = quoted([labels[int(y[row])]]) if labels else f"of row {row}"
             raise InvalidInput(
                 f"Fold {fold} holds out every row of the class {name}, which leaves none "
@@ -64,7 +68,7 @@ def held_out_rows(
     return held_out
 
 
-def divide(data: Dataset, held_out: IntArray) -> tuple[Dataset, FloatArray]:
+def split_fold(data: Dataset, held_out: IntArray) -> tuple[Dataset, FloatArray]:
     """One fold's training table, and its held-out rows.
 
     Any preprocessing is refitted on the training rows alone, so the columns may differ from those
@@ -73,7 +77,7 @@ def divide(data: Dataset, held_out: IntArray) -> tuple[Dataset, FloatArray]:
     kept = np.delete(np.arange(len(data.X)), held_out)
     if data.origin is None:
         return data.take(kept), data.X[held_out]
-    training, rest = data.origin.refit(*divide(data.origin.data, held_out))
+    training, rest = data.origin.refit(*split_fold(data.origin.data, held_out))
     return data.with_rows(kept, training), rest
 
 
@@ -97,7 +101,7 @@ def renumbered(values: AnyArray) -> IntArray:
     return np.unique(values, return_inverse=True)[1].astype(np.int64)
 
 
-def _ranges(y: AnyArray) -> IntArray:
+def _quantile_strata(y: AnyArray) -> IntArray:
     edges = np.quantile(y, np.linspace(0, 1, _FRACTION_STRATA + 1)[1:-1])
     # Counting from both sides gives a value that many rows share a stratum of its own.
     return renumbered(np.searchsorted(edges, y, "left") + np.searchsorted(edges, y, "right"))
@@ -107,7 +111,7 @@ def _unit(groups: IntArray | None) -> str:
     return "rows" if groups is None else "groups"
 
 
-def _dealt(
+def _stratified_folds(
     n_folds: int, strata: IntArray, groups: IntArray | None, random: np.random.Generator
 ) -> IntArray:
     n_units = len(strata) if groups is None else int(groups.max()) + 1
@@ -115,7 +119,7 @@ def _dealt(
         raise InvalidInput(
             f"{n_folds} folds need at least {n_folds} {_unit(groups)}, but there are {n_units}; "
             f"send more {_unit(groups)}, or ask for fewer folds."
-            + ("" if groups is None else _HIDDEN_GROUPS),
+            + ("" if groups is None else _GROUPS_NOTE),
             f"too_few_{_unit(groups)}",
         )
     if groups is not None:
@@ -129,7 +133,7 @@ def _dealt(
 def _folds_of_groups(
     n_folds: int, strata: IntArray, groups: IntArray, random: np.random.Generator
 ) -> IntArray:
-    """Put each weighty group where its classes are scarcest, and deal the light ones in turn."""
+    """Put each large group where its classes are scarcest, and the small ones round-robin."""
     sizes = np.bincount(strata)
     cells, counts = np.unique(groups * len(sizes) + strata, return_counts=True)
     group, stratum = np.divmod(cells, len(sizes))
@@ -138,23 +142,23 @@ def _folds_of_groups(
     starts = np.searchsorted(group, np.arange(len(weight) + 1))
     order = random.permutation(len(weight))
     order = order[np.argsort(-weight[order], kind="stable")]
-    weighty, light = np.split(order, [_GROUPS_PLACED_WITH_CARE])
+    large, small = np.split(order, [_MAX_GREEDY_GROUPS])
 
     fold_of_group = np.empty(len(weight), dtype=np.int64)
     load = np.zeros((n_folds, len(sizes)))
     total = np.zeros(n_folds)
-    for placed in weighty:
+    for placed in large:
         own = slice(starts[placed], starts[placed + 1])
         fold = np.lexsort((total, load[:, stratum[own]] @ share[own]))[0]
         load[fold, stratum[own]] += share[own]
         total[fold] += share[own].sum()
         fold_of_group[placed] = fold
-    light = light[np.argsort(stratum[starts[light]], kind="stable")]
-    fold_of_group[light] = np.arange(len(light)) % n_folds
+    small = small[np.argsort(stratum[starts[small]], kind="stable")]
+    fold_of_group[small] = np.arange(len(small)) % n_folds
     return fold_of_group
 
 
-def _listed(
+def _checked_folds(
     folds: tuple[tuple[int, ...], ...], n_rows: int, groups: IntArray | None
 ) -> list[IntArray]:
     held_out = [np.sort(np.array(rows, dtype=np.int64)) for rows in folds]
@@ -174,9 +178,9 @@ def _listed(
         )
     if groups is not None:
         first_row = np.unique(groups, return_index=True)[1][groups]
-        if (parted := np.flatnonzero(fold_of_row != fold_of_row[first_row])).size:
+        if (split := np.flatnonzero(fold_of_row != fold_of_row[first_row])).size:
             raise InvalidInput(
-                f"folds parts rows {first_row[parted[0]]} and {parted[0]}, which share a group; "
+                f"folds separates rows {first_row[split[0]]} and {split[0]}, which share a group; "
                 "hold out whole groups.",
                 "invalid_folds",
             )

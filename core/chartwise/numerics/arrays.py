@@ -18,7 +18,7 @@ An array has one entry per input row. Text is held in object arrays, and NaN mea
 
 
 def check_array(
-    name: str, array: AnyArray, shape: tuple[int | None, ...], *, gaps: bool = False
+    name: str, array: AnyArray, shape: tuple[int | None, ...], *, allow_nan: bool = False
 ) -> None:
     """Raise ValueError unless `array` has `shape` (None is any length) and finite entries."""
     fits = array.ndim == len(shape) and all(
@@ -26,5 +26,5 @@ def check_array(
     )
     if not fits:
         raise ValueError(f"{name} has shape {array.shape}, expected {shape}")
-    if np.isinf(array).any() if gaps else not np.isfinite(array).all():
+    if np.isinf(array).any() if allow_nan else not np.isfinite(array).all():
         raise ValueError(f"{name} holds a value that is not finite")

@@ -14,20 +14,22 @@ _BLOCK_ROWS = 128
 # Microseconds, whatever the width, so that a slice is long beside the matrix that it returns.
 _ROW_COST = 0.2
 
-_SPARE_VECTORS = 6
+_OVERSAMPLING = 6
 _MIN_BLOCKS = 8
 _MIN_LANCZOS_ROWS = 64
 
 
-def suits_kernel(shape: tuple[int, ...]) -> bool:
+def suits_gram_kernel(shape: tuple[int, ...]) -> bool:
+    """With few columns, one SIMD pass that also centres is faster than BLAS."""
     return shape[1] <= 640 and shape[0] >= max(shape[1], 256)
 
 
 def gram(Z: FloatArray) -> FloatArray:
-    return products_about(Z, np.zeros(Z.shape[1]))[0] if suits_kernel(Z.shape) else Z.T @ Z
+    """The Gram matrix ZᵀZ."""
+    return centered_gram(Z, np.zeros(Z.shape[1]))[0] if suits_gram_kernel(Z.shape) else Z.T @ Z
 
 
-def products_about(
+def centered_gram(
     Y: FloatArray, origin: FloatArray, copy: FloatArray | None = None
 ) -> tuple[FloatArray, FloatArray]:
     """DᵀD and the column sums of D = Y − origin. `copy` receives Y, while that is in the cache."""
@@ -50,7 +52,7 @@ def products_about(
 def _pack_row(
     Y: FloatArray, row: int, origin: FloatArray, copy: FloatArray, panels: FloatArray, G: FloatArray
 ) -> None:
-    """Deal a row out to the panels, each of which holds one vector of columns for a block."""
+    """Copy a row into the panels, each of which holds one vector of columns for a block."""
     slot, whole, last = row % _BLOCK_ROWS, Y.shape[1] // WIDTH, len(G) - 1
     for panel in range(whole):
         j = panel * WIDTH
@@ -118,7 +120,7 @@ def leading_eigenpairs(
 ) -> tuple[FloatArray, FloatArray]:
     """The `count` largest eigenvalues, descending, and their vectors as columns.
 
-    Unless an eigenvalue `may_repeat`, the search for a copy that was passed over is spared.
+    With `may_repeat` false, the check that ARPACK missed no repeated eigenvalue is skipped.
     """
     is_few = len(matrix) >= max(_MIN_LANCZOS_ROWS, 4 * count)
     if is_few and (found := _by_lanczos(matrix, count, may_repeat)):
@@ -137,7 +139,7 @@ def _by_lanczos(
     # ARPACK's test of convergence has an absolute floor.
     unit = float(np.abs(matrix.diagonal()).max()) or 1.0
     columns = np.asfortranarray(matrix.T)
-    most_restarts = 2 * len(matrix) // max(count, 10)
+    max_restarts = 2 * len(matrix) // max(count, 10)
 
     def multiply(v: FloatArray) -> FloatArray:
         return dsymv(1 / unit, columns, v)
@@ -147,7 +149,7 @@ def _by_lanczos(
     ) -> tuple[FloatArray, FloatArray]:
         operator = LinearOperator(matrix.shape, product, dtype=float)
         values, vectors = eigsh(
-            operator, k, which="LA", maxiter=most_restarts, tol=tolerance, rng=seed
+            operator, k, which="LA", maxiter=max_restarts, tol=tolerance, rng=seed
         )
         order = np.argsort(-values, kind="stable")
         return values[order], vectors[:, order]
@@ -166,18 +168,18 @@ def _by_lanczos(
     return values * unit, vectors
 
 
-def suits_krylov(count: int, budget: int) -> bool:
-    return budget >= _MIN_BLOCKS * (count + _SPARE_VECTORS)
+def suits_block_lanczos(count: int, budget: int) -> bool:
+    return budget >= _MIN_BLOCKS * (count + _OVERSAMPLING)
 
 
-def krylov_eigenpairs(
+def block_lanczos(
     multiply: Callable[[FloatArray], FloatArray], size: int, count: int, budget: int
 ) -> tuple[FloatArray, FloatArray] | None:
     """Block Lanczos, or None unless it converges within `budget` products with a vector.
 
     It serves a matrix that is given by a large table, which a block reads once for many vectors.
     """
-    width = count + _SPARE_VECTORS
+    width = count + _OVERSAMPLING
     basis, images = np.empty((budget, size)), np.empty((budget, size))
     projected = np.zeros((budget, budget))
     # The start decides only the rounding, so it need not follow the spec's seed.
@@ -198,19 +200,20 @@ def krylov_eigenpairs(
         projected[end - width : end, :end] = (basis[:end] @ block).T
         if (blocks := end // width) > _MIN_BLOCKS and blocks % 4:
             continue
-        values, mixes = np.linalg.eigh(projected[:end, :end])
-        values, mixes = values[::-1][:count], mixes[:, ::-1][:, :count]
-        vectors = basis[:end].T @ mixes
-        residuals = np.linalg.norm(images[:end].T @ mixes - vectors * values, axis=0)
+        values, ritz_vectors = np.linalg.eigh(projected[:end, :end])
+        values, ritz_vectors = values[::-1][:count], ritz_vectors[:, ::-1][:, :count]
+        vectors = basis[:end].T @ ritz_vectors
+        residuals = np.linalg.norm(images[:end].T @ ritz_vectors - vectors * values, axis=0)
         if (residuals <= 1e-10 * np.abs(values) + 1e-14 * abs(values[0])).all():
             return values * unit, vectors
     return None
 
 
-def cholesky_factor(matrix: FloatArray, least_ratio: float) -> FloatArray | None:
-    """L with LLᵀ = matrix, unless its extreme eigenvalues may be further apart than this ratio.
+def cholesky_factor(matrix: FloatArray, min_ratio: float) -> FloatArray | None:
+    """L with LLᵀ = matrix, or None if its reciprocal condition number is below `min_ratio`.
 
-    They are judged with the diagonal scaled to 1, which is what decides the factor's accuracy.
+    That is estimated with the diagonal scaled to 1, which is what decides the factor's accuracy.
+    Where it is accurate, the factor takes a tenth of an eigensolver's time.
     """
     from scipy.linalg.lapack import dpocon, dpotrf
 
@@ -221,7 +224,7 @@ def cholesky_factor(matrix: FloatArray, least_ratio: float) -> FloatArray | None
     scaled /= roots[:, None]
     norm = np.linalg.norm(scaled, 1)
     lower, failed = dpotrf(scaled.T, lower=True, overwrite_a=True)
-    if failed or not dpocon(lower, norm, uplo="L")[0] >= least_ratio:
+    if failed or not dpocon(lower, norm, uplo="L")[0] >= min_ratio:
         return None
     lower *= roots[:, None]
     return np.asarray(lower)

@@ -10,11 +10,11 @@ from chartwise.artifact import Contents
 from chartwise.errors import InvalidInput, quoted
 from chartwise.kinds.base import Fit
 from chartwise.model import Model
-from chartwise.plots.text import BESIDE_AXIS, counted, shown_names
+from chartwise.plots.text import MAX_LABEL_CHARS, counted, display_names
 from chartwise.preprocessing.encoder import Rule
 
 if TYPE_CHECKING:
-    from chartwise.plots.figure import Sheet
+    from chartwise.plots.figure import StyledFigure
 
 F = TypeVar("F", bound=Fit, covariant=True)
 
@@ -68,14 +68,14 @@ class Subject(Generic[F]):
         at = column - self.fit.n_features if self.n_passed else column
         return bool(encoder.rules[at] == Rule.LINEAR and encoder.parameters[at, 1] != 1)
 
-    def names(self, columns: Iterable[int], room: int = BESIDE_AXIS) -> list[str]:
+    def names(self, columns: Iterable[int], max_chars: int = MAX_LABEL_CHARS) -> list[str]:
         features = self.model.features
         names = (features[at] if features else f"{self.column_word} {at}" for at in columns)
-        return shown_names(names, room)
+        return display_names(names, max_chars)
 
 
-Paint: TypeAlias = Callable[["Sheet", Subject[Any], Any], None]
-Test: TypeAlias = Callable[[Subject[Any]], bool]
+Paint: TypeAlias = Callable[["StyledFigure", Subject[Any], Any], None]
+Predicate: TypeAlias = Callable[[Subject[Any]], bool]
 
 
 def always(subject: Subject[Any]) -> bool:
@@ -94,10 +94,10 @@ class Plot:
     """How to read it, in one sentence."""
     paint: Paint
     of: type[Fit]
-    shows_rows: Test
+    shows_rows: Predicate
     """Whether it reveals single training rows."""
     options: type[Options] = Options
-    when: Test = always
+    when: Predicate = always
 
     def suits(self, subject: Subject[Any]) -> bool:
         return isinstance(subject.fit, self.of) and self.when(subject)
@@ -107,10 +107,10 @@ def bad_option(option: str, given: object, accepted: str) -> InvalidInput:
     return InvalidInput(f"{option} is {quoted([given])}; give {accepted}.", "invalid_option")
 
 
-def chosen_components(given: tuple[int, ...] | None, count: int, usual: int) -> list[int]:
+def chosen_components(given: tuple[int, ...] | None, count: int, default: int) -> list[int]:
     """Indices of the components with these numbers, or else of the leading ones."""
     if given is None:
-        return list(range(min(count, usual)))
+        return list(range(min(count, default)))
     if max(given) > count or len(set(given)) < len(given):
         raise bad_option("components", list(given), f"distinct numbers from 1 to {count}")
     return [number - 1 for number in given]

@@ -49,9 +49,9 @@ class Offer:
 
     def checked(self, options: Mapping[str, Any]) -> Options:
         """Options may also be text, as in a query string, with commas in a list."""
-        if strangers := sorted(options.keys() - self.options.keys()):
+        if unknown := sorted(options.keys() - self.options.keys()):
             raise InvalidInput(
-                f"The plot '{self.name}' has no option {quoted(strangers)}; "
+                f"The plot '{self.name}' has no option {quoted(unknown)}; "
                 f"it takes {quoted(self.options) or 'none'}.",
                 "invalid_option",
             )
@@ -68,12 +68,12 @@ class Offer:
 
     def draw(self, options: Options, *, narrow: bool = False) -> "Figure":
         """`narrow` lays it out for a phone."""
-        from chartwise.plots.figure import Sheet
+        from chartwise.plots.figure import StyledFigure
 
-        sheet = Sheet(narrow=narrow)
-        self._plot.paint(sheet, self._subject, options)
-        sheet.finish(self.title)
-        return sheet
+        figure = StyledFigure(narrow=narrow)
+        self._plot.paint(figure, self._subject, options)
+        figure.finish(self.title)
+        return figure
 
 
 def available(model: Model) -> dict[str, Offer]:

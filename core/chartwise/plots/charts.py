@@ -8,25 +8,25 @@ from msgspec import Meta
 from chartwise.charts.atlas import Atlas, Chart
 from chartwise.charts.fit import ChartFit
 from chartwise.charts.grid import Space
-from chartwise.charts.kernels.layout import FIRST_FALLBACK, ONE_FACE, TWO_FACES, VERDICTS
+from chartwise.charts.kernels.layout import FIRST_FALLBACK, ONE_FACE, STATUSES, TWO_FACES
 from chartwise.charts.surface import surface_distances, unfold
 from chartwise.charts.view import Member, spaced_rows
 from chartwise.numerics.arrays import FloatArray, IntArray, Outputs
 from chartwise.plots import marks
 from chartwise.plots.base import Options, Plot, Subject, always, never
 from chartwise.plots.palette import BLUE, GREEN, GREY, INK, ORANGE, PALE, SKY, VERMILION
-from chartwise.plots.slices import some_rows, training_row
+from chartwise.plots.slices import sampled_rows, training_row
 from chartwise.plots.text import counted, percent
 from chartwise.preprocessing.geometry import Geometry
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from chartwise.plots.figure import Sheet
+    from chartwise.plots.figure import StyledFigure
 
 _BLOCK = 24
 _MAX_CANDIDATE_ROWS = 200
-_VERDICTS = {
+_CERTIFICATE_NOTES = {
     "one_face": "All lie on one face, so nothing moves.",
     "two_faces": "The other face turns about the seam, and every distance is kept.",
     "tied_maxima": "A row has two\nlargest entries.",
@@ -65,11 +65,13 @@ def _unfolding_members(fit: ChartFit) -> list[Member]:
     ]
 
 
-def _unfolding(sheet: "Sheet", subject: Subject[ChartFit], options: UnfoldingOptions) -> None:
+def _unfolding(
+    figure: "StyledFigure", subject: Subject[ChartFit], options: UnfoldingOptions
+) -> None:
     fit = subject.fit
     size = max(_unfolding_members(fit), key=lambda member: member.weight).chart.support_size
     U = Geometry("simplex").prepare(fit.X[:, : fit.n_parts])
-    row = _telling_row(fit, U, size) if options.row is None else training_row(fit, options.row)
+    row = _row_near_seam(fit, U, size) if options.row is None else training_row(fit, options.row)
     support = _nearest(U, row, size)
     before, query = U[support], U[row]
     result = unfold(before, query, spec=fit.spec)
@@ -77,49 +79,49 @@ def _unfolding(sheet: "Sheet", subject: Subject[ChartFit], options: UnfoldingOpt
     home_name, other_name = subject.names([home, other])
 
     folded, flat = (
-        sheet.panels(2, height=380) if sheet.is_narrow else sheet.panels(1, 2, height=215)
+        figure.panels(2, height=380) if figure.is_narrow else figure.panels(1, 2, height=215)
     )
     groups = marks.class_groups(fit.classes.labels, np.arange(2))
     codes = (fit.outcomes[support] >= 0.5).astype(np.int64)
-    marks.class_dots(sheet, folded, before[:, other], before[:, home], codes, groups)
-    _mark_query(sheet, folded, query[other], query[home])
+    marks.class_dots(figure, folded, before[:, other], before[:, home], codes, groups)
+    _mark_query(figure, folded, query[other], query[home])
     corner = before[:, [home, other]].min()
     folded.plot([corner, 1, 1], [1, 1, corner], color=PALE, linewidth=1, zorder=1)
     folded.set(title="Before: the two faces, edge on", xlabel=other_name, ylabel=home_name)
-    sheet.note(
+    figure.add_note(
         f"The {counted(len(support), 'row')} nearest training row {row:,}, scaled to a top of 1."
     )
     if fit.n_parts < fit.n_features:
-        sheet.note("Only the parts count here.")
-    verdict = _VERDICTS[result["certificate"]]
+        figure.add_note("Only the parts count here.")
+    explanation = _CERTIFICATE_NOTES[result["certificate"]]
     if (after := result["coordinates"]) is None:
         flat.set(title=f"Refused: {result['certificate']}", xticks=[], yticks=[])
         flat.spines[:].set_visible(False)
-        text = f"{verdict}\nThis chart falls back."
+        text = f"{explanation}\nThis chart falls back."
         flat.text(0.5, 0.5, text, size=8.5, color=GREY, ha="center", va="center")
         return
 
     spreads = after.std(axis=0)
     spreads[[home, other]] = -1, -2
     third = int(spreads.argmax())
-    marks.class_dots(sheet, flat, after[:, other], after[:, third], codes, groups)
-    _mark_query(sheet, flat, query[other], query[third])
+    marks.class_dots(figure, flat, after[:, other], after[:, third], codes, groups)
+    _mark_query(figure, flat, query[other], query[third])
     if result["certificate"] == "two_faces":
-        sheet.key("Seam", flat.axvline(1, color=GREY, linewidth=0.8, linestyle="--"))
+        figure.add_legend_entry("Seam", flat.axvline(1, color=GREY, linewidth=0.8, linestyle="--"))
     flat.set(title="After: one flat face, from above", xlabel=other_name)
     flat.set_ylabel(subject.names([third])[0])
-    sheet.note(verdict)
+    figure.add_note(explanation)
 
 
-def _mark_query(sheet: "Sheet", axes: "Axes", x: float, y: float) -> None:
+def _mark_query(figure: "StyledFigure", axes: "Axes", x: float, y: float) -> None:
     (ring,) = axes.plot(x, y, "o", color=INK, fillstyle="none", markersize=9, zorder=4)
     axes.locator_params(nbins=4)
-    sheet.key("Query", ring)
+    figure.add_legend_entry("Query", ring)
 
 
-def _telling_row(fit: ChartFit, U: FloatArray, size: int) -> int:
+def _row_near_seam(fit: ChartFit, U: FloatArray, size: int) -> int:
     """The row nearest a seam, preferring one that unfolds two faces, and then one face."""
-    rows = some_rows(fit)
+    rows = sampled_rows(fit)
     runner_up = np.partition(U[rows], -2, axis=1)[:, -2]
     ranked = rows[np.argsort(-np.where(runner_up < 1, runner_up, -1), kind="stable")]
     tried = np.r_[ranked[:_MAX_CANDIDATE_ROWS], ranked[:: 1 + len(ranked) // _MAX_CANDIDATE_ROWS]]
@@ -152,7 +154,7 @@ def _two_faces(rows: FloatArray, query: FloatArray) -> tuple[int, int]:
     return home, int(claims.argmax())
 
 
-def _tuning(sheet: "Sheet", subject: Subject[ChartFit], options: Options) -> None:
+def _tuning(figure: "StyledFigure", subject: Subject[ChartFit], options: Options) -> None:
     summary = subject.fit.summary()
     candidates, validation = summary["candidates"], summary["validation"]
     members = {tuple(map(member.get, _CHOICES)) for member in summary["members"]}
@@ -169,26 +171,30 @@ def _tuning(sheet: "Sheet", subject: Subject[ChartFit], options: Options) -> Non
     jitter = np.random.default_rng(0).uniform(-0.3, 0.3, len(candidates))
     up = np.array([strips.index(space) for space in spaces]) + jitter
 
-    (axes,) = sheet.panels(height=max(120, 50 + 26 * len(strips)))
+    (axes,) = figure.panels(height=max(120, 50 + 26 * len(strips)))
     for label, style in _CANDIDATE_STYLES.items():
         if (at := kinds == label).any():
-            sheet.key(label, marks.dots(axes, losses[at], up[at], len(losses), **style))
+            figure.add_legend_entry(
+                label, marks.dots(axes, losses[at], up[at], len(losses), **style)
+            )
     for label, loss, colour, dashes in (
         ("Tuned model", validation["brier"], BLUE, "-"),
         ("Local constant", validation["baselines"]["local_constant"], INK, "--"),
         ("Global constant", validation["baselines"]["global_constant"], INK, ":"),
     ):
         line = axes.axvline(loss, color=colour, linestyle=dashes, linewidth=1.2)
-        sheet.key(f"{label}: {loss:.3g}", line)
+        figure.add_legend_entry(f"{label}: {loss:.3g}", line)
     axes.set_xlabel("Held-out Brier loss")
-    sheet.name_rows(axes, strips)
-    sheet.rule(axes)
+    figure.label_rows(axes, strips)
+    figure.gridlines(axes)
     has_covariates = "covariate_weight" in candidates[0]
     by = "geometry, metric and the covariates' weight" if has_covariates else "geometry and metric"
-    sheet.note(f"{counted(len(candidates), 'candidate')}, by {by}.")
-    sheet.note("The best are partly lucky; the tuned model's line is not flattered by the choice.")
+    figure.add_note(f"{counted(len(candidates), 'candidate')}, by {by}.")
+    figure.add_note(
+        "The best are partly lucky; the tuned model's line is not flattered by the choice."
+    )
     if subject.fit.spec.prevalence is not None:
-        sheet.note("Only the lines are reweighted to the prevalence.")
+        figure.add_note("Only the lines are reweighted to the prevalence.")
 
 
 def _space_label(candidate: Outputs) -> str:
@@ -198,30 +204,30 @@ def _space_label(candidate: Outputs) -> str:
     return ",\n".join(filter(None, [candidate["geometry"], ", ".join(details)]))
 
 
-def _statuses(sheet: "Sheet", subject: Subject[ChartFit], options: Options) -> None:
+def _statuses(figure: "StyledFigure", subject: Subject[ChartFit], options: Options) -> None:
     fit, losses = subject.fit, {}
     if validation := fit.summary()["validation"]:
         shares = validation["status_shares"]
         losses = {status: figures["brier"] for status, figures in validation["by_status"].items()}
         rows = counted(validation["n"], "held-out row")
     else:
-        sample = np.ascontiguousarray(spaced_rows(fit.X, _affordable_rows(fit)))
+        sample = np.ascontiguousarray(spaced_rows(fit.X, _max_status_rows(fit)))
         found = fit.predict(sample, frozenset())["diagnostics"]["status"]
         names, counts = np.unique(found, return_counts=True)
         shares = dict(zip(names, counts / len(sample), strict=True))
         rows = f"{counted(len(sample), 'training row')}, each among its own neighbours"
     statuses = sorted(shares, key=lambda status: -shares[status])
-    falls_back = {status: VERDICTS.index(status) >= FIRST_FALLBACK for status in statuses}
+    falls_back = {status: STATUSES.index(status) >= FIRST_FALLBACK for status in statuses}
 
-    (axes,) = sheet.panels(height=50 + 24 * len(statuses))
+    (axes,) = figure.panels(height=50 + 24 * len(statuses))
     for position, status in enumerate(statuses):
         style: dict[str, Any] = {"color": BLUE}
         if falls_back[status]:
             style = {"color": ORANGE, "hatch": "////", "edgecolor": "white", "linewidth": 0}
         bar = axes.barh(position, shares[status], 0.62, **style)
-        sheet.key("Fallback" if falls_back[status] else "Fitted as asked", bar)
+        figure.add_legend_entry("Fallback" if falls_back[status] else "Fitted as asked", bar)
         text, loss = percent(shares[status]), losses.get(status)
-        inside = shares[status] > (0.45 if sheet.is_narrow else 0.6)
+        inside = shares[status] > (0.45 if figure.is_narrow else 0.6)
         axes.bar_label(
             bar,
             [text if loss is None else f"{text}, Brier {loss:.3g}"],
@@ -232,14 +238,14 @@ def _statuses(sheet: "Sheet", subject: Subject[ChartFit], options: Options) -> N
             bbox={"facecolor": "white", "edgecolor": "none", "pad": 2} if inside else None,
         )
     axes.set(xlabel="Share of rows", xlim=(0, 1))
-    sheet.percentages(axes.xaxis)
-    sheet.name_rows(axes, statuses)
-    sheet.rule(axes, "x")
+    figure.percent_ticks(axes.xaxis)
+    figure.label_rows(axes, statuses)
+    figure.gridlines(axes, "x")
     fallbacks = sum(shares[status] for status in statuses if falls_back[status])
-    sheet.note(f"{percent(fallbacks)} fell back, of {rows}.")
+    figure.add_note(f"{percent(fallbacks)} fell back, of {rows}.")
 
 
-def _affordable_rows(fit: ChartFit) -> int:
+def _max_status_rows(fit: ChartFit) -> int:
     """As many as take a second or two."""
     return int(np.clip(2e6 / fit.row_cost, 20, 2000))
 

@@ -15,19 +15,19 @@ from chartwise.supervised.rules import LinearRule
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from chartwise.plots.figure import Sheet
+    from chartwise.plots.figure import StyledFigure
 
 _MAX_PROBABILITIES = 20_000_000
 _FINEST_SIDE = 560
 
 
-def _regions(sheet: "Sheet", subject: Subject[DiscriminantFit], options: Options) -> None:
+def _regions(figure: "StyledFigure", subject: Subject[DiscriminantFit], options: Options) -> None:
     from matplotlib.colors import to_rgb
 
     fit, plane = subject.fit, subject.fit.plane
     groups = marks.class_groups(fit.classes.labels, plane.codes)
-    (axes,) = sheet.panels(height=290 if len(plane.basis) == 2 else 60 + 28 * len(groups))
-    _rows(sheet, axes, subject, plane.coordinates, _plane_labels(subject), groups)
+    (axes,) = figure.panels(height=290 if len(plane.basis) == 2 else 60 + 28 * len(groups))
+    _rows(figure, axes, subject, plane.coordinates, _plane_labels(subject), groups)
     across, up = axes.get_xlim(), axes.get_ylim()
     side = min(_FINEST_SIDE, int((_MAX_PROBABILITIES / len(fit.classes.labels)) ** 0.5))
     lines = [np.linspace(*limits, side) for limits in (across, up)[: len(plane.basis)]]
@@ -44,7 +44,7 @@ def _regions(sheet: "Sheet", subject: Subject[DiscriminantFit], options: Options
     extent = *across, *up
     axes.imshow(picture, origin="lower", extent=extent, aspect="auto", interpolation="hanning")
     if fit.n_features > len(plane.basis):
-        sheet.note(
+        figure.add_note(
             f"The regions are a cut through {subject.extent}, so a row that lies off "
             "the plane may be predicted otherwise."
         )
@@ -74,7 +74,7 @@ def _plane_labels(subject: Subject[DiscriminantFit]) -> list[str]:
     return [*labels, "Widest remaining direction", "Next widest direction"]
 
 
-def _scores(sheet: "Sheet", subject: Subject[DiscriminantFit], options: Options) -> None:
+def _scores(figure: "StyledFigure", subject: Subject[DiscriminantFit], options: Options) -> None:
     fit, plane = subject.fit, subject.fit.plane
     groups = marks.class_groups(fit.classes.labels, plane.codes)
     decides = isinstance(fit.rule, LinearRule) and fit.spec.method != "lda"
@@ -93,21 +93,27 @@ def _scores(sheet: "Sheet", subject: Subject[DiscriminantFit], options: Options)
         ]
     else:
         scores, labels = plane.coordinates, _plane_labels(subject)
-    (axes,) = sheet.panels(height=290 if scores.shape[1] == 2 else 210)
+    (axes,) = figure.panels(height=290 if scores.shape[1] == 2 else 210)
     if scores.shape[1] == 1 and len(groups) <= len(DASHES):
-        _histograms(sheet, axes, scores[:, 0], plane.codes, groups)
+        _histograms(figure, axes, scores[:, 0], plane.codes, groups)
         axes.set_xlabel(labels[0])
-        _count_rows(sheet, subject)
+        _count_rows(figure, subject)
     else:
-        _rows(sheet, axes, subject, scores, labels, groups)
-        sheet.rule(axes, "both")
+        _rows(figure, axes, subject, scores, labels, groups)
+        figure.gridlines(axes, "both")
     if decides:
-        sheet.key("Boundary", axes.axvline(0, color=INK, linewidth=0.9, linestyle=":"))
-    sheet.note("New rows will part less cleanly than those that were fitted.")
+        figure.add_legend_entry(
+            "Boundary", axes.axvline(0, color=INK, linewidth=0.9, linestyle=":")
+        )
+    figure.add_note("New rows will separate less cleanly than those that were fitted.")
 
 
 def _histograms(
-    sheet: "Sheet", axes: "Axes", scores: FloatArray, codes: IntArray, groups: list[marks.Group]
+    figure: "StyledFigure",
+    axes: "Axes",
+    scores: FloatArray,
+    codes: IntArray,
+    groups: list[marks.Group],
 ) -> None:
     count = int(np.clip(2 * np.sqrt(len(scores)), 8, 50))
     margin = 0.01 * np.ptp(scores) + 1e-9 * np.abs(scores).max() or 1
@@ -117,14 +123,14 @@ def _histograms(
         colour = group.style["color"]
         axes.stairs(counts, edges, fill=True, color=colour, alpha=0.2)
         outline = axes.stairs(counts, edges, color=colour, linestyle=dashes, linewidth=1.3)
-        sheet.key(group.label, outline)
+        figure.add_legend_entry(group.label, outline)
     axes.set_ylabel("Rows")
-    sheet.whole_numbers(axes.yaxis)
-    sheet.rule(axes)
+    figure.integer_ticks(axes.yaxis)
+    figure.gridlines(axes)
 
 
 def _rows(
-    sheet: "Sheet",
+    figure: "StyledFigure",
     axes: "Axes",
     subject: Subject[DiscriminantFit],
     points: FloatArray,
@@ -140,15 +146,15 @@ def _rows(
         up = np.random.default_rng(0).uniform(-0.3, 0.3, len(codes))
         for strip, group in enumerate(groups):
             up[np.isin(codes, group.codes)] += strip
-        sheet.name_rows(axes, [group.label for group in groups])
-    marks.class_dots(sheet, axes, points[:, 0], up, codes, groups)
+        figure.label_rows(axes, [group.label for group in groups])
+    marks.class_dots(figure, axes, points[:, 0], up, codes, groups)
     axes.set_xlabel(labels[0])
-    _count_rows(sheet, subject)
+    _count_rows(figure, subject)
 
 
-def _count_rows(sheet: "Sheet", subject: Subject[DiscriminantFit]) -> None:
+def _count_rows(figure: "StyledFigure", subject: Subject[DiscriminantFit]) -> None:
     shown, n_rows = len(subject.fit.plane.codes), subject.model.contents.n_rows
-    sheet.note(f"{f'{shown:,} of ' * (shown < n_rows)}{counted(n_rows, 'training row')}.")
+    figure.add_note(f"{f'{shown:,} of ' * (shown < n_rows)}{counted(n_rows, 'training row')}.")
 
 
 PLOTS = (
@@ -165,7 +171,7 @@ PLOTS = (
     Plot(
         "scores",
         "Scores by class",
-        "The training rows lie along the directions that best part the classes, and the less "
+        "The training rows lie along the directions that best separate the classes, and the less "
         "the classes overlap, the easier they are to tell apart.",
         _scores,
         of=DiscriminantFit,

@@ -37,7 +37,7 @@ _SVG_SETTINGS: dict[Any, Any] = {
 _rendering = threading.Lock()
 
 
-class Sheet(Figure):
+class StyledFigure(Figure):
     """Styles its own artists in `finish`, so that matplotlib's settings stay as they are."""
 
     def __init__(self, *, narrow: bool = False) -> None:
@@ -45,7 +45,7 @@ class Sheet(Figure):
         self.is_narrow, self._width = narrow, _NARROW_WIDTH if narrow else _WIDTH
         self._height = 0.0
         self._notes: list[str] = []
-        self._keys: dict[str, Any] = {}
+        self._legend_entries: dict[str, Any] = {}
 
     def panels(self, rows: int = 1, columns: int = 1, *, height: float, **how: Any) -> list[Axes]:
         """A grid of axes, row by row. `height` leaves out the heading and the legend."""
@@ -57,19 +57,19 @@ class Sheet(Figure):
             axes.ticklabel_format(scilimits=(-4, 6), useMathText=False)
         return grid
 
-    def room(self, share: float) -> int:
-        """How many ordinary letters fit in this share of the width."""
+    def max_chars(self, share: float) -> int:
+        """How many average characters fit in this share of the width."""
         return round(share * self._width / _LETTER)
 
-    def note(self, sentence: str) -> None:
+    def add_note(self, sentence: str) -> None:
         """Add to the text under the title."""
         self._notes.append(sentence)
 
-    def key(self, label: str, artist: object) -> None:
+    def add_legend_entry(self, label: str, artist: object) -> None:
         """Add to the legend, once for each label."""
-        self._keys.setdefault(label, artist)
+        self._legend_entries.setdefault(label, artist)
 
-    def colour_scale(
+    def add_colorbar(
         self, shaded: ScalarMappable, beside: Sequence[Axes], label: str, **how: Any
     ) -> None:
         scale = self.colorbar(shaded, ax=beside, label=label, aspect=28, pad=0.02, **how)
@@ -100,20 +100,22 @@ class Sheet(Figure):
             text.set(parse_math=False, usetex=False)
 
     @staticmethod
-    def rule(axes: Axes, along: Literal["x", "y", "both"] = "y") -> None:
+    def gridlines(axes: Axes, along: Literal["x", "y", "both"] = "y") -> None:
         axes.grid(axis=along, color=FAINT, linewidth=0.6)
 
     @staticmethod
-    def whole_numbers(axis: Axis, most: int = 7) -> None:
-        axis.set_major_locator(MaxNLocator(most, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+    def integer_ticks(axis: Axis, max_ticks: int = 7) -> None:
+        axis.set_major_locator(
+            MaxNLocator(max_ticks, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10])
+        )
         axis.set_major_formatter("{x:,.0f}")
 
     @staticmethod
-    def percentages(axis: Axis) -> None:
+    def percent_ticks(axis: Axis) -> None:
         axis.set_major_formatter(lambda share, _: f"{100 * share:z.4g}%")
 
     @staticmethod
-    def logarithmic(axes: Axes, along: Literal["x", "y"]) -> None:
+    def log_scale(axes: Axes, along: Literal["x", "y"]) -> None:
         """A scale for values that span a factor of ten or more, labelled in plain text."""
         axes.set(**{f"{along}scale": "log"})
         axis = axes.xaxis if along == "x" else axes.yaxis
@@ -121,21 +123,21 @@ class Sheet(Figure):
         axis.set_major_formatter("{x:,g}")
         axis.set_minor_formatter(NullFormatter())
 
-    def dates(self, axis: Axis) -> None:
+    def date_ticks(self, axis: Axis) -> None:
         """Label an axis of days since 1970, in UTC."""
         locator = AutoDateLocator(UTC, 2, 5 if self.is_narrow else 8)  # type: ignore[no-untyped-call]
         axis.set_major_locator(locator)
         axis.set_major_formatter(ConciseDateFormatter(locator, UTC))  # type: ignore[no-untyped-call]
 
     @staticmethod
-    def name_rows(axes: Axes, names: Sequence[str]) -> None:
+    def label_rows(axes: Axes, names: Sequence[str]) -> None:
         """Label the positions 0, 1, … from the top down."""
         axes.set_yticks(range(len(names)), names)
         axes.set_ylim(len(names) - 0.5, -0.5)
         axes.tick_params(axis="y", length=0)
 
     @staticmethod
-    def diverging() -> Colormap:
+    def diverging_colormap() -> Colormap:
         colours = LinearSegmentedColormap.from_list("diverging", [BLUE, "white", VERMILION], 255)
         return colours.with_extremes(bad=PALE)
 
@@ -145,7 +147,7 @@ class Sheet(Figure):
 
     def _add_legend(self) -> float:
         """Put it under the axes in as few rows as fit, and return its height."""
-        if not (labels := list(self._keys)):
+        if not (labels := list(self._legend_entries)):
             return 0
         widths = [4.7 * width(label) + 34 for label in labels]
         for rows in range(1, len(labels) + 1):
@@ -153,7 +155,7 @@ class Sheet(Figure):
             if sum(sorted(widths)[-columns:]) <= self._width:
                 break
         self.legend(
-            list(self._keys.values()),
+            list(self._legend_entries.values()),
             labels,
             loc="outside lower center",
             ncols=columns,
@@ -174,7 +176,7 @@ def encode(figure: Figure, format: Literal["svg", "png"]) -> bytes:
     """The same figure gives the same bytes."""
     unstamped = {"Date": None, "Creator": None} if format == "svg" else {"Software": None}
     metadata = unstamped | {"Title": str(figure.get_label())}
-    # matplotlib takes these choices from its settings alone, so they are lent for the call.
+    # matplotlib takes these choices from its settings alone, so they are set for the call.
     with _rendering, matplotlib.rc_context(_SVG_SETTINGS), warnings.catch_warnings():
         # An SVG's reader supplies the glyph, and a PNG shows a box.
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")

@@ -7,7 +7,7 @@ import numpy as np
 
 from chartwise.numerics.arrays import FloatArray, IntArray
 from chartwise.plots.palette import MARKERS, PALE, class_style
-from chartwise.plots.text import shown_names
+from chartwise.plots.text import display_names
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.lines import Line2D
 
-    from chartwise.plots.figure import Sheet
+    from chartwise.plots.figure import StyledFigure
 
 MAX_CLASSES = len(MARKERS)
 _MAX_VECTOR_DOTS = 250
@@ -36,7 +36,7 @@ def class_groups(labels: "Sequence[object]", codes: IntArray) -> list[Group]:
     if len(labels) > MAX_CLASSES:
         sizes = np.bincount(codes, minlength=len(labels))
         named = np.sort(np.argsort(-sizes, kind="stable")[:7])
-    names = shown_names(_spelled(labels[code]) for code in named.tolist())
+    names = display_names(_class_label(labels[code]) for code in named.tolist())
     groups = [
         Group(name, named[rank : rank + 1], class_style(rank)) for rank, name in enumerate(names)
     ]
@@ -46,7 +46,7 @@ def class_groups(labels: "Sequence[object]", codes: IntArray) -> list[Group]:
     return groups
 
 
-def _spelled(label: object) -> object:
+def _class_label(label: object) -> object:
     return label if isinstance(label, str | bool) else f"y = {label:.15g}"
 
 
@@ -66,7 +66,12 @@ def dots(axes: "Axes", x: FloatArray, y: FloatArray, among: int = 0, /, **style:
 
 
 def class_dots(
-    sheet: "Sheet", axes: "Axes", x: FloatArray, y: FloatArray, codes: IntArray, groups: list[Group]
+    figure: "StyledFigure",
+    axes: "Axes",
+    x: FloatArray,
+    y: FloatArray,
+    codes: IntArray,
+    groups: list[Group],
 ) -> None:
     for group in groups:
         rows = np.isin(codes, group.codes)
@@ -75,7 +80,7 @@ def class_dots(
         if len(groups[-1].codes) > 1 == len(group.codes):
             # The few named classes must stand out from the crowd.
             style |= {"markersize": min(dot_size(int(rows.sum())), 3.8), "alpha": 1}
-        sheet.key(group.label, dots(axes, x[rows], y[rows], len(x), **style))
+        figure.add_legend_entry(group.label, dots(axes, x[rows], y[rows], len(x), **style))
 
 
 def series(axes: "Axes", values: FloatArray, color: str) -> None:

@@ -19,18 +19,23 @@ from chartwise.plots.base import (
 )
 from chartwise.plots.palette import BLUE, DASHES, FAINT, GREY, INK, PALE, VERMILION, class_style
 from chartwise.plots.text import counted, percent
-from chartwise.projections.base import Projection, Training
+from chartwise.projections.base import Projection, TrainingRecord
 from chartwise.projections.dineof import DineofFit
 from chartwise.projections.eof import EofFit, GappyProjection
 from chartwise.projections.ispca import IspcaFit
 from chartwise.projections.pca import PcaFit
-from chartwise.projections.selection import CrossValidated, North, Repeated, Separated
+from chartwise.projections.selection import (
+    CrossValidationCurves,
+    DineofRanks,
+    North,
+    NorthSeparation,
+)
 from chartwise.projections.supervised import SupervisedProjection
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from chartwise.plots.figure import Sheet
+    from chartwise.plots.figure import StyledFigure
 
 _MAX_SHOWN = 300
 
@@ -41,7 +46,7 @@ Components = Annotated[
 
 _ROW_HEIGHT = 12.5
 _Side = Annotated[int, Meta(ge=1)]
-_MostColumns = Annotated[
+_MaxColumns = Annotated[
     int, Meta(ge=1, le=60, description="How many of the strongest columns to name.")
 ]
 
@@ -52,8 +57,8 @@ class RankOptions(Options, frozen=True, kw_only=True):
         Meta(description="How many components to show. By default, a few more than are kept."),
     ] = None
 
-    def shown(self, kept: int, found: int, usual_most: int = 1000) -> int:
-        return min(self.max_components or min(max(kept + 5, 15), usual_most), found)
+    def shown(self, kept: int, found: int, default_max: int = 1000) -> int:
+        return min(self.max_components or min(max(kept + 5, 15), default_max), found)
 
 
 def variance_shares(fit: Projection) -> FloatArray:
@@ -64,17 +69,17 @@ def variance_shares(fit: Projection) -> FloatArray:
     return shares
 
 
-def _scree(sheet: "Sheet", subject: Subject[Projection], options: RankOptions) -> None:
+def _scree(figure: "StyledFigure", subject: Subject[Projection], options: RankOptions) -> None:
     fit = subject.fit
     every, kept = variance_shares(fit), fit.n_scores
     shares = every[: options.shown(kept, len(every), 60)]
     numbers = np.arange(1, len(shares) + 1)
-    each, total = sheet.panels(2, height=250, sharex=True, height_ratios=[5, 3])
+    each, total = figure.panels(2, height=250, sharex=True, height_ratios=[5, 3])
     solid = each.bar(numbers[:kept], shares[:kept], 0.75, color=BLUE)
     if len(shares) > kept:
-        sheet.key("Kept", solid)
+        figure.add_legend_entry("Kept", solid)
         dropped = each.bar(numbers[kept:], shares[kept:], 0.75, color=PALE)
-        sheet.key("Dropped", dropped)
+        figure.add_legend_entry("Dropped", dropped)
         for axes in (each, total):
             axes.axvline(kept + 0.5, color=GREY, linestyle="--", linewidth=0.8)
     # Supervised components are no eigenvectors of the table, so the rule says nothing of them.
@@ -82,18 +87,18 @@ def _scree(sheet: "Sheet", subject: Subject[Projection], options: RankOptions) -
         errors = shares * np.sqrt(2 / _sample_size(fit))
         caps = 2 if len(shares) <= 30 else 0
         bars = each.errorbar(numbers, shares, errors, fmt="none", color=INK, lw=0.8, capsize=caps)
-        sheet.key("North's sampling error", bars)
+        figure.add_legend_entry("North's sampling error", bars)
     total.plot(numbers, shares.cumsum(), "o-", color=BLUE, markersize=3 if len(shares) < 61 else 0)
     each.set(ylabel="Share of variance", ylim=(0, None))
     total.set(xlabel="Component", ylabel="Cumulative", ylim=(0, 1.06 * max(1, shares.sum())))
     for axes in (each, total):
-        sheet.rule(axes)
-        sheet.percentages(axes.yaxis)
-    _count_along(sheet, total, len(shares))
+        figure.gridlines(axes)
+        figure.percent_ticks(axes.yaxis)
+    _count_along(figure, total, len(shares))
     held = percent(every[:kept].sum())
-    sheet.note(f"The model keeps {counted(kept, 'component')}, with {held} of the variance.")
+    figure.add_note(f"The model keeps {counted(kept, 'component')}, with {held} of the variance.")
     if len(shares) < kept:
-        sheet.note(f"The first {len(shares)} are shown.")
+        figure.add_note(f"The first {len(shares)} are shown.")
 
 
 def _sample_size(fit: Projection) -> float:
@@ -103,32 +108,32 @@ def _sample_size(fit: Projection) -> float:
     return int(np.isfinite(fit.training_scores()[:, 0]).sum())
 
 
-def _selection(sheet: "Sheet", subject: Subject[PcaFit], options: RankOptions) -> None:
-    (axes,) = sheet.panels(height=230)
+def _selection(figure: "StyledFigure", subject: Subject[PcaFit], options: RankOptions) -> None:
+    (axes,) = figure.panels(height=230)
     evidence, kept = subject.fit.selection, subject.fit.n_scores
-    if isinstance(evidence, CrossValidated):
+    if isinstance(evidence, CrossValidationCurves):
         count = options.shown(kept, len(evidence.naive))
-        _error_curves(sheet, axes, evidence, count, getattr(subject.fit.spec.select, "error", ""))
-    elif isinstance(evidence, Separated):
+        _error_curves(figure, axes, evidence, count, getattr(subject.fit.spec.select, "error", ""))
+    elif isinstance(evidence, NorthSeparation):
         count = options.shown(kept, len(evidence.error))
-        _separation(sheet, axes, evidence, count)
+        _separation(figure, axes, evidence, count)
     else:
-        assert isinstance(evidence, Repeated)
+        assert isinstance(evidence, DineofRanks)
         ranks, times = np.unique(evidence.n_components_per_set, return_counts=True)
         count = options.shown(ranks[-1], ranks[-1] + 2)
         axes.bar(ranks, times, 0.75, color=BLUE)
         axes.set(xlabel="Components chosen", ylabel="Sets of reference cells")
-        sheet.whole_numbers(axes.yaxis)
+        figure.integer_ticks(axes.yaxis)
         sets = counted(int(times.sum()), "set")
-        sheet.note(f"DINEOF ran on {sets}; its median choice is kept.")
+        figure.add_note(f"DINEOF ran on {sets}; its median choice is kept.")
     line = axes.axvline(kept, color=INK, linestyle="--", linewidth=0.9)
-    sheet.key(f"Kept: {kept:,}", line)
-    sheet.rule(axes)
-    _count_along(sheet, axes, count)
+    figure.add_legend_entry(f"Kept: {kept:,}", line)
+    figure.gridlines(axes)
+    _count_along(figure, axes, count)
 
 
 def _error_curves(
-    sheet: "Sheet", axes: "Axes", evidence: CrossValidated, count: int, error: str
+    figure: "StyledFigure", axes: "Axes", evidence: CrossValidationCurves, count: int, error: str
 ) -> None:
     curves = {
         "Pseudoinverse": evidence.pseudoinverse[:count],
@@ -138,32 +143,36 @@ def _error_curves(
     for rank, (label, curve) in enumerate(curves.items()):
         style = class_style(rank, markersize=4 if count <= 60 else 0, zorder=5 - rank)
         (line,) = axes.plot(np.arange(1, count + 1), curve, linestyle=DASHES[rank], **style)
-        sheet.key(label, line)
+        figure.add_legend_entry(label, line)
     axes.set(xlabel="Components", ylabel=f"Summed {error} error of held-out cells", ylim=(0, None))
     # Near full rank the pseudoinverse's error soars, and would flatten the rest.
     ceiling = 2.5 * max(curve[0] for curve in curves.values())
     if 0 < ceiling < axes.get_ylim()[1]:
         axes.set_ylim(0, ceiling)
-    sheet.note("Cross-validation keeps the rank at which the pseudoinverse error is least.")
+    figure.add_note("Cross-validation keeps the rank at which the pseudoinverse error is least.")
 
 
-def _separation(sheet: "Sheet", axes: "Axes", evidence: Separated, count: int) -> None:
+def _separation(
+    figure: "StyledFigure", axes: "Axes", evidence: NorthSeparation, count: int
+) -> None:
     variances, errors = evidence.explained_variance[:count], evidence.error[:count]
     for rank, (label, wanted) in enumerate((("Separated", True), ("Overlaps a neighbour", False))):
         if (at := np.flatnonzero(evidence.separated[:count] == wanted)).size:
             style = class_style(rank, linestyle="none", markersize=4, capsize=2)
-            sheet.key(label, axes.errorbar(at + 1, variances[at], errors[at], lw=1, **style))
+            figure.add_legend_entry(
+                label, axes.errorbar(at + 1, variances[at], errors[at], lw=1, **style)
+            )
     if 0 < 30 * (variances - errors).min() < variances.max():
-        sheet.logarithmic(axes, "y")
+        figure.log_scale(axes, "y")
     axes.set(xlabel="Component", ylabel="Variance, with its sampling error")
-    sheet.note("North's rule keeps the leading run of components whose bars overlap no other.")
+    figure.add_note("North's rule keeps the leading run of components whose bars overlap no other.")
 
 
-def _count_along(sheet: "Sheet", axes: "Axes", count: int) -> None:
+def _count_along(figure: "StyledFigure", axes: "Axes", count: int) -> None:
     margin = 0.6 + count / 100
     axes.set_xlim(1 - margin, count + margin)
-    sheet.whole_numbers(axes.xaxis)
-    if count <= (10 if sheet.is_narrow else 20):
+    figure.integer_ticks(axes.xaxis)
+    if count <= (10 if figure.is_narrow else 20):
         axes.set_xticks(range(1, count + 1))
 
 
@@ -179,7 +188,7 @@ def component_label(fit: Projection, index: int, separator: str = " ") -> str:
     return f"Component {index + 1}{separator}({percent(variance_shares(fit)[index])})"
 
 
-def _scores(sheet: "Sheet", subject: Subject[Projection], options: ScoresOptions) -> None:
+def _scores(figure: "StyledFigure", subject: Subject[Projection], options: ScoresOptions) -> None:
     fit = subject.fit
     single = len(options.components or range(fit.n_scores)) == 1
     is_field = fit.takes_gaps and fit.training.sample_y is None
@@ -188,30 +197,30 @@ def _scores(sheet: "Sheet", subject: Subject[Projection], options: ScoresOptions
         raise bad_option("view", view, "'series', as pairs need two components")
     shown = chosen_components(options.components, fit.n_scores, 2 if view == "pairs" else 3)
     n_rows = fit.training.n_rows
-    sheet.note(f"{counted(n_rows, f'training {subject.row_word}')}.")
-    (_pairs if view == "pairs" else _series)(sheet, subject, shown)
+    figure.add_note(f"{counted(n_rows, f'training {subject.row_word}')}.")
+    (_pairs if view == "pairs" else _series)(figure, subject, shown)
 
 
-def _pairs(sheet: "Sheet", subject: Subject[Projection], shown: list[int]) -> None:
+def _pairs(figure: "StyledFigure", subject: Subject[Projection], shown: list[int]) -> None:
     fit, side = subject.fit, len(shown) - 1
     scores = fit.training_scores()
-    grid = sheet.panels(side, side, height=270 + 30 * side, sharex="col", sharey="row")
+    grid = figure.panels(side, side, height=270 + 30 * side, sharex="col", sharey="row")
     separator = " " if side < 3 else "\n"
     for (row, column), axes in zip(product(range(side), repeat=2), grid, strict=True):
         if column > row:
             axes.set_visible(False)
             continue
         across, up = shown[column], shown[row + 1]
-        _by_outcome(sheet, axes, fit.training, scores[:, across], scores[:, up])
-        sheet.rule(axes, "both")
+        _by_outcome(figure, axes, fit.training, scores[:, across], scores[:, up])
+        figure.gridlines(axes, "both")
         axes.set_xlabel(component_label(fit, across, separator) if row == side - 1 else "")
         axes.set_ylabel(component_label(fit, up, separator) if column == 0 else "")
-    _explain_colours(sheet, grid, fit.training)
+    _explain_colours(figure, grid, fit.training)
 
 
-def _series(sheet: "Sheet", subject: Subject[Projection], shown: list[int]) -> None:
+def _series(figure: "StyledFigure", subject: Subject[Projection], shown: list[int]) -> None:
     fit, training = subject.fit, subject.fit.training
-    grid = sheet.panels(len(shown), height=max(200, 30 + 85 * len(shown)), sharex=True)
+    grid = figure.panels(len(shown), height=max(200, 30 + 85 * len(shown)), sharex=True)
     scores = fit.training_scores()
     rows = np.arange(len(scores), dtype=np.float64)
     for index, axes in zip(shown, grid, strict=True):
@@ -219,19 +228,19 @@ def _series(sheet: "Sheet", subject: Subject[Projection], shown: list[int]) -> N
         if training.sample_y is None:
             marks.series(axes, scores[:, index], BLUE)
         else:
-            _by_outcome(sheet, axes, training, rows, scores[:, index])
+            _by_outcome(figure, axes, training, rows, scores[:, index])
         axes.set_ylabel(component_label(fit, index, "\n"))
         axes.margins(x=0.015)
     grid[-1].set_xlabel(subject.row_word.capitalize())
-    sheet.whole_numbers(grid[-1].xaxis)
-    sheet.align_ylabels()
-    _explain_colours(sheet, grid, training)
+    figure.integer_ticks(grid[-1].xaxis)
+    figure.align_ylabels()
+    _explain_colours(figure, grid, training)
     if training.sample_y is None and marks.is_banded(rows):
-        sheet.note("The line is a local mean, and the band spans the extremes.")
+        figure.add_note("The line is a local mean, and the band spans the extremes.")
 
 
 def _by_outcome(
-    sheet: "Sheet", axes: "Axes", training: Training, x: FloatArray, y: FloatArray
+    figure: "StyledFigure", axes: "Axes", training: TrainingRecord, x: FloatArray, y: FloatArray
 ) -> None:
     """Every row is drawn, as a sample would lose the outliers. Outcomes are known for a sample."""
     rows, outcomes = training.sample_rows, training.sample_y
@@ -249,10 +258,10 @@ def _by_outcome(
         axes.scatter(x[rows], y[rows], size, outcomes, **style)
     else:
         codes = np.unique(outcomes, return_inverse=True)[1]
-        marks.class_dots(sheet, axes, x[rows], y[rows], codes, marks.class_groups(labels, codes))
+        marks.class_dots(figure, axes, x[rows], y[rows], codes, marks.class_groups(labels, codes))
 
 
-def _labels(training: Training) -> list[object] | None:
+def _labels(training: TrainingRecord) -> list[object] | None:
     """The classes that occur. A few distinct numbers count as classes too."""
     assert training.sample_y is not None
     values = np.unique(training.sample_y)
@@ -261,21 +270,21 @@ def _labels(training: Training) -> list[object] | None:
     return list(values) if len(values) <= marks.MAX_CLASSES else None
 
 
-def _explain_colours(sheet: "Sheet", grid: list["Axes"], training: Training) -> None:
+def _explain_colours(figure: "StyledFigure", grid: list["Axes"], training: TrainingRecord) -> None:
     if training.sample_y is None:
         return
     if len(training.sample_rows) < training.n_rows:
-        sheet.note(f"A sample of {len(training.sample_rows):,} is coloured by outcome.")
+        figure.add_note(f"A sample of {len(training.sample_rows):,} is coloured by outcome.")
     if _labels(training) is None:
-        sheet.colour_scale(grid[0].collections[0], grid, "Outcome", extend="both")
+        figure.add_colorbar(grid[0].collections[0], grid, "Outcome", extend="both")
 
 
 class ColumnOptions(Options, frozen=True, kw_only=True):
-    max_columns: _MostColumns = 20
+    max_columns: _MaxColumns = 20
 
 
 class ScreeningOptions(Options, frozen=True, kw_only=True):
-    max_columns: _MostColumns = 10
+    max_columns: _MaxColumns = 10
 
 
 class LoadingsOptions(ColumnOptions, frozen=True, kw_only=True):
@@ -289,17 +298,19 @@ class LoadingsOptions(ColumnOptions, frozen=True, kw_only=True):
     ] = "upper"
 
 
-def _loadings(sheet: "Sheet", subject: Subject[Projection], options: LoadingsOptions) -> None:
+def _loadings(
+    figure: "StyledFigure", subject: Subject[Projection], options: LoadingsOptions
+) -> None:
     fit = subject.fit
-    usual = 2 if sheet.is_narrow else 4 if options.grid else 3
-    shown = chosen_components(options.components, fit.n_scores, usual)
+    default = 2 if figure.is_narrow else 4 if options.grid else 3
+    shown = chosen_components(options.components, fit.n_scores, default)
     loadings = (fit.loadings if isinstance(fit, SupervisedProjection) else fit.components)[shown]
     loadings[:, fit.scaling.empty] = np.nan
     if options.grid:
-        _maps(sheet, subject, loadings, shown, options)
+        _maps(figure, subject, loadings, shown, options)
         return
-    columns = _strongest(sheet, subject, loadings, options.max_columns)
-    grid = sheet.panels(1, len(shown), height=70 + _ROW_HEIGHT * len(columns), sharey=True)
+    columns = _strongest(figure, subject, loadings, options.max_columns)
+    grid = figure.panels(1, len(shown), height=70 + _ROW_HEIGHT * len(columns), sharey=True)
     reach = 1.1 * np.nanmax(np.abs(loadings)) or 1
     for index, values, axes in zip(shown, loadings[:, columns], grid, strict=True):
         values = np.nan_to_num(values)
@@ -307,16 +318,16 @@ def _loadings(sheet: "Sheet", subject: Subject[Projection], options: LoadingsOpt
         axes.axvline(0, color=GREY, linewidth=0.8)
         axes.set(title=component_label(fit, index, "\n"), xlim=(-reach, reach), xlabel="Loading")
         axes.locator_params(
-            axis="x", nbins=2 if len(shown) > 2 or sheet.is_narrow else 4, symmetric=True
+            axis="x", nbins=2 if len(shown) > 2 or figure.is_narrow else 4, symmetric=True
         )
         axes.spines["left"].set_visible(False)
         axes.tick_params(axis="y", length=0)
-        sheet.rule(axes)
-    sheet.name_rows(grid[0], subject.names(columns, sheet.room(0.55 - 0.06 * len(shown))))
+        figure.gridlines(axes)
+    figure.label_rows(grid[0], subject.names(columns, figure.max_chars(0.55 - 0.06 * len(shown))))
 
 
 def _maps(
-    sheet: "Sheet",
+    figure: "StyledFigure",
     subject: Subject[Projection],
     loadings: FloatArray,
     shown: list[int],
@@ -328,14 +339,14 @@ def _maps(
         raise bad_option("grid", list(options.grid), f"two sides whose product is {count}")
     across = min(len(shown), 2)
     down, shape = -(-len(shown) // across), float(np.clip(height / width, 0.35, 1.3))
-    grid = sheet.panels(down, across, height=down * (24 + min(340 / across * shape, 280)))
+    grid = figure.panels(down, across, height=down * (24 + min(340 / across * shape, 280)))
     reach = np.nanmax(np.abs(loadings)) or 1
     for axes in grid:
         axes.set_axis_off()
     for index, values, axes in zip(shown, loadings, grid, strict=False):
         image = axes.imshow(
             values.reshape(height, width),
-            sheet.diverging(),
+            figure.diverging_colormap(),
             vmin=-reach,
             vmax=reach,
             origin=options.origin,
@@ -345,20 +356,28 @@ def _maps(
         axes.set(title=component_label(subject.fit, index), xticks=[], yticks=[])
         axes.set_axis_on()
         axes.spines[:].set_visible(True)
-    sheet.colour_scale(image, grid, "Loading", shrink=0.85)
-    sheet.note(f"{subject.extent} on a grid of {height:,} by {width:,}.")
+    figure.add_colorbar(image, grid, "Loading", shrink=0.85)
+    figure.add_note(f"{subject.extent} on a grid of {height:,} by {width:,}.")
     if subject.fit.scaling.empty.size:
-        sheet.note("Grey cells were never observed.")
+        figure.add_note("Grey cells were never observed.")
 
 
-def _correlations(sheet: "Sheet", subject: Subject[Projection], options: ColumnOptions) -> None:
-    every = subject.fit.training.correlations[: 4 if sheet.is_narrow else 8]
-    columns = _strongest(sheet, subject, every, options.max_columns)
+def _correlations(
+    figure: "StyledFigure", subject: Subject[Projection], options: ColumnOptions
+) -> None:
+    every = subject.fit.training.correlations[: 4 if figure.is_narrow else 8]
+    columns = _strongest(figure, subject, every, options.max_columns)
     table = every[:, columns].T
-    (axes,) = sheet.panels(height=max(110, 45 + 14 * len(columns)))
+    (axes,) = figure.panels(height=max(110, 45 + 14 * len(columns)))
     edges = (np.arange(length + 1) - 0.5 for length in table.shape[::-1])
     cells = axes.pcolormesh(
-        *edges, table, cmap=sheet.diverging(), vmin=-1, vmax=1, edgecolors="white", linewidth=0.5
+        *edges,
+        table,
+        cmap=figure.diverging_colormap(),
+        vmin=-1,
+        vmax=1,
+        edgecolors="white",
+        linewidth=0.5,
     )
     for (row, column), value in np.ndenumerate(table):
         text = "–" if np.isnan(value) else f"{value:z.2f}".replace("-", "−")
@@ -368,36 +387,38 @@ def _correlations(sheet: "Sheet", subject: Subject[Projection], options: ColumnO
     axes.set_xlabel("Component")
     axes.spines[:].set_visible(False)
     axes.tick_params(length=0)
-    sheet.name_rows(axes, subject.names(columns, sheet.room(0.55 - 0.03 * len(every))))
-    if not sheet.is_narrow:
-        sheet.colour_scale(cells, [axes], "Correlation", ticks=[-1, -0.5, 0, 0.5, 1])
+    figure.label_rows(axes, subject.names(columns, figure.max_chars(0.55 - 0.03 * len(every))))
+    if not figure.is_narrow:
+        figure.add_colorbar(cells, [axes], "Correlation", ticks=[-1, -0.5, 0, 0.5, 1])
     if np.isnan(table).any():
-        sheet.note(f"A constant or empty {subject.column_word} has no correlation.")
+        figure.add_note(f"A constant or empty {subject.column_word} has no correlation.")
 
 
 def _strongest(
-    sheet: "Sheet", subject: Subject[Projection], values: FloatArray, most: int
+    figure: "StyledFigure", subject: Subject[Projection], values: FloatArray, max_columns: int
 ) -> IntArray:
     """Every column in its own order or, among many, each component's strongest in turn."""
-    if (count := values.shape[1]) <= most:
+    if (count := values.shape[1]) <= max_columns:
         return np.arange(count)
-    ranked = np.argsort(-np.nan_to_num(np.abs(values), nan=-1), axis=1, kind="stable")[:, :most]
+    ranked = np.argsort(-np.nan_to_num(np.abs(values), nan=-1), axis=1, kind="stable")[
+        :, :max_columns
+    ]
     component_of: dict[int, int] = {}
     for (_, component), column in np.ndenumerate(ranked.T):
-        if len(component_of) < most:
+        if len(component_of) < max_columns:
             component_of.setdefault(int(column), component)
-    sheet.note(f"{most} of {subject.extent}: each component's strongest.")
+    figure.add_note(f"{max_columns} of {subject.extent}: each component's strongest.")
     return np.array(sorted(component_of, key=component_of.__getitem__))
 
 
 def _screening(
-    sheet: "Sheet", subject: Subject[SupervisedProjection], options: ScreeningOptions
+    figure: "StyledFigure", subject: Subject[SupervisedProjection], options: ScreeningOptions
 ) -> None:
     fit, scores = subject.fit, subject.fit.feature_scores
     assert scores is not None
     named = np.argsort(-scores, kind="stable")[: options.max_columns]
     heights = [130, max(_ROW_HEIGHT * len(named), 30)]
-    every, top = sheet.panels(2, height=sum(heights) + 70, height_ratios=heights)
+    every, top = figure.panels(2, height=sum(heights) + 70, height_ratios=heights)
     passed_over = np.delete(np.arange(len(scores)), np.union1d(fit.selected, fit.excluded))
     for label, columns, style in (
         ("Selected", fit.selected, {"color": VERMILION, "marker": "^", "zorder": 3}),
@@ -406,20 +427,20 @@ def _screening(
     ):
         if columns.size:
             mark = marks.dots(every, columns.astype(np.float64), scores[columns], **style)
-            sheet.key(f"{label} ({len(columns):,})", mark)
+            figure.add_legend_entry(f"{label} ({len(columns):,})", mark)
             at = np.flatnonzero(np.isin(named, columns))
             top.hlines(at, 0, scores[named[at]], color=style["color"], linewidth=1)
             marks.dots(top, scores[named[at]], at.astype(np.float64), alpha=1, **style)
     every.set(xlabel="Term" if subject.has_terms else "Column", ylabel="Score")
     top.set(xlabel="Score", xlim=(0, None))
-    sheet.whole_numbers(every.xaxis, 3 if sheet.is_narrow else 5)
-    sheet.name_rows(top, subject.names(named, sheet.room(0.44)))
-    sheet.rule(every)
-    sheet.rule(top, "x")
-    sheet.note("A score is an absolute correlation with the outcome.")
-    sheet.note(f"Above, all {subject.extent}; below, the highest.")
+    figure.integer_ticks(every.xaxis, 3 if figure.is_narrow else 5)
+    figure.label_rows(top, subject.names(named, figure.max_chars(0.44)))
+    figure.gridlines(every)
+    figure.gridlines(top, "x")
+    figure.add_note("A score is an absolute correlation with the outcome.")
+    figure.add_note(f"Above, all {subject.extent}; below, the highest.")
     if isinstance(fit, IspcaFit):
-        sheet.note("Later components screen anew, and may select columns that score low here.")
+        figure.add_note("Later components screen anew, and may select columns that score low here.")
 
 
 def _is_transposed(subject: Subject[Projection]) -> bool:
@@ -427,70 +448,78 @@ def _is_transposed(subject: Subject[Projection]) -> bool:
     return not subject.fit.keeps_columns
 
 
-def _gaps(sheet: "Sheet", subject: Subject[GappyProjection], options: Options) -> None:
+def _gaps(figure: "StyledFigure", subject: Subject[GappyProjection], options: Options) -> None:
     fit, tiles = subject.fit, subject.fit.training.gap_map
     assert tiles is not None
     n_rows, n_columns = fit.training.n_rows, fit.n_features
-    above, table = sheet.panels(2, height=300, sharex=True, height_ratios=[1, 4])
+    above, table = figure.panels(2, height=300, sharex=True, height_ratios=[1, 4])
     edges = np.linspace(0, n_columns, tiles.shape[1] + 1) - 0.5
     above.stairs(tiles.mean(axis=0), edges, fill=True, color=BLUE)
-    above.set(ylabel="Gaps", ylim=(0, None if fit.gap_share else 1))
+    above.set(ylabel="Missing", ylim=(0, None if fit.gap_share else 1))
     extent = -0.5, n_columns - 0.5, n_rows - 0.5, -0.5
     image = table.imshow(
         tiles, "viridis", vmin=0, vmax=1, aspect="auto", extent=extent, interpolation="none"
     )
     table.set(xlabel="Term" if subject.has_terms else "Column", ylabel="Row")
-    sheet.percentages(above.yaxis)
-    sheet.whole_numbers(table.xaxis)
-    sheet.whole_numbers(table.yaxis)
-    sheet.rule(above)
-    sheet.note(
-        f"{percent(fit.gap_share)} of the cells are gaps, in {counted(n_rows, 'row')} "
+    figure.percent_ticks(above.yaxis)
+    figure.integer_ticks(table.xaxis)
+    figure.integer_ticks(table.yaxis)
+    figure.gridlines(above)
+    figure.add_note(
+        f"{percent(fit.gap_share)} of the cells are missing, in {counted(n_rows, 'row')} "
         f"and {subject.extent}."
     )
     if subject.has_terms:
-        sheet.note("Categories and dates come last, with their missing values already filled in.")
+        figure.add_note(
+            "Categories and dates come last, with their missing values already filled in."
+        )
     if fit.scaling.empty.size:
-        sheet.note(f"Never observed: {counted(len(fit.scaling.empty), 'column')}.")
+        figure.add_note(f"Never observed: {counted(len(fit.scaling.empty), 'column')}.")
     if tiles.shape == (n_rows, n_columns):
-        for label, share in (("Observed", 0.0), ("Gap", 1.0)):
-            sheet.key(label, table.plot([], [], "s", color=image.cmap(share), markersize=7)[0])
+        for label, share in (("Observed", 0.0), ("Missing", 1.0)):
+            figure.add_legend_entry(
+                label, table.plot([], [], "s", color=image.cmap(share), markersize=7)[0]
+            )
     else:
-        sheet.colour_scale(image, [table], "Gaps in each tile", format="{x:.0%}")
+        figure.add_colorbar(image, [table], "Missing in each tile", format="{x:.0%}")
 
 
-def _dineof_convergence(sheet: "Sheet", subject: Subject[DineofFit], options: Options) -> None:
+def _dineof_convergence(
+    figure: "StyledFigure", subject: Subject[DineofFit], options: Options
+) -> None:
     errors, ranks = subject.fit.rms_trace, subject.fit.rank_trace
-    error, rank = sheet.panels(2, height=250, sharex=True, height_ratios=[5, 2])
+    error, rank = figure.panels(2, height=250, sharex=True, height_ratios=[5, 2])
     best = int(errors.argmin())
     error.plot(errors, color=BLUE, marker="o" if len(errors) <= 120 else "", markersize=3)
     (kept,) = error.plot(best, errors[best], "D", color=VERMILION, markersize=6)
-    sheet.key(f"Kept: rank {ranks[best]}, error {errors[best]:.3g}", kept)
+    figure.add_legend_entry(f"Kept: rank {ranks[best]}, error {errors[best]:.3g}", kept)
     rank.plot(ranks, color=BLUE, drawstyle="steps-mid")
     error.set(ylabel="Error at the reference cells", ylim=(0, 1.08 * errors.max() or 1))
     rank.set(xlabel="Step", ylabel="Rank", ylim=(0.5, ranks.max() + 0.5))
     for axes in (error, rank):
         axes.axvline(best, color=INK, linestyle="--", linewidth=0.8, zorder=1)
-        sheet.rule(axes)
-    sheet.whole_numbers(rank.xaxis)
-    sheet.whole_numbers(rank.yaxis, 4)
-    sheet.align_ylabels()
-    ending = "Converged after" if subject.fit.converged else "Stopped, still gaining, after"
-    sheet.note(f"{ending} {counted(len(errors) - 1, 'step')}.")
-    sheet.note("The error is a root mean square, in standard deviations of the observed cells.")
+        figure.gridlines(axes)
+    figure.integer_ticks(rank.xaxis)
+    figure.integer_ticks(rank.yaxis, 4)
+    figure.align_ylabels()
+    ending = "Converged after" if subject.fit.converged else "Stopped, still improving, after"
+    figure.add_note(f"{ending} {counted(len(errors) - 1, 'step')}.")
+    figure.add_note(
+        "The error is a root mean square, in standard deviations of the observed cells."
+    )
 
 
-def _eof_convergence(sheet: "Sheet", subject: Subject[EofFit], options: Options) -> None:
+def _eof_convergence(figure: "StyledFigure", subject: Subject[EofFit], options: Options) -> None:
     left = 1 - np.r_[0, variance_shares(subject.fit).cumsum()].round(12)
-    (axes,) = sheet.panels(height=210)
+    (axes,) = figure.panels(height=210)
     axes.plot(left, color=BLUE, marker="o" if len(left) <= 60 else "", markersize=4, clip_on=False)
     axes.set(xlabel="Patterns", ylabel="Variance left", ylim=(min(0, left.min()), 1.03))
-    sheet.percentages(axes.yaxis)
-    sheet.whole_numbers(axes.xaxis)
-    sheet.rule(axes)
-    sheet.note("The total variance, less the eigenvalue of each pattern in turn.")
+    figure.percent_ticks(axes.yaxis)
+    figure.integer_ticks(axes.xaxis)
+    figure.gridlines(axes)
+    figure.add_note("The total variance, less the eigenvalue of each pattern in turn.")
     if left.min() < 0:
-        sheet.note("With gaps, the eigenvalues can add up to more than the total.")
+        figure.add_note("With missing values, the eigenvalues can add up to more than the total.")
 
 
 PLOTS = (
@@ -558,8 +587,8 @@ PLOTS = (
     ),
     Plot(
         "gaps",
-        "Gaps in the training table",
-        "Bright cells are missing; scattered gaps are filled well, while whole stripes or "
+        "Missing values in the training table",
+        "Bright cells are missing; scattered ones are filled well, while whole stripes or "
         "blocks leave little to fill them from.",
         _gaps,
         of=GappyProjection,
@@ -569,7 +598,7 @@ PLOTS = (
         "convergence",
         "Convergence",
         "The error at cells that were set aside falls as the rank rises, and the step with the "
-        "least error gives the model.",
+        "lowest error gives the model.",
         _dineof_convergence,
         of=DineofFit,
         shows_rows=never,

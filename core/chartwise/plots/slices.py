@@ -17,7 +17,7 @@ from chartwise.kinds.base import Fit
 from chartwise.numerics.arrays import BoolArray, FloatArray, IntArray, Outputs
 from chartwise.plots.base import Options, Plot, Subject, always, bad_option
 from chartwise.plots.palette import BLUE, FAINT, GREY, INK, ORANGE, VERMILION
-from chartwise.plots.text import counted, shown, shown_names
+from chartwise.plots.text import counted, display_name, display_names
 from chartwise.plots.validation import monitored_class
 from chartwise.preprocessing.encoder import CYCLES, Encoder, Rule
 from chartwise.preprocessing.geometry import proportions
@@ -25,7 +25,7 @@ from chartwise.preprocessing.geometry import proportions
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from chartwise.plots.figure import Sheet
+    from chartwise.plots.figure import StyledFigure
 
 _POINTS = 160
 _MAX_CELLS = 2_000_000
@@ -152,7 +152,7 @@ class Path:
     """A date's longest cycle that is too quick to draw, so that each step is a multiple of it."""
 
 
-def some_rows(fit: ChartFit) -> IntArray:
+def sampled_rows(fit: ChartFit) -> IntArray:
     """A seeded sample of the training rows, which is smaller for a wide table."""
     count = np.clip(_MAX_CELLS // fit.n_features, 50, 5000)
     return np.sort(np.random.default_rng(0).permutation(len(fit.X))[:count])
@@ -166,7 +166,7 @@ def training_row(fit: ChartFit, given: int) -> int:
 
 def choose_path(subject: Subject[ChartFit], options: SliceOptions) -> Path:
     fit, variables = subject.fit, Variables.of(subject)
-    rows = some_rows(fit)
+    rows = sampled_rows(fit)
     through = None if options.row is None else training_row(fit, options.row)
     varied = None if options.column is None else variables.find("column", options.column)
     if options.seam is not None:
@@ -179,7 +179,7 @@ def choose_path(subject: Subject[ChartFit], options: SliceOptions) -> Path:
     if varied is None and _follows_the_surface(fit):
         rows_on_face = np.bincount(fit.X[rows, : fit.n_parts].argmax(axis=1))
         faces = np.sort(np.argsort(-rows_on_face, kind="stable")[:2])
-        # Where the rows have one seam between them, that is the story.
+        # If nearly all rows lie on two faces, the seam between them is the best default.
         if np.count_nonzero(rows_on_face) > 1 and rows_on_face[faces].sum() >= 0.9 * len(rows):
             pair = tuple(map(variables.at, variables.sources[faces].tolist()))
             return _across_seam(fit, rows, through, pair)
@@ -250,7 +250,7 @@ def _along(fit: ChartFit, rows: IntArray, through: int | None, varied: Variable)
         return queries
 
     if through is None:
-        through = _telling(fit, _most_typical_first(rows, X, n_parts), queries_through)
+        through = _informative_row(fit, _by_typicality(rows, X, n_parts), queries_through)
     queries, placed = queries_through(through), rows[: len(values)]
     return Path(
         (varied,), positions, queries, through, placed, values, is_share, is_logarithmic, skipped
@@ -280,8 +280,10 @@ def _shares(values: FloatArray) -> tuple[FloatArray, bool]:
     return np.linspace(low, high, _POINTS), False
 
 
-def _telling(fit: ChartFit, rows: IntArray, queries_through: Callable[[int], FloatArray]) -> int:
-    """An early row on whose slice much happens. A typical row is often deep within one class."""
+def _informative_row(
+    fit: ChartFit, rows: IntArray, queries_through: Callable[[int], FloatArray]
+) -> int:
+    """An early row whose slice varies widely. A typical row is often deep within one class."""
     tried = rows[:: -(-len(rows) // _ROWS_TRIED)]
     paths = map(queries_through, tried)
     coarse = np.vstack([path[:: max((len(path) - 1) // 3, 1)] for path in paths])
@@ -300,7 +302,7 @@ def _across_seam(
     on_faces = U[:, [first, second]].max(axis=1) == 1
     if through is None:
         among = on_faces if on_faces.any() else ~on_faces
-        through = int(_most_typical_first(rows[among], U[among], fit.n_parts)[0])
+        through = int(_by_typicality(rows[among], U[among], fit.n_parts)[0])
     values = U[on_faces, second] - U[on_faces, first]
     reach = np.abs(values).max(initial=0) or 1
     positions, top = np.linspace(-reach, reach, _POINTS), parts[through].max()
@@ -322,7 +324,7 @@ def _spanning(values: FloatArray) -> FloatArray:
     return np.linspace(low, high, _POINTS)
 
 
-def _most_typical_first(rows: IntArray, X: FloatArray, n_parts: int) -> IntArray:
+def _by_typicality(rows: IntArray, X: FloatArray, n_parts: int) -> IntArray:
     """By distance from the middle. A row with a single entry would leave nothing to hold fixed."""
     distances = np.abs(_standardized(X - np.median(X, axis=0), center=False)).sum(axis=1)
     ranked: IntArray = rows[np.lexsort([distances, np.count_nonzero(X[:, :n_parts], axis=1) < 2])]
@@ -335,85 +337,87 @@ def _standardized(X: FloatArray, *, center: bool = True) -> FloatArray:
     return Z
 
 
-def _slice(sheet: "Sheet", subject: Subject[ChartFit], options: SliceOptions) -> None:
+def _slice(figure: "StyledFigure", subject: Subject[ChartFit], options: SliceOptions) -> None:
     fit, path = subject.fit, choose_path(subject, options)
     reply = subject.model.predict(path.queries, include=["interval"])
     p = reply["probabilities"][:, int(fit.classes.positive_index != 0)]
     label = f"Probability of {monitored_class(subject)}"
     if path.variables[0].levels:
-        _points(sheet, path, p, reply).set_xlabel(label)
+        _points(figure, path, p, reply).set_xlabel(label)
     else:
-        _curve(sheet, fit, path, p, reply).set_ylabel(label)
+        _curve(figure, fit, path, p, reply).set_ylabel(label)
     held = "columns keep their proportions" if path.is_share else "columns stay as"
     if path.is_share and fit.n_parts < fit.n_features:
         held = "parts keep their proportions, and the covariates their values,"
-    sheet.note(f"The other {held} in training row {path.through:,}.")
+    figure.add_note(f"The other {held} in training row {path.through:,}.")
 
 
-def _points(sheet: "Sheet", path: Path, p: FloatArray, reply: Outputs) -> "Axes":
+def _points(figure: "StyledFigure", path: Path, p: FloatArray, reply: Outputs) -> "Axes":
     """A category has no order, so its levels are not joined."""
     (varied,), at = path.variables, path.positions
     assert varied.levels is not None
     labels = varied.levels.labels
-    (axes,) = sheet.panels(height=max(110, 50 + 16 * len(at)))
+    (axes,) = figure.panels(height=max(110, 50 + 16 * len(at)))
     (dots,) = axes.plot(p, at, "o", color=BLUE, markersize=5)
     bars = axes.hlines(at, reply["lower"], reply["upper"], color=BLUE, alpha=0.35, linewidth=3)
     if np.isfinite(p).any():
-        sheet.key("Probability", dots)
-        sheet.key("95% interval", bars)
-    _mark_doubts(sheet, axes, axes.axhspan, (p, at), np.r_[at - 0.5, at[-1] + 0.5], p, reply)
-    sheet.name_rows(axes, shown_names(labels[: len(at)], sheet.room(0.36)))
-    axes.set_title(shown(varied.name, sheet.room(0.55)))
+        figure.add_legend_entry("Probability", dots)
+        figure.add_legend_entry("95% interval", bars)
+    _mark_unreliable(figure, axes, axes.axhspan, (p, at), np.r_[at - 0.5, at[-1] + 0.5], p, reply)
+    figure.label_rows(axes, display_names(labels[: len(at)], figure.max_chars(0.36)))
+    axes.set_title(display_name(varied.name, figure.max_chars(0.55)))
     axes.set_xlim(-0.02, 1.02)
-    sheet.rule(axes, "x")
+    figure.gridlines(axes, "x")
     if len(at) < len(labels):
-        sheet.note(f"The most frequent {len(at)} of {counted(len(labels), 'level')}.")
+        figure.add_note(f"The most frequent {len(at)} of {counted(len(labels), 'level')}.")
     return axes
 
 
-def _curve(sheet: "Sheet", fit: ChartFit, path: Path, p: FloatArray, reply: Outputs) -> "Axes":
+def _curve(
+    figure: "StyledFigure", fit: ChartFit, path: Path, p: FloatArray, reply: Outputs
+) -> "Axes":
     varied = path.variables[0]
     unit = CYCLES["day"] if varied.type == "date" else 1
     x = path.positions / unit
-    (axes,) = sheet.panels(height=250)
+    (axes,) = figure.panels(height=250)
     (line,) = axes.plot(x, p, color=BLUE, linewidth=1.8)
     band = axes.fill_between(x, reply["lower"], reply["upper"], color=BLUE, alpha=0.16, linewidth=0)
     if np.isfinite(p).any():
-        sheet.key("Probability", line)
-        sheet.key("95% interval", band)
+        figure.add_legend_entry("Probability", line)
+        figure.add_legend_entry("95% interval", band)
     edges = np.r_[x[0], (x[1:] + x[:-1]) / 2, x[-1]]
-    _mark_doubts(sheet, axes, axes.axvspan, (x, p), edges, p, reply)
-    _rug(sheet, axes, fit, path.rows, path.row_positions / unit)
+    _mark_unreliable(figure, axes, axes.axvspan, (x, p), edges, p, reply)
+    _rug(figure, axes, fit, path.rows, path.row_positions / unit)
     if varied.type == "date":
-        sheet.dates(axes.xaxis)
+        figure.date_ticks(axes.xaxis)
     elif path.is_logarithmic:
-        sheet.logarithmic(axes, "x")
-    elif sheet.is_narrow:
+        figure.log_scale(axes, "x")
+    elif figure.is_narrow:
         axes.locator_params(axis="x", nbins=5)
     if path.is_share:
-        sheet.percentages(axes.xaxis)
+        figure.percent_ticks(axes.xaxis)
     if len(path.variables) == 2:
-        left, right = shown_names((part.name for part in path.variables), sheet.room(0.36))
+        left, right = display_names((part.name for part in path.variables), figure.max_chars(0.36))
         axes.axvline(0, color=GREY, linewidth=0.8, linestyle="--")
         axes.set_title(f"← {left}", loc="left", size=8, color=INK)
         axes.set_title(f"{right} →", loc="right", size=8, color=INK)
         axes.set_xlabel("Distance from the seam")
-        sheet.note("Each arrow points to where that column is largest.")
+        figure.add_note("Each arrow points to where that column is largest.")
     else:
-        name = shown(varied.name, sheet.room(0.62))
+        name = display_name(varied.name, figure.max_chars(0.62))
         axes.set_xlabel(f"Share of {name}" if path.is_share else name)
     axes.set(xlim=(x[0], x[-1]), ylim=(-0.06, 1.06))
-    sheet.rule(axes)
+    figure.gridlines(axes)
     for cycle, period in CYCLES.items():
         if period == path.skipped_period:
-            sheet.note(f"Steps are whole {cycle}s, which hides the cycle within a {cycle}.")
+            figure.add_note(f"Steps are whole {cycle}s, which hides the cycle within a {cycle}.")
     if varied.has_missing:
-        sheet.note("Training rows that lack the value lie where it was filled in.")
+        figure.add_note("Training rows that lack the value lie where it was filled in.")
     return axes
 
 
-def _mark_doubts(
-    sheet: "Sheet",
+def _mark_unreliable(
+    figure: "StyledFigure",
     axes: "Axes",
     span: Callable[..., object],
     points: tuple[FloatArray, FloatArray],
@@ -421,26 +425,30 @@ def _mark_doubts(
     p: FloatArray,
     reply: Outputs,
 ) -> None:
-    """`span` shades the ground between two of the `edges`, which lie around the points."""
+    """`span` shades the background between two of the `edges`, which lie around the points."""
     if (constant := reply["diagnostics"]["fallback"] & ~np.isnan(p)).any():
         x, y = (each[constant] for each in points)
         (crosses,) = axes.plot(x, y, "x", color=VERMILION, ms=3.5, mew=0.8)
-        sheet.key("Fallback", crosses)
+        figure.add_legend_entry("Fallback", crosses)
 
     def shade(where: BoolArray, label: str, **style: Any) -> None:
         for start, stop in np.flatnonzero(np.diff(np.r_[False, where, False])).reshape(-1, 2):
-            sheet.key(label, span(edges[start], edges[stop], linewidth=0, zorder=0, **style))
+            figure.add_legend_entry(
+                label, span(edges[start], edges[stop], linewidth=0, zorder=0, **style)
+            )
 
     shade(reply["diagnostics"]["out_of_support"], "Out of support", color=FAINT)
     shade(np.isnan(p), "Abstains", fill=False, hatch="///", edgecolor=ORANGE)
 
 
-def _rug(sheet: "Sheet", axes: "Axes", fit: ChartFit, rows: IntArray, x: FloatArray) -> None:
+def _rug(
+    figure: "StyledFigure", axes: "Axes", fit: ChartFit, rows: IntArray, x: FloatArray
+) -> None:
     drawn = np.random.default_rng(0).permutation(len(rows))[:_MAX_RUG_ROWS]
     outcomes = fit.outcomes[rows[drawn]]
     heights = 1 - outcomes if fit.classes.positive_index == 0 else outcomes
     (ticks,) = axes.plot(x[drawn], 1.06 * heights - 0.03, "|", color=GREY, markersize=5, mew=0.6)
-    sheet.key("Training outcomes", ticks)
+    figure.add_legend_entry("Training outcomes", ticks)
 
 
 PLOTS = (
@@ -448,7 +456,8 @@ PLOTS = (
         "slice",
         "Slice of the probability",
         "This is the probability as one column changes or a seam is crossed, with the rest fixed; "
-        "trust it less where the interval is wide, the ground is grey or crosses mark a fallback.",
+        "trust it less where the interval is wide, the background is grey or crosses mark a "
+        "fallback.",
         _slice,
         of=ChartFit,
         shows_rows=always,

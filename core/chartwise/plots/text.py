@@ -1,52 +1,55 @@
-"""Users' names and labels, made fit to show."""
+"""Formatting names, labels and numbers for display."""
 
 import re
 from collections import Counter
 from collections.abc import Iterable
 from unicodedata import east_asian_width
 
-BESIDE_AXIS = 30
-"""The room that a name has, in ordinary letters."""
+MAX_LABEL_CHARS = 30
+"""The default width of a name, in average characters."""
 _RANK_SEPARATOR = re.compile(r"\s*[;|]\s*")
 _EMPTY_RANK = re.compile(r"(\w?__)?")
 
 
 def width(text: str) -> float:
-    """Roughly, in ordinary letters."""
+    """The approximate width, in average characters."""
     return sum(map(_letter_width, text))
 
 
-def shown(name: object, room: int = BESIDE_AXIS) -> str:
+def display_name(name: object, max_chars: int = MAX_LABEL_CHARS) -> str:
     r"""One short line of printable characters. A long lineage keeps its last named ranks.
 
-    >>> shown("two\nlines\0")
+    >>> display_name("two\nlines\0")
     'two lines'
-    >>> shown("k__Bacteria; p__Firmicutes; c__Bacilli; o__Bacillales; f__; g__")
+    >>> display_name("k__Bacteria; p__Firmicutes; c__Bacilli; o__Bacillales; f__; g__")
     '…c__Bacilli;o__Bacillales'
-    >>> shown("Prevotella_timonensis_4401737_DSM_22865")
+    >>> display_name("Prevotella_timonensis_4401737_DSM_22865")
     'Prevotella_tim…37_DSM_22865'
     """
     text = str(name).lower() if isinstance(name, bool) else str(name)
     if len(text) > 400:
         text = text[:200] + text[-200:]
     text = " ".join("".join(each if each.isprintable() else " " for each in text).split())
-    if width(text) <= room:
+    if width(text) <= max_chars:
         return text or "(blank)"
     ranks = [rank for rank in _RANK_SEPARATOR.split(text) if not _EMPTY_RANK.fullmatch(rank)]
     if len(ranks) > 2:
         endings = (f"…{';'.join(ranks[first:])}" for first in range(1, len(ranks)))
-        return next((each for each in endings if width(each) <= room), shown(ranks[-1], room))
-    start, end = _within(text, 0.5 * room), _within(text[::-1], 0.46 * room)
+        return next(
+            (each for each in endings if width(each) <= max_chars),
+            display_name(ranks[-1], max_chars),
+        )
+    start, end = _truncate(text, 0.5 * max_chars), _truncate(text[::-1], 0.46 * max_chars)
     return f"{start}…{end[::-1]}"
 
 
-def shown_names(names: Iterable[object], room: int = BESIDE_AXIS) -> list[str]:
-    r"""As `shown`, with a number on those that would look alike.
+def display_names(names: Iterable[object], max_chars: int = MAX_LABEL_CHARS) -> list[str]:
+    r"""As `display_name`, with a number on those that would look alike.
 
-    >>> shown_names(["a b", "c", "a\tb"])
+    >>> display_names(["a b", "c", "a\tb"])
     ['a b (1)', 'c', 'a b (2)']
     """
-    texts = [shown(name, room) for name in names]
+    texts = [display_name(name, max_chars) for name in names]
     total, seen = Counter(texts), Counter[str]()
     for position, text in enumerate(texts):
         if total[text] > 1:
@@ -79,5 +82,5 @@ def _letter_width(letter: str) -> float:
     return 1.3 if letter.isupper() or letter in "mw" or not letter.isascii() else 1.0
 
 
-def _within(text: str, most: float) -> str:
-    return next(text[: end - 1] for end in range(1, len(text) + 1) if width(text[:end]) > most)
+def _truncate(text: str, max_width: float) -> str:
+    return next(text[: end - 1] for end in range(1, len(text) + 1) if width(text[:end]) > max_width)

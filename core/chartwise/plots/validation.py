@@ -7,12 +7,12 @@ from chartwise.kinds.base import Fit
 from chartwise.numerics.arrays import Outputs
 from chartwise.plots.base import Options, Plot, Subject, never
 from chartwise.plots.palette import BLUE, GREY, INK, PALE
-from chartwise.plots.text import counted, shown
+from chartwise.plots.text import counted, display_name
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from chartwise.plots.figure import Sheet
+    from chartwise.plots.figure import StyledFigure
 
 
 def monitored_class(subject: Subject[Fit]) -> str:
@@ -25,7 +25,7 @@ def monitored_class(subject: Subject[Fit]) -> str:
 def class_words(labels: tuple[Label, ...], positive: Label | None) -> str:
     if len(labels) > 2:
         return "the top class"
-    return f"class {shown(labels[-1] if positive is None else positive)}"
+    return f"class {display_name(labels[-1] if positive is None else positive)}"
 
 
 def _report(subject: Subject[Fit]) -> Outputs:
@@ -33,36 +33,36 @@ def _report(subject: Subject[Fit]) -> Outputs:
     return (is_classifier and subject.model.summary().get("validation")) or {}
 
 
-def paint_curve(sheet: "Sheet", axes: "Axes", curve: Outputs) -> None:
+def paint_curve(figure: "StyledFigure", axes: "Axes", curve: Outputs) -> None:
     predicted, sparse = curve["predicted"], len(curve["predicted"]) <= 20
     (line,) = axes.plot(
         predicted, curve["observed"], color=BLUE, linewidth=1.8, marker="o" * sparse, markersize=4
     )
-    sheet.key("Observed", line)
+    figure.add_legend_entry("Observed", line)
     (diagonal,) = axes.plot([0, 1], [0, 1], color=INK, linestyle="--", linewidth=0.8, zorder=1.5)
-    sheet.key("Calibrated", diagonal)
+    figure.add_legend_entry("Calibrated", diagonal)
     bounds = predicted, curve["lower"], curve["upper"]
     # The outline keeps the band visible where all the probabilities are equal.
     band = axes.fill_between(*bounds, color=PALE, alpha=0.45, linewidth=4 if sparse else 0)
-    sheet.key("95% band if calibrated", band)
+    figure.add_legend_entry("95% band if calibrated", band)
     axes.set(ylabel="Share that came true", xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
-    sheet.rule(axes, "both")
+    figure.gridlines(axes, "both")
 
 
-def _reliability(sheet: "Sheet", subject: Subject[Fit], options: Options) -> None:
+def _reliability(figure: "StyledFigure", subject: Subject[Fit], options: Options) -> None:
     report = _report(subject)
     curve, histogram = report["curve"], report["histogram"]
-    axes, below = sheet.panels(2, height=300, sharex=True, height_ratios=[9, 2])
-    paint_curve(sheet, axes, curve)
+    axes, below = figure.panels(2, height=300, sharex=True, height_ratios=[9, 2])
+    paint_curve(figure, axes, curve)
     below.bar(histogram["edges"][:-1], histogram["shares"], 0.1, align="edge", color=GREY, ec="w")
     below.set(xlabel=f"Probability of {monitored_class(subject)}", ylabel="Rows")
-    sheet.percentages(below.yaxis)
-    sheet.align_ylabels()
+    figure.percent_ticks(below.yaxis)
+    figure.align_ylabels()
     figures = f"Brier loss {report['brier']:.3g}"
     if (constant := report.get("baselines", {}).get("global_constant")) is not None:
         figures += f" (a constant: {constant:.3g})"
     figures += f", miscalibration {report['miscalibration']:.2g}"
-    sheet.note(f"{counted(report['n'], 'held-out row')}. {figures}.")
+    figure.add_note(f"{counted(report['n'], 'held-out row')}. {figures}.")
 
 
 PLOTS = (

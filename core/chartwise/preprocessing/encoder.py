@@ -94,7 +94,7 @@ class Encoder(msgspec.Struct, frozen=True, eq=False, dict=True):
         check_array("sources", self.sources, (n_features,))
         check_array("rules", self.rules, (n_features,))
         check_array("parameters", self.parameters, (n_features, 2))
-        check_array("fills", self.fills, (n_features,), gaps=takes_missing)
+        check_array("fills", self.fills, (n_features,), allow_nan=takes_missing)
         check_array("level_means", self.level_means, (None,))
         if self.sources.min() < 0 or self.sources.max() >= schema.count:
             raise ValueError("an encoded column must come from one of the model's")

@@ -26,12 +26,14 @@ _BLOCK_CELLS = 2**20
 
 _OPERATIONS: frozenset[Operation] = frozenset({"project", "reconstruct", "impute", "simulate"})
 _MAX_SHARE_ROUNDS = 100
-_SMALLEST_SHARE = 1e-6
+_MIN_SHARE = 1e-6
 
 _SCORE_NAME = re.compile(r"score_(0|[1-9][0-9]{0,8})")
 
 
-class Training(msgspec.Struct, frozen=True, eq=False):
+class TrainingRecord(msgspec.Struct, frozen=True, eq=False):
+    """What a projection stores about its training rows, for `fitted` and for plots."""
+
     scores: FloatArray | None
     """Of every training row, unless `rows` stands in. Read them as `Projection.training_scores`."""
     correlations: FloatArray
@@ -41,7 +43,7 @@ class Training(msgspec.Struct, frozen=True, eq=False):
     """The sampled rows' outcomes: numbers, or indices into `labels`."""
     labels: tuple[str | bool, ...] | None = None
     gap_map: FloatArray | None = None
-    """The share of gaps in each tile of an even grid over the table."""
+    """The share of missing values in each tile of an even grid over the table."""
     rows: FloatArray | None = None
     """A long table that keeps all its components. Its scores would take as much room, and take
     longer than the rest of the fit, so they wait until someone asks for them."""
@@ -59,7 +61,7 @@ class Training(msgspec.Struct, frozen=True, eq=False):
         y: AnyArray | None,
         seed: int,
         gap_map: FloatArray | None = None,
-    ) -> "Training":
+    ) -> "TrainingRecord":
         rows = sample_rows(len(scores), seed)
         if y is None or y.dtype == np.float64:
             return cls(scores, correlations, rows, None if y is None else y[rows], None, gap_map)
@@ -78,14 +80,14 @@ class Training(msgspec.Struct, frozen=True, eq=False):
         }
         return outputs if self.gap_map is None else outputs | {"gap_map": self.gap_map}
 
-    def validate(self, n_scores: int, n_features: int, *, gaps: bool) -> None:
+    def validate(self, n_scores: int, n_features: int, *, allow_nan: bool) -> None:
         if self.rows is None and self.scores is not None:
-            check_array("scores", self.scores, (None, n_scores), gaps=gaps)
+            check_array("scores", self.scores, (None, n_scores), allow_nan=allow_nan)
         elif self.scores is None and self.rows is not None:
             check_array("rows", self.rows, (None, n_features))
         else:
             raise ValueError("the training record must hold either scores or rows")
-        check_array("correlations", self.correlations, (None, n_features), gaps=True)
+        check_array("correlations", self.correlations, (None, n_features), allow_nan=True)
         check_indices("sample_rows", self.sample_rows, self.n_rows)
         if not (len(self.sample_rows) and 1 <= len(self.correlations) <= n_scores):
             raise ValueError("the training sample and correlations must not be empty")
@@ -95,16 +97,16 @@ class Training(msgspec.Struct, frozen=True, eq=False):
             self.sample_y is None or not np.isin(self.sample_y, range(len(self.labels))).all()
         ):
             raise ValueError("sample_y must index labels")
-        if (self.gap_map is not None) != gaps:
-            raise ValueError("gap_map belongs to the kinds that take gaps, and only them")
+        if (self.gap_map is not None) != allow_nan:
+            raise ValueError("gap_map must be present exactly if the kind accepts missing values")
         if self.gap_map is not None:
             check_array("gap_map", self.gap_map, (None, None))
 
 
-def sample_rows(n_rows: int, seed: int, most: int = MAX_SAMPLED_ROWS) -> IntArray:
-    if n_rows <= most:
+def sample_rows(n_rows: int, seed: int, max_rows: int = MAX_SAMPLED_ROWS) -> IntArray:
+    if n_rows <= max_rows:
         return np.arange(n_rows)
-    return np.sort(np.random.default_rng(seed).choice(n_rows, most, False))
+    return np.sort(np.random.default_rng(seed).choice(n_rows, max_rows, False))
 
 
 def correlate(scores: FloatArray, Y: FloatArray, moments: Moments) -> FloatArray:
@@ -119,9 +121,9 @@ def correlate(scores: FloatArray, Y: FloatArray, moments: Moments) -> FloatArray
     for start in range(0, len(Y), step):
         rows = slice(start, start + step)
         block = Y[rows] - moments.mean
-        if (gaps := np.isnan(block)).any():
-            np.putmask(block, gaps, 0.0)
-            sums -= powers[rows].T @ gaps.astype(np.float64)
+        if (missing := np.isnan(block)).any():
+            np.putmask(block, missing, 0.0)
+            sums -= powers[rows].T @ missing.astype(np.float64)
         products += T[rows].T @ block
     total, squares = np.split(sums, 2)
     spread = np.maximum(squares - total**2 / np.maximum(moments.count, 1), 0)
@@ -136,7 +138,7 @@ def as_correlations(products: FloatArray, norms: FloatArray) -> FloatArray:
     return np.clip(ratios, -1, 1, out=ratios)
 
 
-def map_gaps(X: FloatArray) -> FloatArray:
+def compute_gap_map(X: FloatArray) -> FloatArray:
     shares: AnyArray = np.isnan(X)
     for length in X.shape:
         edges = np.linspace(0, length, min(length, _GAP_MAP_SIDE) + 1).astype(np.int64)
@@ -165,7 +167,7 @@ class Projection(Fit, frozen=True, kw_only=True):
     """Of shape (n_scores, n_features)."""
     sdev: FloatArray
     """The spread of each score. A whitening PCA gives that of the unwhitened scores."""
-    training: Training
+    training: TrainingRecord
 
     @property
     def patterns(self) -> FloatArray:
@@ -210,62 +212,66 @@ class Projection(Fit, frozen=True, kw_only=True):
         if not 1 <= self.n_scores <= self.n_features or self.sdev.min() < 0:
             raise ValueError("there must be 1 to n_features components, with no negative sdev")
         if self.scaling.empty.size and not self.takes_gaps:
-            raise ValueError("only the kinds that take gaps have empty columns")
-        self.training.validate(self.n_scores, self.n_features, gaps=self.takes_gaps)
+            raise ValueError("only kinds that accept missing values have empty columns")
+        self.training.validate(self.n_scores, self.n_features, allow_nan=self.takes_gaps)
 
     def reconstruct(self, scores: FloatArray, components: IntArray) -> FloatArray:
-        return self._rebuild(scores, self.patterns[components])
+        return self._inverse_transform(scores, self.patterns[components])
 
     def simulate(self, n_rows: int, seed: int) -> FloatArray:
         draws = np.random.default_rng(seed).standard_normal((n_rows, self.n_scores))
-        return self._rebuild(draws, self._basis)
+        return self._inverse_transform(draws, self._basis)
 
     def impute(self, X: FloatArray) -> FloatArray:
         if self.is_compositional:
             check_compositions(np.nan_to_num(X))
-        filled, gaps = X.copy(), np.isnan(X)
-        if (rows := np.flatnonzero(gaps.any(axis=1))).size:
+        filled, missing = X.copy(), np.isnan(X)
+        if (rows := np.flatnonzero(missing.any(axis=1))).size:
             estimate = self._estimate_compositions if self.is_compositional else self._estimate
-            filled[rows] = np.where(gaps[rows], estimate(X[rows]), X[rows])
+            filled[rows] = np.where(missing[rows], estimate(X[rows]), X[rows])
         return filled
 
     @cached_property
     def _basis(self) -> FloatArray:
         """Patterns for scores of unit spread.
 
-        Where a row's cells leave its scores open, the shortest on this basis are the likeliest.
+        Where a row's scores are underdetermined, the minimum-norm ones on this basis are likeliest.
         """
         return self.patterns * self.sdev[:, None]
 
-    def _rebuild(self, scores: FloatArray, patterns: FloatArray) -> FloatArray:
+    def _inverse_transform(self, scores: FloatArray, patterns: FloatArray) -> FloatArray:
         Z = np.empty((len(scores), self.n_features))
         scores = np.ascontiguousarray(scores)
         combine_patterns.run_by_rows(product_cost(patterns), scores, (patterns,), (Z,))
         return self.scaling.restore(Z)
 
     def _estimate(self, X: FloatArray) -> FloatArray:
-        return self._rebuild(fit_observed(self.scaling.prepare(X), self._basis), self._basis)
+        return self._inverse_transform(
+            fit_observed(self.scaling.prepare(X), self._basis), self._basis
+        )
 
     def _estimate_compositions(self, X: FloatArray) -> FloatArray:
-        """Gaps hide a row's total, so find the observed share that the fit itself implies."""
-        geometry, seen, basis = self.scaling.geometry, ~np.isnan(X), self._basis
+        """A missing value hides the row's total, so iterate on the share that was observed."""
+        geometry, observed, basis = self.scaling.geometry, ~np.isnan(X), self._basis
         if geometry.name == "aitchison":
             # The mean of a row's logarithms is hidden too, and is fitted as one more score.
             level = self.scaling.inverse_scale / self.scaling.inverse_scale.max()
             basis = np.vstack([basis, 100 * np.abs(basis).max() * level])
 
         def observed_share(rows: IntArray) -> FloatArray:
-            share: FloatArray = (estimate[rows] * seen[rows]).sum(axis=1, keepdims=True)
-            return np.maximum(share, _SMALLEST_SHARE)
+            share: FloatArray = (estimate[rows] * observed[rows]).sum(axis=1, keepdims=True)
+            return np.maximum(share, _MIN_SHARE)
 
         totals, rows = np.nansum(X, axis=1, keepdims=True), np.arange(len(X))
-        estimate = self._rebuild(np.zeros((len(X), len(basis))), basis)
+        estimate = self._inverse_transform(np.zeros((len(X), len(basis))), basis)
         shares = observed_share(rows)
         for _ in range(_MAX_SHARE_ROUNDS):
             before = shares[rows]
             parts = X[rows] / totals[rows] * before
             Y = np.log(parts + geometry.pseudocount) if geometry.pseudocount else np.sqrt(parts)
-            estimate[rows] = self._rebuild(fit_observed(self.scaling.standardize(Y), basis), basis)
+            estimate[rows] = self._inverse_transform(
+                fit_observed(self.scaling.standardize(Y), basis), basis
+            )
             shares[rows] = observed_share(rows)
             rows = rows[np.abs(shares[rows] - before)[:, 0] > 1e-9]
             if not rows.size:

@@ -12,15 +12,15 @@ from chartwise.numerics.arrays import IntArray, check_array
 _OPERATIONS_PER_CELL = 20_000
 
 
-def work_allowed(limits: Limits) -> int:
+def max_operations(limits: Limits) -> int:
     return limits.cells * _OPERATIONS_PER_CELL
 
 
 def check_work(name: str, operations: float, limits: Limits, remedy: str) -> None:
     """Refuse work of about this many multiplications, before it starts."""
-    if operations > (most := work_allowed(limits)):
+    if operations > (limit := max_operations(limits)):
         raise LimitExceeded(
-            f"{name} would take about {operations:.1e} operations; the limit is {most:.1e}. "
+            f"{name} would take about {operations:.1e} operations; the limit is {limit:.1e}. "
             f"{remedy}."
         )
 
@@ -58,7 +58,7 @@ def column_names(columns: IntArray, features: Sequence[str] | None) -> list[str 
     return [column if features is None else features[column] for column in columns.tolist()]
 
 
-def shortfall(asked: int | None, found: int) -> tuple[str, ...]:
+def fewer_components_warning(asked: int | None, found: int) -> tuple[str, ...]:
     """The warning, if any, that a model has fewer components than its spec asks for."""
     if asked is None or found >= asked:
         return ()

@@ -8,21 +8,21 @@ import numpy as np
 
 from chartwise.numerics.arrays import FloatArray
 from chartwise.numerics.linalg import (
-    krylov_eigenpairs,
+    block_lanczos,
+    centered_gram,
     leading_eigenpairs,
-    products_about,
-    suits_kernel,
-    suits_krylov,
+    suits_block_lanczos,
+    suits_gram_kernel,
 )
 from chartwise.projections.scaling import Scaling
 
 _BLOCK_CELLS = 2**16
-# Below this share of the largest, an eigenvalue of ZᵀZ has fewer than nine sound digits.
+# Below this share of the largest, an eigenvalue of ZᵀZ has fewer than nine accurate digits.
 _GRAM_RANGE = 1e-7
 _N_PROBES = 32
 _MIN_TRUNCATED = 400
 
-_Few: TypeAlias = tuple[FloatArray, FloatArray, float, float]
+_Truncated: TypeAlias = tuple[FloatArray, FloatArray, float, float]
 """Leading eigenvalues and vectors, with `total` and `residual_rank`."""
 
 
@@ -56,38 +56,40 @@ def decompose(
     scaling = scaling or Scaling.identity(Y.shape[1])
     n_rows, n_features = Y.shape
     wide = n_rows < n_features
-    most = max(min(n_rows - (scaling.center is not None), n_features), 1)
+    max_rank = max(min(n_rows - (scaling.center is not None), n_features), 1)
 
     def count_kept(squares: FloatArray) -> int:
-        return min(keep if isinstance(keep, int) else keep(squares), most)
+        return min(keep if isinstance(keep, int) else keep(squares), max_rank)
 
-    # A table that is large both ways is spared a full solve, if few components are wanted.
-    few = keep if isinstance(keep, int) and min(Y.shape) >= _MIN_TRUNCATED else 0
-    found = _few_from_table(Y, scaling, few) if few and scatter is None else None
+    # A table that is large both ways uses a truncated solver, if few components are wanted.
+    n_truncated = keep if isinstance(keep, int) and min(Y.shape) >= _MIN_TRUNCATED else 0
+    found = (
+        _truncated_from_table(Y, scaling, n_truncated) if n_truncated and scatter is None else None
+    )
     if not found:
         gram = _gram(Y, scaling, scatter)
-        found = _few_from_gram(gram, few) if few else None
+        found = _truncated_from_gram(gram, n_truncated) if n_truncated else None
     if found:
         squares, vectors, total, residual_rank = found
         count = len(squares)
     else:
         values, vectors = np.linalg.eigh(gram)
         squares, vectors = np.maximum(values[::-1], 0), vectors[:, ::-1]
-        count = count_kept(squares[:most])
+        count = count_kept(squares[:max_rank])
         if squares[count - 1] <= _GRAM_RANGE * squares[0]:
-            squares, vectors = _by_qr(Y, scaling)
+            squares, vectors = _solve_by_qr(Y, scaling)
             # A wide table's components are divided by their singular values, and so need more.
             rank = np.count_nonzero(squares > (1e-20 if wide else 1e-26) * squares[0])
-            count = min(count_kept(squares[:most]), int(rank))
-        squares, total = squares[:most], float(squares.sum())
+            count = min(count_kept(squares[:max_rank]), int(rank))
+        squares, total = squares[:max_rank], float(squares.sum())
         rest = squares[count:] / (squares[count:].sum() or 1.0)
         residual_rank = 1 / float(rest @ rest or 1.0)
 
     if wide:
         components, start = np.empty((count, n_features)), 0
-        mixes = np.ascontiguousarray((vectors[:, :count] / np.sqrt(squares[:count])).T)
+        rotation = np.ascontiguousarray((vectors[:, :count] / np.sqrt(squares[:count])).T)
         for block in _blocks(Y, scaling):
-            np.matmul(mixes, block.T, out=components[:, start : start + len(block)])
+            np.matmul(rotation, block.T, out=components[:, start : start + len(block)])
             start += len(block)
         if count and squares[count - 1] <= _GRAM_RANGE * squares[0]:
             # Rounding leaves a trace of the large components in the small, and swamps their scores.
@@ -95,22 +97,22 @@ def decompose(
             components = np.ascontiguousarray((basis * np.sign(triangle.diagonal()) + 0.0).T)
     else:
         components = vectors[:, :count].T.copy()
-    # Rounding around a large offset is no structure.
+    # Drop components that are only rounding error around a large offset.
     resolution = scaling.resolution * np.sqrt(n_rows)
     while count > 1 and squares[count - 1] < np.square(components[count - 1] * resolution).sum():
         count -= 1
     components = components[:count]
-    signs = orient(components)
+    signs = fix_signs(components)
     left = right = None
     if wide and not found:
-        left = vectors[:, :most]
+        left = vectors[:, :max_rank]
         left[:, :count] *= signs
     elif not found:
-        right = vectors[:, :most]
+        right = vectors[:, :max_rank]
     return Decomposition(components, squares, total, residual_rank, left, right)
 
 
-def orient(components: FloatArray) -> FloatArray:
+def fix_signs(components: FloatArray) -> FloatArray:
     """Make each row's first entry of largest magnitude positive, in place. Return the signs."""
     high, low = components.max(axis=1, keepdims=True), components.min(axis=1, keepdims=True)
     bar = (1 - 1e-9) * np.maximum(high, -low)
@@ -136,8 +138,8 @@ def _blocks(Y: FloatArray, scaling: Scaling, depth: int = 1) -> Iterator[FloatAr
 
 def _gram(Y: FloatArray, scaling: Scaling, scatter: FloatArray | None) -> FloatArray:
     """ZᵀZ, or ZZᵀ for a wide table."""
-    if scatter is None and suits_kernel(Y.shape):
-        scatter = products_about(Y, scaling.offset)[0]
+    if scatter is None and suits_gram_kernel(Y.shape):
+        scatter = centered_gram(Y, scaling.offset)[0]
     if scatter is not None:
         return scatter * scaling.inverse_scale * scaling.inverse_scale[:, None]
     gram = np.zeros((min(Y.shape),) * 2)
@@ -146,7 +148,7 @@ def _gram(Y: FloatArray, scaling: Scaling, scatter: FloatArray | None) -> FloatA
     return gram
 
 
-def _by_qr(Y: FloatArray, scaling: Scaling) -> tuple[FloatArray, FloatArray]:
+def _solve_by_qr(Y: FloatArray, scaling: Scaling) -> tuple[FloatArray, FloatArray]:
     """Slower than the Gram matrix's eigenpairs, but it does not square the condition number."""
     triangle = np.empty((0, min(Y.shape)))
     for block in _blocks(Y, scaling, depth=8):
@@ -155,7 +157,7 @@ def _by_qr(Y: FloatArray, scaling: Scaling) -> tuple[FloatArray, FloatArray]:
     return singular**2, vectors.T
 
 
-def _few_from_gram(gram: FloatArray, count: int) -> _Few | None:
+def _truncated_from_gram(gram: FloatArray, count: int) -> _Truncated | None:
     # More could reach deep into the noise, where the limit on Q needs the whole spectrum.
     if 4 * count**2 > len(gram):
         return None
@@ -167,10 +169,10 @@ def _few_from_gram(gram: FloatArray, count: int) -> _Few | None:
     return squares, vectors, total, max(1 / float(np.vdot(left_out, left_out)), 1.0)
 
 
-def _few_from_table(Y: FloatArray, scaling: Scaling, count: int) -> _Few | None:
-    """None unless they converge in less time than the Gram matrix would take."""
+def _truncated_from_table(Y: FloatArray, scaling: Scaling, count: int) -> _Truncated | None:
+    """Block Lanczos on the table, or None if forming the Gram matrix would be faster."""
     short, long = sorted(Y.shape)
-    if not suits_krylov(count, budget := short // 8):
+    if not suits_block_lanczos(count, budget := short // 8):
         return None
     Z = scaling.standardize(Y)
     total = float(np.vdot(Z, Z))
@@ -179,7 +181,7 @@ def _few_from_table(Y: FloatArray, scaling: Scaling, count: int) -> _Few | None:
     def multiply(block: FloatArray) -> FloatArray:
         return ((block.T @ Z.T) @ Z).T
 
-    found = krylov_eigenpairs(multiply, short, count, budget)
+    found = block_lanczos(multiply, short, count, budget)
     if found is None:
         return None
     squares, vectors = found

@@ -20,10 +20,10 @@ from chartwise.limits import Limits
 from chartwise.numerics.arrays import FloatArray, IntArray, Outputs, check_array
 from chartwise.numerics.kernels import INDICES, MATRIX, OUT_MATRIX, kernel
 from chartwise.numerics.linalg import gram, leading_eigenpairs
-from chartwise.projections.base import CenteringSpec, Training, correlate, map_gaps
-from chartwise.projections.checks import as_indices, check_stored_size, check_work, work_allowed
+from chartwise.projections.base import CenteringSpec, TrainingRecord, compute_gap_map, correlate
+from chartwise.projections.checks import as_indices, check_stored_size, check_work, max_operations
 from chartwise.projections.decomposition import decompose
-from chartwise.projections.eof import GappyProjection, empty_warning, learn_scaling
+from chartwise.projections.eof import GappyProjection, empty_columns_warning, learn_scaling
 from chartwise.projections.kernels import fit_observed
 from chartwise.projections.scaling import Scaling
 
@@ -32,7 +32,7 @@ Tolerance: TypeAlias = Annotated[float, Meta(gt=0, le=1)]
 
 _MIN_REFERENCE_CELLS = 30
 _MAX_STEPS = 10_000
-_USUAL_STEPS = 10
+_TYPICAL_STEPS = 10
 # What a step costs however small the table is.
 _STEP_OVERHEAD = 1e6
 
@@ -59,18 +59,18 @@ class DineofFit(GappyProjection, frozen=True, kw_only=True, tag="dineof"):
         check_stored_size(X.size, context.limits)
         scaling, moments = learn_scaling(spec, data)
         shape = len(X), X.shape[1] - len(scaling.empty)
-        most_steps = steps_allowed(shape, 1, context.limits)
+        max_steps = max_dineof_steps(shape, 1, context.limits)
         Z = scaling.prepare(X)
         if (listed := spec.reference_cells) is None:
             reference = sample_reference(Z, np.random.default_rng(spec.seed))
         else:
             reference = listed_reference("reference_cells", listed, X, data.features)
-        result = fill(
+        result = run_dineof(
             Z,
             reference,
             tolerance=spec.tolerance,
             max_components=spec.max_components,
-            most_steps=most_steps,
+            max_steps=max_steps,
             report_progress=context.report_progress,
         )
         check_stored_size(X.size + result.n_components * sum(X.shape), context.limits)
@@ -81,13 +81,13 @@ class DineofFit(GappyProjection, frozen=True, kw_only=True, tag="dineof"):
         scores = _scores(Z, found.components, sdev)
         filled = scaling.restore(result.filled)
         np.copyto(filled, X, where=~np.isnan(X))
-        warnings = empty_warning(scaling, data)
+        warnings = empty_columns_warning(scaling, data)
         if not result.converged:
-            warnings += (f"DINEOF was still gaining after {most_steps:,} steps; raise tolerance.",)
+            warnings += (f"DINEOF was still improving after {max_steps:,} steps; raise tolerance.",)
         if result.rms_trace.argmin() == 0:
             warnings += (
                 "No rank predicted the reference cells better than a constant, so the training "
-                f"table's gaps hold {'column means' if spec.center else '0'}.",
+                f"table's missing values are set to {'column means' if spec.center else '0'}.",
             )
         correlations = correlate(scores, X, moments)
         return cls(
@@ -97,7 +97,9 @@ class DineofFit(GappyProjection, frozen=True, kw_only=True, tag="dineof"):
             scaling=scaling,
             components=found.components,
             sdev=sdev,
-            training=Training.record(scores, correlations, data.y, spec.seed, map_gaps(X)),
+            training=TrainingRecord.record(
+                scores, correlations, data.y, spec.seed, compute_gap_map(X)
+            ),
             total_variance=found.total / (len(X) - 1),
             gap_share=1 - float(moments.count.sum()) / X.size,
             filled=filled,
@@ -108,7 +110,7 @@ class DineofFit(GappyProjection, frozen=True, kw_only=True, tag="dineof"):
 
     def validate(self) -> None:
         super().validate()
-        check_array("filled", self.filled, (self.training.n_rows, self.n_features), gaps=True)
+        check_array("filled", self.filled, (self.training.n_rows, self.n_features), allow_nan=True)
         check_array("rms_trace", self.rms_trace, (None,))
         check_array("rank_trace", self.rank_trace, self.rms_trace.shape)
         if not self.rms_trace.size or self.sdev.min() < 1e-300:
@@ -141,7 +143,7 @@ def _scores(Z: FloatArray, components: FloatArray, sdev: FloatArray) -> FloatArr
 
 
 @dataclass(frozen=True)
-class Filling:
+class DineofResult:
     filled: FloatArray
     """The best state, with every observed cell restored."""
     n_components: int
@@ -150,7 +152,7 @@ class Filling:
     converged: bool
 
 
-def steps_allowed(shape: tuple[int, ...], n_runs: int, limits: Limits) -> int:
+def max_dineof_steps(shape: tuple[int, ...], n_runs: int, limits: Limits) -> int:
     """The steps that each run may take. Refuses work that leaves too few."""
     if min(shape) < 2:
         raise InvalidInput(
@@ -159,8 +161,10 @@ def steps_allowed(shape: tuple[int, ...], n_runs: int, limits: Limits) -> int:
             "too_few_rows",
         )
     cost = n_runs * (max(shape) * min(shape) ** 2 / 2 + _STEP_OVERHEAD)
-    check_work("DINEOF", _USUAL_STEPS * cost, limits, "Use fewer reference sets or a smaller table")
-    return min(int(work_allowed(limits) / cost), _MAX_STEPS)
+    check_work(
+        "DINEOF", _TYPICAL_STEPS * cost, limits, "Use fewer reference sets or a smaller table"
+    )
+    return min(int(max_operations(limits) / cost), _MAX_STEPS)
 
 
 def sample_reference(Z: FloatArray, generator: np.random.Generator) -> IntArray:
@@ -169,7 +173,7 @@ def sample_reference(Z: FloatArray, generator: np.random.Generator) -> IntArray:
     if len(observed) <= _MIN_REFERENCE_CELLS:
         raise InvalidInput(
             f"X has {len(observed)} observed cells, but DINEOF sets {_MIN_REFERENCE_CELLS} "
-            "aside to judge the rank. Send more, or list the reference cells.",
+            "aside to choose the rank. Send more, or list the reference cells.",
             "too_few_cells",
         )
     count = max(len(observed) // 100, _MIN_REFERENCE_CELLS)
@@ -185,7 +189,7 @@ def listed_reference(
     flat: IntArray = np.sort(rows * X.shape[1] + columns)
     for fault, wrong in (
         ("twice", flat[1:][np.diff(flat) == 0]),
-        ("though it is a gap", flat[np.isnan(X.ravel()[flat])]),
+        ("though it is missing", flat[np.isnan(X.ravel()[flat])]),
     ):
         if wrong.size:
             row, column = divmod(int(wrong[0]), X.shape[1])
@@ -196,19 +200,19 @@ def listed_reference(
     return flat
 
 
-def fill(
+def run_dineof(
     Z: FloatArray,
     reference: IntArray,
     *,
     tolerance: float,
     max_components: int | None,
-    most_steps: int,
+    max_steps: int,
     report_progress: Callable[[float], None],
-) -> Filling:
-    """Fill the gaps of a prepared table. Its empty columns come back as 0."""
-    gaps = np.isnan(Z)
-    current = np.where(gaps, 0.0, Z)
-    n_observed = Z.size - np.count_nonzero(gaps)
+) -> DineofResult:
+    """Fill the missing values of a prepared table. Its empty columns come back as 0."""
+    missing = np.isnan(Z)
+    current = np.where(missing, 0.0, Z)
+    n_observed = Z.size - np.count_nonzero(missing)
     cells = current.ravel()
     mean_square = float(cells @ cells) / n_observed
     variance = max(mean_square - (cells.sum() / n_observed) ** 2, 0)
@@ -218,10 +222,10 @@ def fill(
     sigma = np.sqrt(variance * n_observed / (n_observed - 1) or mean_square)
     truth = cells[reference]
     cells[reference] = 0.0
-    empty = gaps.all(axis=0)
-    gaps[:, empty] = False
-    gaps.ravel()[reference] = True
-    hidden = np.flatnonzero(gaps)
+    empty = missing.all(axis=0)
+    missing[:, empty] = False
+    missing.ravel()[reference] = True
+    hidden = np.flatnonzero(missing)
     rows, columns = np.divmod(hidden, Z.shape[1])
     cap = min(len(Z) - 1, int((~empty).sum()) - 1, max_components or len(Z))
 
@@ -232,7 +236,7 @@ def fill(
     errors, ranks = [error()], [1]
     best, best_cells = 0, cells[hidden]
     rank, just_raised, converged = 1, False, False
-    while not converged and len(errors) <= most_steps:
+    while not converged and len(errors) <= max_steps:
         _replace_cells.run(*_factors(current, rank), rows, columns, current)
         errors.append(error())
         ranks.append(rank)
@@ -246,7 +250,7 @@ def fill(
         report_progress(len(errors) / (len(errors) + 30))
     cells[hidden] = best_cells
     cells[reference] = truth
-    return Filling(current, ranks[best], np.array(errors), np.array(ranks), converged)
+    return DineofResult(current, ranks[best], np.array(errors), np.array(ranks), converged)
 
 
 def _factors(Z: FloatArray, rank: int) -> tuple[FloatArray, FloatArray]:

@@ -15,20 +15,27 @@ from chartwise.preprocessing.geometry import Geometry
 from chartwise.projections.base import (
     CenteringSpec,
     Projection,
-    Training,
+    TrainingRecord,
     check_unit_rows,
+    compute_gap_map,
     correlate,
     describe_variance,
-    map_gaps,
 )
-from chartwise.projections.checks import check_stored_size, check_work, column_names, shortfall
-from chartwise.projections.decomposition import decompose, orient
+from chartwise.projections.checks import (
+    check_stored_size,
+    check_work,
+    column_names,
+    fewer_components_warning,
+)
+from chartwise.projections.decomposition import decompose, fix_signs
 from chartwise.projections.scaling import Moments, Scaling
 
-_USUAL_COUNT = 10
+_DEFAULT_COMPONENTS = 10
 
 
 class GappyProjection(Projection, frozen=True, kw_only=True):
+    """A projection that accepts missing values in training and in every operation."""
+
     takes_gaps: ClassVar[bool] = True
 
     spec: CenteringSpec
@@ -54,18 +61,18 @@ def learn_scaling(spec: CenteringSpec, data: Dataset) -> tuple[Scaling, Moments]
     data.refuse_weights(spec.kind)
     moments = Moments.of(data.X)
     if not moments.count.any():
-        raise InvalidInput("Every cell of X is a gap; send some numbers.", "empty_table")
+        raise InvalidInput("Every cell of X is missing; send some numbers.", "empty_table")
     scaling = Scaling.learn(
         Geometry("euclidean"), moments, data.features, center=spec.center, scale=spec.scale
     )
     return scaling, moments
 
 
-def empty_warning(scaling: Scaling, data: Dataset) -> tuple[str, ...]:
+def empty_columns_warning(scaling: Scaling, data: Dataset) -> tuple[str, ...]:
     if not scaling.empty.size:
         return ()
     names = quoted(column_names(scaling.empty, data.features))
-    return (f"The columns {names} have no observed cell, so they stay gaps.",)
+    return (f"The columns {names} have no observed cell, so they stay missing.",)
 
 
 class EofSpec(CenteringSpec, frozen=True, kw_only=True, tag="eof"):
@@ -82,10 +89,10 @@ class EofFit(GappyProjection, frozen=True, kw_only=True, tag="eof"):
         X = data.X
         scaling, moments = learn_scaling(spec, data)
         used = moments.count > 0
-        count = min(spec.n_components or min(_USUAL_COUNT, len(X)), int(used.sum()))
+        count = min(spec.n_components or min(_DEFAULT_COMPONENTS, len(X)), int(used.sum()))
         check_stored_size(count * sum(X.shape), context.limits)
         if (moments.count[used] == len(X)).all():
-            # Without gaps both forms are PCA, which needs no square matrix of the columns.
+            # On a complete table both forms are PCA, which needs no covariance matrix.
             found = decompose(np.nan_to_num(X) if scaling.empty.size else X, count, scaling)
             components, total = found.components, found.total / len(X)
             components[:, scaling.empty] = 0.0
@@ -97,11 +104,14 @@ class EofFit(GappyProjection, frozen=True, kw_only=True, tag="eof"):
         return cls(
             spec=structs.replace(spec, n_components=spec.n_components or len(components)),
             n_features=X.shape[1],
-            warnings=shortfall(spec.n_components, len(components)) + empty_warning(scaling, data),
+            warnings=fewer_components_warning(spec.n_components, len(components))
+            + empty_columns_warning(scaling, data),
             scaling=scaling,
             components=components,
             sdev=np.sqrt(variances),
-            training=Training.record(scores, correlations, data.y, spec.seed, map_gaps(X)),
+            training=TrainingRecord.record(
+                scores, correlations, data.y, spec.seed, compute_gap_map(X)
+            ),
             total_variance=total,
             gap_share=1 - float(moments.count.sum()) / X.size,
         )
@@ -116,29 +126,29 @@ class EofFit(GappyProjection, frozen=True, kw_only=True, tag="eof"):
 
     def _estimate(self, X: FloatArray) -> FloatArray:
         # Recursive patterns can be nearly parallel, so a joint fit of them would be unstable.
-        return self._rebuild(self.project(X)["scores"], self.components)
+        return self._inverse_transform(self.project(X)["scores"], self.components)
 
 
 class GappyTable:
-    """A prepared table with 0 in its gaps, from which patterns can be subtracted. Takes over Z."""
+    """A prepared table from which patterns can be subtracted. Overwrites NaN in Z with 0."""
 
     def __init__(self, Z: FloatArray) -> None:
-        gaps = np.isnan(Z)
-        np.putmask(Z, gaps, 0.0)
-        self._values, self._seen = Z, (~gaps).astype(np.float64)
+        missing = np.isnan(Z)
+        np.putmask(Z, missing, 0.0)
+        self._values, self._observed = Z, (~missing).astype(np.float64)
         self._pair_counts: FloatArray | None = None
 
     def covariance(self) -> FloatArray:
         """The mean product of each two columns over the rows that have both, or else 0."""
         if self._pair_counts is None:
-            self._pair_counts = np.maximum(gram(self._seen), 1)
+            self._pair_counts = np.maximum(gram(self._observed), 1)
         products = gram(self._values)
         products /= self._pair_counts
         return products
 
     def score(self, patterns: FloatArray, *, subtract: bool) -> FloatArray:
         scores = np.empty((len(self._values), len(patterns)))
-        _score_patterns.run(self._seen, patterns, subtract, self._values, scores)
+        _score_patterns.run(self._observed, patterns, subtract, self._values, scores)
         return scores
 
 
@@ -163,34 +173,34 @@ def _gappy_patterns(
     table = GappyTable(scaling.prepare(X).take(used, axis=1))
     covariance = table.covariance()
     total = float(np.trace(covariance))
-    # Below this lies rounding. Subtracting first leaves less of it.
-    least = total * (1e-22 if spec.recursive else 1e-14)
+    # A smaller variance is rounding error, of which the recursive form has less.
+    min_variance = total * (1e-22 if spec.recursive else 1e-14)
     patterns, variances = np.zeros((count, X.shape[1])), np.zeros(count)
     for done in range(n_rounds):
         values, vectors = leading_eigenpairs(table.covariance() if done else covariance, per_round)
         found = vectors.T.copy()
-        orient(found)
+        fix_signs(found)
         patterns[done : done + per_round, used], variances[done : done + per_round] = found, values
-        if values[0] <= least or done + 1 == n_rounds:
+        if values[0] <= min_variance or done + 1 == n_rounds:
             break
         table.score(found, subtract=True)
         context.report_progress((done + 1) / n_rounds)
-    return patterns[variances > least], variances[variances > least], total
+    return patterns[variances > min_variance], variances[variances > min_variance], total
 
 
 @kernel(MATRIX, MATRIX, FLAG, OUT_MATRIX, OUT_MATRIX)
 def _score_patterns(
-    seen: FloatArray, patterns: FloatArray, subtract: bool, Z: FloatArray, scores: FloatArray
+    observed: FloatArray, patterns: FloatArray, subtract: bool, Z: FloatArray, scores: FloatArray
 ) -> None:
     for row in range(len(Z)):
         for a in range(len(patterns)):
             product = coverage = 0.0
             for j in range(Z.shape[1]):
                 product += Z[row, j] * patterns[a, j]
-                coverage += seen[row, j] * patterns[a, j] ** 2
+                coverage += observed[row, j] * patterns[a, j] ** 2
             # A row that meets only the pattern's rounding errors says nothing of it.
             score = product / coverage if coverage > 1e-20 else 0.0
             scores[row, a] = score
             if subtract:
                 for j in range(Z.shape[1]):
-                    Z[row, j] -= score * seen[row, j] * patterns[a, j]
+                    Z[row, j] -= score * observed[row, j] * patterns[a, j]

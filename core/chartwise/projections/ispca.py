@@ -16,8 +16,8 @@ from chartwise.projections.supervised import (
     SupervisedSpec,
     above_threshold,
     as_targets,
-    highest,
     score_columns,
+    top_columns,
     unit_columns,
 )
 
@@ -39,18 +39,21 @@ class IspcaFit(SupervisedProjection, frozen=True, kw_only=True, tag="ispca"):
     @classmethod
     def train(cls, spec: IspcaSpec, data: Dataset, context: FitContext) -> Self:
         y = data.require_y(spec.kind)
-        state = Deflation(spec, data, context, center=True, scale=True, drop_lopsided=True)
+        state = Deflation(spec, data, context, center=True, scale=True, drop_singletons=True)
         n_rows, n_usable = state.residual.shape
         targets = as_targets(y, n_usable, context.limits)
-        most, width = min(spec.most_supervised, state.most_components), min(spec.window, n_usable)
+        max_supervised, width = (
+            min(spec.max_supervised, state.max_components),
+            min(spec.window, n_usable),
+        )
         subset_cost = (n_rows * width + 10 * min(n_rows, width) ** 2) * min(n_rows, width) + 1e6
-        work = most * len(targets) * min(spec.n_thresholds, width) * subset_cost
+        work = max_supervised * len(targets) * min(spec.n_thresholds, width) * subset_cost
         check_work("This ispca model", work, context.limits, "Lower window or n_thresholds")
 
         first_scores = scores = _score(state, targets)
         subsets: list[IntArray] = []
         correlations: list[float] = []
-        while len(subsets) < most:
+        while len(subsets) < max_supervised:
             correlation, columns, vector = _best_component(spec, state, targets, scores)
             if correlation < _MIN_CORRELATION:
                 break
@@ -60,7 +63,7 @@ class IspcaFit(SupervisedProjection, frozen=True, kw_only=True, tag="ispca"):
             squares = np.einsum("ij,ij->j", state.residual, state.residual)
             state.residual[:, squares < _MIN_DEVIATION**2 * (n_rows - 1)] = 0.0
             scores = _score(state, targets)
-            context.report_progress(len(subsets) / most)
+            context.report_progress(len(subsets) / max_supervised)
         selected = np.unique(np.concatenate([np.empty(0, np.int64), *subsets]))
         return cls(
             **state.finish(selected, first_scores.max(axis=0)),
@@ -117,7 +120,7 @@ def _best_component(
 
 
 def _subsets(spec: IspcaSpec, scores: FloatArray) -> Iterator[IntArray]:
-    ranked = highest(scores, spec.window, np.flatnonzero(scores >= _MIN_SCORE))
+    ranked = top_columns(scores, spec.window, np.flatnonzero(scores >= _MIN_SCORE))
     sizes = list(range(1, len(ranked) + 1))
     if len(ranked) >= spec.n_thresholds:
         thresholds = np.linspace(0, 1 - 1e-6, spec.n_thresholds)

@@ -20,13 +20,13 @@ from chartwise.numerics.kernels import (
 )
 from chartwise.numerics.simd import prefetch
 
-_LARGEST = float(np.finfo(np.float64).max)
+_MAX_FLOAT = float(np.finfo(np.float64).max)
 _BLOCK = 4
 
-# A direction that the observed cells show this faintly, beside the strongest, is left at 0.
-_FAINT = 1e-10
+# Relative to the basis, a smaller singular value is treated as 0.
+_MIN_SINGULAR_VALUE = 1e-10
 # Below this share of its diagonal entry, a pivot has lost too many digits to the normal equations.
-_SMALLEST_PIVOT = 1e-6
+_MIN_PIVOT = 1e-6
 
 
 @inlined
@@ -125,7 +125,7 @@ def score_and_diagnose_rows(
                 residual = 0.0
                 for j in range(n_features):
                     residual += Z[slot, j] ** 2
-            t2[row], q[row] = min(distance, _LARGEST), min(residual, _LARGEST)
+            t2[row], q[row] = min(distance, _MAX_FLOAT), min(residual, _MAX_FLOAT)
             outlier[row] = distance > t2_limit or residual > q_limit
             if whiten:
                 for a in range(n_scores):
@@ -143,9 +143,10 @@ def combine_patterns(scores: FloatArray, patterns: FloatArray, Z: FloatArray) ->
 
 
 def fit_observed(Z: FloatArray, basis: FloatArray) -> FloatArray:
-    """For each row, the shortest coefficients whose sum of `basis` rows best fits its cells.
+    """The minimum-norm least-squares coefficients of each row's observed cells on `basis`.
 
-    Z has shape (n_rows, n_features), with gaps. `basis` has shape (n_coefficients, n_features).
+    Z has shape (n_rows, n_features), with NaN for missing values.
+    `basis` has shape (n_coefficients, n_features).
     """
     size = np.abs(basis).max() or 1.0
     basis = basis / size
@@ -153,10 +154,10 @@ def fit_observed(Z: FloatArray, basis: FloatArray) -> FloatArray:
     cost = product_cost(basis) * (len(basis) + 10)
     solve_normal_equations.run_by_rows(cost, Z, (basis,), (coefficients, solved))
     for row in np.flatnonzero(~solved):
-        seen = ~np.isnan(Z[row])
-        left, singular, right = np.linalg.svd(basis[:, seen], full_matrices=False)
-        kept = singular > _FAINT
-        coefficients[row] = left[:, kept] @ (right[kept] @ Z[row, seen] / singular[kept])
+        observed = ~np.isnan(Z[row])
+        left, singular, right = np.linalg.svd(basis[:, observed], full_matrices=False)
+        kept = singular > _MIN_SINGULAR_VALUE
+        coefficients[row] = left[:, kept] @ (right[kept] @ Z[row, observed] / singular[kept])
     coefficients /= size
     return coefficients
 
@@ -173,7 +174,7 @@ def _factor_gram(A: FloatArray, size: int, length: int, L: FloatArray) -> bool:
                 known += L[a, j] * L[b, j]
             if b < a:
                 L[a, b] = (product - known) / L[b, b]
-            elif product - known > max(_SMALLEST_PIVOT * product, _FAINT**2):
+            elif product - known > max(_MIN_PIVOT * product, _MIN_SINGULAR_VALUE**2):
                 L[a, a] = np.sqrt(product - known)
             else:
                 return False
@@ -197,19 +198,19 @@ def solve_normal_equations(
     Z: FloatArray, basis: FloatArray, coefficients: FloatArray, solved: BoolArray
 ) -> None:
     rank, n_features = basis.shape
-    seen, values = np.empty(n_features, np.uint64), np.empty(n_features)
+    observed, values = np.empty(n_features, np.uint64), np.empty(n_features)
     A, L = np.empty((rank, max(rank, n_features))), np.empty((rank, rank))
     for row in range(len(Z)):
-        # A row with the gaps of the one before it shares that one's factor.
+        # A row that is missing the same columns as the previous one reuses its factor.
         count, changes = 0, 0 if row else 1
         for j in range(n_features):
             changes += np.isnan(Z[row, j]) != np.isnan(Z[max(row - 1, 0), j])
-            seen[count], values[count] = j, Z[row, j]
+            observed[count], values[count] = j, Z[row, j]
             count += not np.isnan(Z[row, j])
         if count >= rank:
             for a in range(rank if changes else 0):
                 for j in range(count):
-                    A[a, j] = basis[a, seen[j]]
+                    A[a, j] = basis[a, observed[j]]
             solved[row] = _factor_gram(A, rank, count, L) if changes else solved[row - 1]
             for a in range(rank):
                 total = 0.0
@@ -220,7 +221,7 @@ def solve_normal_equations(
         else:
             for j in range(count):
                 for a in range(rank):
-                    A[j, a] = basis[a, seen[j]]
+                    A[j, a] = basis[a, observed[j]]
             solved[row] = _factor_gram(A, count, rank, L)
             _solve_factored(L, count, values)
             for j in range(count):

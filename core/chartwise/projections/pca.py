@@ -20,14 +20,14 @@ from chartwise.projections.base import (
     MAX_CORRELATED_SCORES,
     CenteringSpec,
     Projection,
-    Training,
+    TrainingRecord,
     as_correlations,
     check_unit_rows,
     correlate,
     describe_variance,
     sample_rows,
 )
-from chartwise.projections.checks import check_stored_size, shortfall
+from chartwise.projections.checks import check_stored_size, fewer_components_warning
 from chartwise.projections.decomposition import Decomposition, decompose
 from chartwise.projections.kernels import score_and_diagnose_rows
 from chartwise.projections.scaling import Moments, Scaling
@@ -77,7 +77,7 @@ class PcaFit(Projection, frozen=True, kw_only=True, tag="pca"):
 
     @classmethod
     def train(cls, spec: PcaSpec, data: Dataset, context: FitContext) -> Self:
-        data = _oriented(spec, data, context)
+        data = _input_table(spec, data, context)
         n_rows, n_features = data.X.shape
         geometry = Geometry.learn(spec.geometry, data.X)
         Y = geometry.prepare(data.X)
@@ -107,7 +107,7 @@ class PcaFit(Projection, frozen=True, kw_only=True, tag="pca"):
             correlations = as_correlations(covariances, moments.deviation * scaling.inverse_scale)
         else:
             correlations = correlate(scores, Y, moments)
-        training = Training.record(
+        training = TrainingRecord.record(
             scores if kept_rows is None else kept_rows, correlations, data.y, spec.seed
         )
         if kept_rows is not None:
@@ -178,7 +178,7 @@ class PcaFit(Projection, frozen=True, kw_only=True, tag="pca"):
         return _projector(self.scaling, self.components, self.sdev, self.spec.whiten, limits)
 
 
-def _oriented(spec: PcaSpec, data: Dataset, context: FitContext) -> Dataset:
+def _input_table(spec: PcaSpec, data: Dataset, context: FitContext) -> Dataset:
     """The table to decompose."""
     data.refuse_weights(spec.kind)
     if spec.dual:
@@ -193,7 +193,7 @@ def _oriented(spec: PcaSpec, data: Dataset, context: FitContext) -> Dataset:
 
 
 def _keeps_rows(spec: PcaSpec, shape: tuple[int, ...]) -> bool:
-    """Whether the model stores the table in place of its scores: see `Training.rows`."""
+    """Whether the model stores the table in place of its scores: see `TrainingRecord.rows`."""
     n_rows, n_features = shape
     if spec.select or spec.variance_threshold or (spec.n_components or n_features) < n_features:
         return False
@@ -222,7 +222,7 @@ def _rank_rule(
 
 
 def _warnings(spec: PcaSpec, selection: Selection | None, count: int) -> tuple[str, ...]:
-    warnings = shortfall(spec.n_components, count)
+    warnings = fewer_components_warning(spec.n_components, count)
     if selection is not None and selection.n_components == 0:
         warnings += ("North's rule separates no leading component; the model keeps one.",)
     return warnings
@@ -278,12 +278,12 @@ def _q_limit(Y: FloatArray, scaling: Scaling, found: Decomposition, seed: int) -
     """Box's scaled χ² limit, with the moments of Q among rows left out in turn, with any copies.
 
     The components are fitted to the training rows, whose own residuals are therefore too small.
-    Those only set a floor, since a gross outlier can take the χ²'s freedom, and its limit, to 0.
+    Those only set a floor, since a gross outlier can take the χ² degrees of freedom to 0.
     """
     from scipy.special import ndtr, stdtrit
 
     n_rows, count = len(Y), len(found.components)
-    # Where the components hold everything, rounding alone must not make an outlier.
+    # Where the components explain all the variance, rounding alone must not make an outlier.
     rounding = 1e-14 * found.total / (n_rows - 1) + 10 * float(np.square(scaling.resolution).sum())
     if count == Y.shape[1]:
         return rounding

@@ -10,13 +10,13 @@ import numpy as np
 from chartwise.errors import InvalidInput, quoted
 from chartwise.numerics.arrays import FloatArray, IntArray, Outputs, check_array
 from chartwise.numerics.kernels import MATRIX, OUT_MATRIX, VECTOR, kernel, product_cost
-from chartwise.numerics.linalg import products_about, suits_kernel
+from chartwise.numerics.linalg import centered_gram, suits_gram_kernel
 from chartwise.preprocessing.geometry import Geometry
 from chartwise.projections.checks import check_indices, column_names
 from chartwise.projections.kernels import score_rows
 
 # The squares of smaller numbers lose digits to underflow.
-SMALLEST_SPREAD = 1e-140
+MIN_SPREAD = 1e-140
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,8 @@ class Moments:
     def of(cls, X: FloatArray) -> "Moments":
         # Measuring from a cell of the column keeps a large offset out of the squares.
         origin = X[0].copy()
-        if (unseen := np.isnan(origin)).any():
-            origin[unseen] = np.nan_to_num(np.fmax.reduce(X[:, unseen], axis=0))
+        if (unobserved := np.isnan(origin)).any():
+            origin[unobserved] = np.nan_to_num(np.fmax.reduce(X[:, unobserved], axis=0))
         count, total, squares, reach = sums = np.zeros((4, X.shape[1]))
         _sum_columns.run(X, origin, sums)
         shift = total / np.maximum(count, 1)
@@ -46,7 +46,7 @@ class Moments:
     @classmethod
     def with_scatter(cls, X: FloatArray, copy: FloatArray | None) -> "Moments":
         """With the scatter too if the table is tall, all in the one pass that fills `copy`."""
-        if not suits_kernel(X.shape):
+        if not suits_gram_kernel(X.shape):
             if copy is not None:
                 np.copyto(copy, X)
             return cls.of(X)
@@ -54,10 +54,10 @@ class Moments:
         # The nearer this is to the mean, the fewer digits the correction takes.
         sample = X[:: max(n_rows // 32, 1)]
         origin = np.sort(sample, axis=0)[len(sample) // 2]
-        scatter, total = products_about(X, origin, copy)
+        scatter, total = centered_gram(X, origin, copy)
         scatter -= np.outer(total, total) / n_rows
         if not (squares := scatter.diagonal()).min() > 0:
-            # There is a gap, or a column that is constant or too faint to square.
+            # A value is missing, or a column is constant or its squares underflow.
             return replace(cls.of(X), scatter=scatter)
         count = np.full(X.shape[1], float(n_rows))
         return cls(count, origin + total / n_rows, np.sqrt(squares / (n_rows - 1)), scatter)
@@ -69,9 +69,9 @@ def _sum_columns(X: FloatArray, origin: FloatArray, sums: FloatArray) -> None:
     for row in range(len(X)):
         for j in range(X.shape[1]):
             distance = X[row, j] - origin[j]
-            seen = distance == distance
-            distance = distance if seen else 0.0
-            count[j] += 1.0 if seen else 0.0
+            observed = distance == distance
+            distance = distance if observed else 0.0
+            count[j] += 1.0 if observed else 0.0
             total[j] += distance
             squares[j] += distance * distance
             reach[j] += abs(distance)
@@ -84,7 +84,7 @@ class Scaling(msgspec.Struct, frozen=True, eq=False, dict=True):
     scale: FloatArray | None
     """1 for a constant column."""
     empty: IntArray
-    """Columns that had no observed cell. Their values are ignored, and rebuilt as gaps."""
+    """Columns that had no observed cell. Their values are ignored, and reconstructed as NaN."""
 
     @classmethod
     def learn(
@@ -105,11 +105,11 @@ class Scaling(msgspec.Struct, frozen=True, eq=False, dict=True):
                 "at least one column needs two different values.",
                 "no_variation",
             )
-        faint = (spread > 0) & (spread < SMALLEST_SPREAD)
-        if faint.any() if scale else spread.max() < SMALLEST_SPREAD:
+        tiny = (spread > 0) & (spread < MIN_SPREAD)
+        if tiny.any() if scale else spread.max() < MIN_SPREAD:
             raise InvalidInput(
-                f"The columns {quoted(column_names(np.flatnonzero(faint), features))} vary by "
-                f"less than {SMALLEST_SPREAD:g}; give them in larger numbers.",
+                f"The columns {quoted(column_names(np.flatnonzero(tiny), features))} vary by "
+                f"less than {MIN_SPREAD:g}; give them in larger numbers.",
                 "no_variation",
             )
         return cls(
@@ -194,5 +194,5 @@ class Scaling(msgspec.Struct, frozen=True, eq=False, dict=True):
             check_array("center", self.center, (n_features,))
         if self.scale is not None:
             check_array("scale", self.scale, (n_features,))
-            if self.scale.min() < SMALLEST_SPREAD:
+            if self.scale.min() < MIN_SPREAD:
                 raise ValueError("scale must be positive")

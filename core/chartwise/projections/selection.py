@@ -23,10 +23,10 @@ from chartwise.projections.decomposition import decompose
 from chartwise.projections.dineof import (
     Cells,
     Tolerance,
-    fill,
     listed_reference,
+    max_dineof_steps,
+    run_dineof,
     sample_reference,
-    steps_allowed,
 )
 from chartwise.projections.scaling import Moments, Scaling
 
@@ -36,7 +36,7 @@ _REMEDY = "Set select.max_components, or use fewer folds"
 _OPERATIONS_PER_CHUNK = 2e8
 
 
-class CrossValidated(msgspec.Struct, frozen=True, eq=False, tag="cross_validated"):
+class CrossValidationCurves(msgspec.Struct, frozen=True, eq=False, tag="cross_validated"):
     naive: FloatArray
     approximate: FloatArray
     pseudoinverse: FloatArray
@@ -48,7 +48,7 @@ class CrossValidated(msgspec.Struct, frozen=True, eq=False, tag="cross_validated
         return int(np.argmax(curve <= curve.min() + 1e-13 * curve.max())) + 1
 
 
-class Separated(msgspec.Struct, frozen=True, eq=False, tag="separated"):
+class NorthSeparation(msgspec.Struct, frozen=True, eq=False, tag="separated"):
     explained_variance: FloatArray
     error: FloatArray
     separated: BoolArray
@@ -58,7 +58,7 @@ class Separated(msgspec.Struct, frozen=True, eq=False, tag="separated"):
         return int(np.cumprod(self.separated).sum())
 
 
-class Repeated(msgspec.Struct, frozen=True, eq=False, tag="repeated"):
+class DineofRanks(msgspec.Struct, frozen=True, eq=False, tag="repeated"):
     n_components_per_set: IntArray
 
     @property
@@ -66,7 +66,7 @@ class Repeated(msgspec.Struct, frozen=True, eq=False, tag="repeated"):
         return int(np.median(self.n_components_per_set))
 
 
-Selection: TypeAlias = CrossValidated | Separated | Repeated
+Selection: TypeAlias = CrossValidationCurves | NorthSeparation | DineofRanks
 
 
 class _Rule(
@@ -88,7 +88,7 @@ class _CrossValidation(_Rule, frozen=True, kw_only=True):
     error: Literal["absolute", "squared"] = "absolute"
     max_components: Count | None = None
 
-    def _most(self, data: Dataset) -> int:
+    def _max_rank(self, data: Dataset) -> int:
         if len(data.X) < 3:
             raise InvalidInput(
                 f"Cross-validation needs three rows or more, but X has {len(data.X)}.",
@@ -100,7 +100,9 @@ class _CrossValidation(_Rule, frozen=True, kw_only=True):
 class LeaveOneOut(_CrossValidation, frozen=True, kw_only=True, tag="loocv"):
     def select(self, data: Dataset, seed: int, context: FitContext) -> Selection:
         squared = self.error == "squared"
-        return CrossValidated(*leave_one_out_curves(data.X, self._most(data), squared, context))
+        return CrossValidationCurves(
+            *leave_one_out_curves(data.X, self._max_rank(data), squared, context)
+        )
 
 
 class KFold(_CrossValidation, frozen=True, kw_only=True, tag="kfold"):
@@ -113,18 +115,20 @@ class KFold(_CrossValidation, frozen=True, kw_only=True, tag="kfold"):
                 raise ValueError("folds must not list a row twice")
 
     def select(self, data: Dataset, seed: int, context: FitContext) -> Selection:
-        most, n_rows = self._most(data), len(data.X)
+        max_rank, n_rows = self._max_rank(data), len(data.X)
         if isinstance(self.folds, int):
             work = min(self.folds, n_rows) * (data.X.size * min(data.X.shape) + 1e6)
             check_work("Cross-validation", work, context.limits, "Use fewer folds, or loocv")
             folds = _random_folds(self.folds, data, seed)
         else:
             folds = [as_indices("folds", fold, n_rows, "row") for fold in self.folds]
-        if (fewest := n_rows - max(map(len, folds))) < 2:
+        if (n_training := n_rows - max(map(len, folds))) < 2:
             raise InvalidInput(
-                f"A fold leaves {fewest} rows to train on; two are needed.", "too_few_rows"
+                f"A fold leaves {n_training} rows to train on; two are needed.", "too_few_rows"
             )
-        return CrossValidated(*k_fold_curves(data.X, folds, most, self.error == "squared", context))
+        return CrossValidationCurves(
+            *k_fold_curves(data.X, folds, max_rank, self.error == "squared", context)
+        )
 
 
 class North(_Rule, frozen=True, kw_only=True, tag="north"):
@@ -140,7 +144,7 @@ class North(_Rule, frozen=True, kw_only=True, tag="north"):
         variances[:rank] = found.squares[:rank] / (n_rows - 1)
         error = variances * np.sqrt(2 / (self.effective_n or n_rows))
         apart = np.r_[True, (variances - error)[:-1] >= (variances + error)[1:], True]
-        return Separated(variances, error, apart[:-1] & apart[1:] & (variances > 0))
+        return NorthSeparation(variances, error, apart[:-1] & apart[1:] & (variances > 0))
 
 
 class RepeatedDineof(_Rule, frozen=True, kw_only=True, tag="dineof"):
@@ -150,37 +154,37 @@ class RepeatedDineof(_Rule, frozen=True, kw_only=True, tag="dineof"):
     def select(self, data: Dataset, seed: int, context: FitContext) -> Selection:
         Z, sets, generator = data.X, self.reference_sets, np.random.default_rng(seed)
         n_sets = sets if isinstance(sets, int) else len(sets)
-        most_steps = steps_allowed(Z.shape, n_sets, context.limits)
+        max_steps = max_dineof_steps(Z.shape, n_sets, context.limits)
         listed = [
             listed_reference("reference_sets", cells, Z, data.features)
             for cells in (() if isinstance(sets, int) else sets)
         ]
         ranks = np.empty(n_sets, np.int64)
         for done in range(n_sets):
-            ranks[done] = fill(
+            ranks[done] = run_dineof(
                 Z,
                 listed[done] if listed else sample_reference(Z, generator),
                 tolerance=self.tolerance,
                 max_components=None,
-                most_steps=most_steps,
+                max_steps=max_steps,
                 report_progress=lambda share: context.report_progress((done + share) / n_sets),  # noqa: B023
             ).n_components
-        return Repeated(ranks)
+        return DineofRanks(ranks)
 
 
 Rule: TypeAlias = LeaveOneOut | KFold | North | RepeatedDineof
 _EVIDENCE = {
-    LeaveOneOut: CrossValidated,
-    KFold: CrossValidated,
-    North: Separated,
-    RepeatedDineof: Repeated,
+    LeaveOneOut: CrossValidationCurves,
+    KFold: CrossValidationCurves,
+    North: NorthSeparation,
+    RepeatedDineof: DineofRanks,
 }
 
 
 def describe_selection(rule: Rule, selection: Selection) -> Outputs:
     count = selection.n_components
     outputs = {"method": rule.method, "n_components": count, **msgspec.structs.asdict(selection)}
-    return outputs | {"median": count} if isinstance(selection, Repeated) else outputs
+    return outputs | {"median": count} if isinstance(selection, DineofRanks) else outputs
 
 
 def validate_selection(rule: Rule | None, selection: Selection | None) -> None:
@@ -194,7 +198,7 @@ def validate_selection(rule: Rule | None, selection: Selection | None) -> None:
 
 
 def _random_folds(count: int, data: Dataset, seed: int) -> list[IntArray]:
-    """Deal out the rows, or whole groups of them."""
+    """Assign rows, or whole groups, to folds at random."""
     units = np.arange(len(data.X)) if data.groups is None else data.groups
     distinct, units = np.unique(units, return_inverse=True)
     if len(distinct) < count:
@@ -208,34 +212,34 @@ def _random_folds(count: int, data: Dataset, seed: int) -> list[IntArray]:
 
 
 def k_fold_curves(
-    Z: FloatArray, folds: Sequence[IntArray], most: int, squared: bool, context: FitContext
+    Z: FloatArray, folds: Sequence[IntArray], max_rank: int, squared: bool, context: FitContext
 ) -> FloatArray:
-    most = min(most, len(Z) - max(map(len, folds)) - 1)
-    work = len(folds) * (Z.size * min(Z.shape) + 1e6) + 10 * Z.size * most
+    max_rank = min(max_rank, len(Z) - max(map(len, folds)) - 1)
+    work = len(folds) * (Z.size * min(Z.shape) + 1e6) + 10 * Z.size * max_rank
     check_work("Cross-validation", work, context.limits, _REMEDY)
-    curves = np.zeros((3, most))
+    curves = np.zeros((3, max_rank))
     for done, fold in enumerate(folds):
         training = np.delete(Z, fold, axis=0)
         moments = Moments.of(training)
         if moments.deviation.any():
             scaling = Scaling.learn(Geometry("euclidean"), moments, None, center=True, scale=False)
-            components = decompose(training, most, scaling).components
+            components = decompose(training, max_rank, scaling).components
         else:
             components = np.empty((0, Z.shape[1]))
         # Ranks beyond what these rows hold add nothing, and so repeat the last error.
-        components = np.pad(components, ((0, most - len(components)), (0, 0)))
+        components = np.pad(components, ((0, max_rank - len(components)), (0, 0)))
         _add_fold.run(Z[fold] - moments.mean, components, squared, curves)
         context.report_progress((done + 1) / len(folds))
     return curves
 
 
 def leave_one_out_curves(
-    Z: FloatArray, most: int, squared: bool, context: FitContext
+    Z: FloatArray, max_rank: int, squared: bool, context: FitContext
 ) -> FloatArray:
     """Z is centred. Leaving a row out changes the table's one decomposition by rank one."""
     n_rows, n_features = Z.shape
-    most = min(most, n_rows - 2)
-    row_cost = most * (min(Z.shape) + 10) * (n_features + 30)
+    max_rank = min(max_rank, n_rows - 2)
+    row_cost = max_rank * (min(Z.shape) + 10) * (n_features + 30)
     check_work("Leave-one-out", n_rows * row_cost, context.limits, _REMEDY)
     found = decompose(Z, min(n_rows - 1, n_features))
     axes = found.components
@@ -244,7 +248,7 @@ def leave_one_out_curves(
         # The secular equation needs distinct poles, and this moves none beyond its rounding.
         squares[index] = min(squares[index], squares[index - 1] * (1 - 1e-13))
     inflation = n_rows / (n_rows - 1)
-    curves = np.zeros((3, min(most, len(axes))))
+    curves = np.zeros((3, min(max_rank, len(axes))))
     step = max(int(_OPERATIONS_PER_CHUNK / row_cost), 1)
     for start in range(0, n_rows, step):
         rows = Z[start : start + step]
@@ -339,8 +343,8 @@ def _add_left_out(
     squared: bool,
     curves: FloatArray,
 ) -> None:
-    mixes, work = np.empty((curves.shape[1], len(axes))), np.empty((2, X.shape[1]))
+    rotation, work = np.empty((curves.shape[1], len(axes))), np.empty((2, X.shape[1]))
     for row in range(len(X)):
-        for k in range(len(mixes)):
-            _downdated_vector(squares, removed[row], k, mixes[k])
-        _add_row(X[row], mixes @ axes, squared, work, curves)
+        for k in range(len(rotation)):
+            _downdated_vector(squares, removed[row], k, rotation[k])
+        _add_row(X[row], rotation @ axes, squared, work, curves)

@@ -15,9 +15,9 @@ from chartwise.projections.supervised import (
     SupervisedSpec,
     above_threshold,
     as_targets,
-    highest,
     permutation_p_values,
     score_columns,
+    top_columns,
     unit_columns,
 )
 
@@ -66,13 +66,13 @@ class SpcaFit(SupervisedProjection, frozen=True, kw_only=True, tag="spca"):
         if spec.supervised_only:
             data.require_y("supervised_only spca")
         state = Deflation(
-            spec, data, context, center=spec.center, scale=spec.scale, drop_lopsided=False
+            spec, data, context, center=spec.center, scale=spec.scale, drop_singletons=False
         )
         selected, scores, p_values = np.empty(0, np.int64), None, None
         if data.y is not None:
             targets = as_targets(data.y, state.residual.shape[1], context.limits)
             selected, scores, p_values = _screen(spec, state.residual, targets, context)
-        count = min(spec.most_supervised, state.most_components, len(selected))
+        count = min(spec.max_supervised, state.max_components, len(selected))
         for vector in state.leading_vectors(selected, count):
             state.deflate(vector)
         fields = state.finish(selected, scores)
@@ -102,8 +102,8 @@ def _screen(
     if spec.permutations is not None and spec.alpha is not None:
         p_values = permutation_p_values(U, targets, scores, spec.permutations, spec.seed, context)
         passed = np.flatnonzero(p_values < spec.alpha)
-        return highest(scores, spec.window, passed), scores, p_values
-    ranked = highest(scores, spec.n_features or spec.window)
+        return top_columns(scores, spec.window, passed), scores, p_values
+    ranked = top_columns(scores, spec.n_features or spec.window)
     if spec.screen_threshold is not None:
         ranked = above_threshold(scores, ranked, spec.screen_threshold)
     return ranked, scores, None

@@ -14,16 +14,16 @@ from chartwise.kinds.base import Count, FitContext, Index, Spec
 from chartwise.limits import Limits
 from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray, Outputs, check_array
 from chartwise.preprocessing.geometry import Geometry, LinearGeometryName
-from chartwise.projections.base import Projection, Training, correlate
+from chartwise.projections.base import Projection, TrainingRecord, correlate
 from chartwise.projections.checks import (
     as_indices,
     check_indices,
     check_stored_size,
     check_work,
     column_names,
-    shortfall,
+    fewer_components_warning,
 )
-from chartwise.projections.decomposition import decompose, orient
+from chartwise.projections.decomposition import decompose, fix_signs
 from chartwise.projections.kernels import score_rows
 from chartwise.projections.scaling import Moments, Scaling
 
@@ -46,7 +46,7 @@ class SupervisedSpec(Spec, frozen=True, kw_only=True):
             raise ValueError("supervised_only needs an n_supervised of 1 or more")
 
     @property
-    def most_supervised(self) -> int:
+    def max_supervised(self) -> int:
         asked = self.n_components
         return asked if self.n_supervised is None else min(self.n_supervised, asked)
 
@@ -123,7 +123,10 @@ class SupervisedProjection(Projection, frozen=True, kw_only=True):
 
 
 class Deflation:
-    """A fit in progress. Columns are counted among the `usable` ones until `finish`."""
+    """Builds components one at a time, subtracting each from the `residual` table.
+
+    Until `finish`, column indices refer to the `usable` columns.
+    """
 
     def __init__(
         self,
@@ -133,7 +136,7 @@ class Deflation:
         *,
         center: bool,
         scale: bool,
-        drop_lopsided: bool,
+        drop_singletons: bool,
     ) -> None:
         data.refuse_weights(spec.kind)
         X = data.X
@@ -147,7 +150,7 @@ class Deflation:
             geometry, self._moments, data.features, center=center, scale=scale
         )
         usable = self._moments.deviation > 0
-        if drop_lopsided:
+        if drop_singletons:
             below = np.count_nonzero(self._moments.mean > self._Y, axis=0)
             usable &= (below != 1) & (below != len(X) - 1)
         self._dropped = np.flatnonzero(~usable)
@@ -156,7 +159,7 @@ class Deflation:
         if not self.usable.size:
             raise InvalidInput(
                 "No usable column is left: each is constant"
-                f"{', has a single value on one side of its mean,' if drop_lopsided else ''} "
+                f"{', has a single value on one side of its mean,' if drop_singletons else ''} "
                 "or is listed in exclude.",
                 "no_variation",
             )
@@ -164,7 +167,7 @@ class Deflation:
         if not usable.all():
             self.residual = self.residual.take(self.usable, axis=1)
         self._total = float(np.vdot(self.residual, self.residual))
-        self.most_components = min(spec.n_components, len(X) - center, len(self.usable))
+        self.max_components = min(spec.n_components, len(X) - center, len(self.usable))
         self._vectors: list[FloatArray] = []
         self._loadings: list[FloatArray] = []
 
@@ -175,7 +178,7 @@ class Deflation:
         if count < 1 or not block.any():
             return np.empty((0, len(self.usable)))
         found = decompose(block, count)
-        # What deflation leaves of an exhausted table is rounding.
+        # Once the rank is exhausted, the residual is only rounding error.
         real = found.squares[: len(found.components)] > 1e-22 * self._total * bool(self._vectors)
         vectors = np.zeros((real.sum(), len(self.usable)))
         vectors[:, np.arange(len(columns)) if whole else columns] = found.components[real]
@@ -197,7 +200,7 @@ class Deflation:
         return wide
 
     def finish(self, selected: IntArray, feature_scores: FloatArray | None) -> dict[str, Any]:
-        """Fill up with unsupervised components. Return the fields of a SupervisedProjection."""
+        """Add any unsupervised components. Return the fields of a SupervisedProjection."""
         spec, data, n_supervised = self._spec, self._data, len(self._vectors)
         if spec.supervised_only and not n_supervised:
             raise InvalidInput(
@@ -205,13 +208,13 @@ class Deflation:
                 "Loosen the screen, or set supervised_only to false.",
                 "nothing_selected",
             )
-        missing = 0 if spec.supervised_only else self.most_components - n_supervised
-        rest = self.leading_vectors(np.arange(len(self.usable)), missing)
+        n_rest = 0 if spec.supervised_only else self.max_components - n_supervised
+        rest = self.leading_vectors(np.arange(len(self.usable)), n_rest)
         weights, loadings = np.vstack([*self._vectors, rest]), np.vstack([*self._loadings, rest])
         for index in reversed(range(n_supervised)):
             later = weights[index + 1 :]
             later -= np.outer(later @ self._loadings[index], self._vectors[index])
-        loadings *= orient(weights)[:, None]
+        loadings *= fix_signs(weights)[:, None]
         components, loadings = self.widen(weights), self.widen(loadings)
 
         scores = self._scaling.score(self._Y, components)
@@ -236,7 +239,7 @@ class Deflation:
             "scaling": self._scaling,
             "components": components,
             "sdev": scores.std(axis=0, ddof=1),
-            "training": Training.record(scores, correlations, data.y, spec.seed),
+            "training": TrainingRecord.record(scores, correlations, data.y, spec.seed),
             "loadings": loadings,
             "explained_variance_ratio": ratio,
             "n_supervised": n_supervised,
@@ -249,8 +252,10 @@ class Deflation:
 
     def _warnings(self, n_components: int) -> tuple[str, ...]:
         spec, found = self._spec, len(self._vectors)
-        asked = spec.most_supervised
-        warnings = shortfall(asked if spec.supervised_only else spec.n_components, n_components)
+        asked = spec.max_supervised
+        warnings = fewer_components_warning(
+            asked if spec.supervised_only else spec.n_components, n_components
+        )
         if found < min(asked, n_components):
             cause = "No y was given" if self._data.y is None else "Too few columns pass the screen"
             warnings += (f"{cause}, so {found} of the {n_components} components are supervised.",)
@@ -310,7 +315,7 @@ def score_columns(U: FloatArray, targets: FloatArray) -> FloatArray:
     return scores
 
 
-def highest(scores: FloatArray, count: int, among: IntArray | None = None) -> IntArray:
+def top_columns(scores: FloatArray, count: int, among: IntArray | None = None) -> IntArray:
     """The columns with the highest scores, best first. Ties go to the earlier column."""
     columns: IntArray = np.arange(len(scores)) if among is None else among
     # Equal columns can differ in their last digits, by their place in a matrix product.

@@ -49,9 +49,9 @@ class Support(msgspec.Struct, frozen=True, eq=False):
     ) -> "Support":
         """Columns count in standard deviations, unless a composition gives them one scale."""
         rows = np.flatnonzero(weights)
-        most = min(_SAMPLE_ROWS, max(_SAMPLE_CELLS // Z.shape[1], _SAMPLE_ROWS // 4))
-        if len(rows) > most:
-            rows = np.random.default_rng(seed).choice(rows, most, replace=False)
+        max_rows = min(_SAMPLE_ROWS, max(_SAMPLE_CELLS // Z.shape[1], _SAMPLE_ROWS // 4))
+        if len(rows) > max_rows:
+            rows = np.random.default_rng(seed).choice(rows, max_rows, replace=False)
         n, squares = len(rows), Z[rows]
         # Measuring from a row gives a constant column exact zeros.
         squares -= Z[rows[0]]
@@ -80,7 +80,7 @@ class Support(msgspec.Struct, frozen=True, eq=False):
 
 
 def out_of_support(support: Support | None, Z: FloatArray) -> BoolArray:
-    """An artifact of format 1 holds nothing to judge by."""
+    """Flag rows far from the training data. An artifact of format 1 has no `Support`."""
     return np.zeros(len(Z), np.bool_) if support is None else support.excludes(Z)
 
 
@@ -196,7 +196,7 @@ class Outcomes:
         status: str | AnyArray = "converged",
         weights: FloatArray | None = None,
     ) -> Validation:
-        """Judge out-of-fold scores of these rows, by default as in the population."""
+        """Validate these rows' out-of-fold scores, by default weighted to the prevalence."""
         if not self.weights.any():
             raise InvalidInput("No held-out row has any weight.")
         weights = self.population_weights if weights is None else weights
@@ -217,7 +217,7 @@ def as_probabilities(scores: FloatArray) -> FloatArray:
     return expit(scores * _BOTH_SIGNS) if scores.shape[1] == 1 else softmax(scores)
 
 
-def plain_diagnostics(outside: BoolArray, status: str = "converged") -> Outputs:
+def basic_diagnostics(outside: BoolArray, status: str = "converged") -> Outputs:
     statuses = np.empty(len(outside), dtype=object)
     statuses.fill(status)
     return {
@@ -258,5 +258,5 @@ class Classifier(Fit, frozen=True, kw_only=True):
 
     def reply(self, scores: FloatArray, outside: BoolArray, status: str = "converged") -> Outputs:
         outputs = self.classes.outputs(as_probabilities(scores), self.spec.threshold)
-        outputs["diagnostics"] = plain_diagnostics(outside, status)
+        outputs["diagnostics"] = basic_diagnostics(outside, status)
         return outputs

@@ -1,4 +1,4 @@
-"""The table as ridge regression sees it, and the way back to the original columns."""
+"""The design matrix of a ridge regression, and the map back to the original columns."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,8 +10,8 @@ from chartwise.numerics.linalg import gram
 from chartwise.supervised.covariance import principal_axes
 from chartwise.supervised.rules import LinearRule
 
-# Below this share of the first, a pivot of the rows' products has fewer than eight sound digits.
-_SMALLEST_PIVOT = 1e-8
+# Below this share of the first, a pivot of the rows' products has fewer than eight accurate digits.
+_MIN_PIVOT = 1e-8
 _BLOCK_CELLS = 2**16
 
 
@@ -46,13 +46,13 @@ class Design:
             matrix[:, 1:] = coordinates
         matrix[:, 0] = 1.0
         scale = np.sqrt(np.einsum("ij,ij->j", matrix, matrix) / len(Z))
-        # A column that all but never varies gets the slope 0.
+        # A nearly constant column gets the slope 0.
         scale[scale < 1e-100] = np.inf
         matrix *= 1 / scale
         return cls(matrix, weights, weight_unit, center, scale[1:], rotate_back)
 
     def products(self, weights: FloatArray) -> FloatArray:
-        """Of the columns, with these weights on the rows."""
+        """The Gram matrix, with these weights on the rows."""
         A, roots = self.matrix, np.sqrt(weights)[:, None]
         step = max(_BLOCK_CELLS // A.shape[1], 2 * A.shape[1])
         products = gram(A[:step] * roots[:step])
@@ -77,8 +77,8 @@ def _row_span(D: FloatArray) -> tuple[FloatArray, Callable[[FloatArray], FloatAr
     from scipy.linalg.lapack import dpstrf
 
     rank, products = len(D) - 1, D @ D.T
-    least = _SMALLEST_PIVOT * products.diagonal().max()
-    lower, order, found, _ = dpstrf(products.T, tol=least, lower=True, overwrite_a=True)
+    min_pivot = _MIN_PIVOT * products.diagonal().max()
+    lower, order, found, _ = dpstrf(products.T, tol=min_pivot, lower=True, overwrite_a=True)
     if not 0 < rank <= found:
         axes = _axes_in_any_units(D)
         return D @ axes.T, lambda slopes: slopes @ axes

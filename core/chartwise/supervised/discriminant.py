@@ -28,7 +28,7 @@ from chartwise.numerics.arrays import (
 )
 from chartwise.preprocessing.encoding import Style
 from chartwise.projections.checks import check_stored_size
-from chartwise.projections.decomposition import orient
+from chartwise.projections.decomposition import fix_signs
 from chartwise.supervised.base import Classifier, Outcomes, SupervisedSpec, Support, out_of_support
 from chartwise.supervised.covariance import estimate_covariance, principal_axes, solve_covariance
 from chartwise.supervised.rules import LinearRule, QuadraticRule
@@ -49,7 +49,7 @@ _MAX_ROWS_FOR_AXES = 300
 Method: TypeAlias = Literal["lda", "qda", "fisher", "mean_difference", "class_mean_pca"]
 Rule: TypeAlias = LinearRule | QuadraticRule
 
-_BY_DECISION = ("fisher", "mean_difference")
+_DECISION_METHODS = ("fisher", "mean_difference")
 _UNUSED_OPTIONS = {
     "fisher": ("priors", "shrinkage", "threshold"),
     "mean_difference": ("priors", "shrinkage", "threshold"),
@@ -58,8 +58,8 @@ _UNUSED_OPTIONS = {
 
 
 @dataclass(frozen=True)
-class Clouds:
-    """Prepared rows by class. Every class has a row."""
+class ClassData:
+    """Prepared training rows with their class codes and priors. Every class has a row."""
 
     Z: FloatArray
     codes: IntArray
@@ -69,11 +69,11 @@ class Clouds:
     def means(self) -> FloatArray:
         means = np.empty((len(self.priors), self.Z.shape[1]))
         for code, mean in enumerate(means):
-            cloud = self.Z[self.codes == code]
+            rows = self.Z[self.codes == code]
             # Averaging differences from one row gives a constant column exact zeros.
-            mean[:] = cloud[0]
-            cloud -= mean
-            mean += np.ones(len(cloud)) @ cloud / len(cloud)
+            mean[:] = rows[0]
+            rows -= mean
+            mean += np.ones(len(rows)) @ rows / len(rows)
         return means
 
     @cached_property
@@ -88,76 +88,79 @@ class Clouds:
 
     @property
     def rank(self) -> int:
-        """The most that the rank of the pooled covariance can be."""
+        """The maximum rank of the pooled covariance."""
         return len(self.Z) - len(self.priors)
 
 
-def decision_rule(clouds: Clouds, *, fisher: bool) -> LinearRule:
+def decision_rule(by_class: ClassData, *, fisher: bool) -> LinearRule:
     """The signed distance from the plane midway between two class means."""
-    direction = clouds.means[1] - clouds.means[0]
+    direction = by_class.means[1] - by_class.means[0]
     if fisher:
-        axes, variances = principal_axes(clouds.deviations, clouds.rank)
+        axes, variances = principal_axes(by_class.deviations, by_class.rank)
         kept = variances > _PSEUDOINVERSE_RATIO * variances.max(initial=0)
         direction = (axes[kept] @ direction / variances[kept]) @ axes[kept]
     direction /= np.hypot.reduce(np.abs(direction)) or 1.0
-    return LinearRule(clouds.means.mean(axis=0), direction[None], np.zeros(1))
+    return LinearRule(by_class.means.mean(axis=0), direction[None], np.zeros(1))
 
 
-def linear_rule(clouds: Clouds, shrinkage: float | None) -> tuple[LinearRule, FloatArray, float]:
+def linear_rule(
+    by_class: ClassData, shrinkage: float | None
+) -> tuple[LinearRule, FloatArray, float]:
     """The rule of LDA, W⁻¹(mᶜ − m̄) for each class, and the shrinkage used."""
-    apart = clouds.means - clouds.center
+    apart = by_class.means - by_class.center
     with np.errstate(over="ignore", invalid="ignore"):
         slopes, shrinkage = solve_covariance(
-            clouds.deviations, clouds.rank, shrinkage, "each class", apart
+            by_class.deviations, by_class.rank, shrinkage, "each class", apart
         )
-        offsets = np.log(clouds.priors) - np.vecdot(slopes, apart) / 2
+        offsets = np.log(by_class.priors) - np.vecdot(slopes, apart) / 2
     if not (offsets > -1e200).all() or np.abs(slopes).max() > 1e200:
         raise InvalidInput(
             "The classes vary too little for the distance between them; try 'mean_difference'.",
             "singular_covariance",
         )
     if len(slopes) == 2:
-        rule = LinearRule(clouds.center, np.diff(slopes, axis=0), np.diff(offsets))
+        rule = LinearRule(by_class.center, np.diff(slopes, axis=0), np.diff(offsets))
         return rule, slopes, shrinkage
-    return LinearRule(clouds.center, slopes, offsets), slopes, shrinkage
+    return LinearRule(by_class.center, slopes, offsets), slopes, shrinkage
 
 
 def quadratic_rule(
-    clouds: Clouds, shrinkage: float | None, labels: tuple[Label, ...]
+    by_class: ClassData, shrinkage: float | None, labels: tuple[Label, ...]
 ) -> tuple[QuadraticRule, tuple[float, ...]]:
     """The rule of QDA, and the shrinkage used for each class."""
     estimates = []
     for code, label in enumerate(labels):
-        deviations = clouds.Z[clouds.codes == code] - clouds.means[code]
+        deviations = by_class.Z[by_class.codes == code] - by_class.means[code]
         name = f"class {quoted([label])}"
         estimates.append(estimate_covariance(deviations, len(deviations) - 1, shrinkage, name))
     covariances, log_determinants, shrinkages = zip(*estimates, strict=True)
-    offsets = np.log(clouds.priors) - np.array(log_determinants) / 2
-    return QuadraticRule(clouds.means, covariances, offsets), shrinkages
+    offsets = np.log(by_class.priors) - np.array(log_determinants) / 2
+    return QuadraticRule(by_class.means, covariances, offsets), shrinkages
 
 
 def between_directions(
-    clouds: Clouds, solved: FloatArray | None = None
+    by_class: ClassData, solved: FloatArray | None = None
 ) -> tuple[FloatArray, FloatArray]:
     """Solutions of Bd = λWd with dᵀWd = 1, and their λ. W is the identity unless `solved`.
 
     B has the rank of the class means, so a classes × classes problem gives them all.
     """
-    roots = np.sqrt(clouds.priors)[:, None]
-    apart = roots * (clouds.means - clouds.center)
+    roots = np.sqrt(by_class.priors)[:, None]
+    apart = roots * (by_class.means - by_class.center)
     solved = apart if solved is None else roots * solved
     values, mixes = np.linalg.eigh(apart @ solved.T)
     values, mixes = values[::-1], mixes[:, ::-1]
-    most = min(len(values) - 1, apart.shape[1])
-    count = np.count_nonzero(values[:most] > max(1e-13 * values[0], 1e-250))
+    max_rank = min(len(values) - 1, apart.shape[1])
+    count = np.count_nonzero(values[:max_rank] > max(1e-13 * values[0], 1e-250))
     directions = (mixes[:, :count] / np.sqrt(values[:count])).T @ solved
-    orient(directions)
+    fix_signs(directions)
     return directions, values[:count].copy()
 
 
 class Plane(msgspec.Struct, frozen=True, eq=False):
-    """With one or two columns, the coordinates are the prepared columns themselves.
+    """A plane through the training rows, with a sample of them, for plots.
 
+    With one or two columns, the coordinates are the prepared columns themselves.
     Otherwise they are the leading discriminant scores, filled up with a principal component.
     """
 
@@ -170,14 +173,14 @@ class Plane(msgspec.Struct, frozen=True, eq=False):
     """The sampled rows' classes."""
 
     @classmethod
-    def through(cls, clouds: Clouds, directions: FloatArray, seed: int) -> "Plane":
-        order = np.random.default_rng(seed).permutation(len(clouds.Z))
-        firsts = order[np.unique(clouds.codes[order], return_index=True)[1]]
+    def through(cls, by_class: ClassData, directions: FloatArray, seed: int) -> "Plane":
+        order = np.random.default_rng(seed).permutation(len(by_class.Z))
+        firsts = order[np.unique(by_class.codes[order], return_index=True)[1]]
         rows = np.concatenate([firsts, order[~np.isin(order, firsts)]])[:_MAX_ROWS]
-        sample, codes = clouds.Z[rows], clouds.codes[rows]
+        sample, codes = by_class.Z[rows], by_class.codes[rows]
         if (n_features := sample.shape[1]) <= 2:
             return cls(np.zeros(n_features), np.eye(n_features), sample, codes)
-        sample -= clouds.center
+        sample -= by_class.center
         axes = directions[:2]
         if len(axes) < 2:
             some = sample[:_MAX_ROWS_FOR_AXES]
@@ -188,7 +191,7 @@ class Plane(msgspec.Struct, frozen=True, eq=False):
         # Regression on the coordinates gives the typical row at each point.
         sizes = np.maximum(np.abs(coordinates).max(axis=0), 1e-300)
         basis = np.linalg.pinv(coordinates / sizes, 1e-10) @ sample / sizes[:, None]
-        return cls(clouds.center, basis, coordinates, codes)
+        return cls(by_class.center, basis, coordinates, codes)
 
     def scores(self, rule: Callable[[FloatArray], FloatArray], points: FloatArray) -> FloatArray:
         """A rule is at most quadratic, so nine rows give it everywhere, however wide the table."""
@@ -215,7 +218,7 @@ def _monomials(points: FloatArray) -> FloatArray:
 
 
 class DiscriminantSpec(SupervisedSpec, frozen=True, kw_only=True, tag="discriminant"):
-    # Shrinkage, which indicators often need, would drown them beside numbers in large units.
+    # Indicators often need shrinkage, which would swamp them beside numbers in large units.
     encoding = Style(drops_reference=True, standardizes=True)
 
     method: Method = "lda"
@@ -254,23 +257,24 @@ class DiscriminantFit(Classifier, frozen=True, kw_only=True, tag="discriminant")
         if context.validates:
             data = with_duplicates_grouped(data, spec.folds, spec.is_compositional)
         outcomes = Outcomes.of(spec, data, context.limits)
-        _check(spec, data, outcomes, context.limits)
+        _check_training_data(spec, data, outcomes, context.limits)
         geometry = learn_geometry(spec.geometry, data)
         Z = geometry.prepare(data.X)
-        clouds = _clouds(spec, Z, outcomes)
-        rule, solved, shrinkages = _fit_rule(spec, clouds, outcomes)
-        directions, eigenvalues = between_directions(clouds, solved)
+        by_class = _class_data(spec, Z, outcomes)
+        rule, solved, shrinkages = _fit_rule(spec, by_class, outcomes)
+        directions, eigenvalues = between_directions(by_class, solved)
         plotted, warnings = directions, []
-        if spec.method in _BY_DECISION and isinstance(rule, LinearRule):
+        if spec.method in _DECISION_METHODS and isinstance(rule, LinearRule):
             plotted = rule.slopes
         if spec.method not in ("lda", "qda") and not plotted.any():
             raise InvalidInput(
-                f"Method '{spec.method}' finds no direction that parts the class means; try 'qda'.",
+                f"Method '{spec.method}' finds no direction that separates the class means; "
+                "try 'qda'.",
                 "no_direction",
             )
         if spec.method not in ("lda", "class_mean_pca"):
             directions, eigenvalues = directions[:0], eigenvalues[:0]
-        elif len(directions) < min(len(clouds.means) - 1, data.X.shape[1]):
+        elif len(directions) < min(len(by_class.means) - 1, data.X.shape[1]):
             warnings.append(f"The class means span only {len(directions)} directions.")
         if spec.shrinkage is None and any(shrinkages):
             warnings.append(
@@ -289,15 +293,15 @@ class DiscriminantFit(Classifier, frozen=True, kw_only=True, tag="discriminant")
             geometry=geometry,
             validation=validation,
             support=Support.learn(Z, outcomes.weights, geometry.is_compositional, spec.seed),
-            priors=clouds.priors,
-            means=clouds.means,
-            center=clouds.center,
+            priors=by_class.priors,
+            means=by_class.means,
+            center=by_class.center,
             directions=directions,
             eigenvalues=eigenvalues,
             rule=rule,
             decision_map=decision_map,
             shrinkages=shrinkages,
-            plane=Plane.through(clouds, plotted, spec.seed),
+            plane=Plane.through(by_class, plotted, spec.seed),
         )
 
     def validate(self) -> None:
@@ -358,12 +362,12 @@ class DiscriminantFit(Classifier, frozen=True, kw_only=True, tag="discriminant")
     def predict(self, X: FloatArray, include: frozenset[Extra]) -> Outputs:
         assert self.rule is not None
         Z = self.geometry.prepare(X)
-        return self._answer(self.rule(Z), out_of_support(self.support, Z))
+        return self._outputs(self.rule(Z), out_of_support(self.support, Z))
 
     def predict_in_plane(self, coordinates: FloatArray) -> Outputs:
         """The reply at points of `plane`, from which decision regions are drawn."""
         assert self.rule is not None
-        return self._answer(
+        return self._outputs(
             self.plane.scores(self.rule, coordinates), out_of_support(None, coordinates)
         )
 
@@ -371,7 +375,7 @@ class DiscriminantFit(Classifier, frozen=True, kw_only=True, tag="discriminant")
         scores = np.matvec(self.directions, self.geometry.prepare(X) - self.center)
         return {"scores": scores, "diagnostics": {}}
 
-    def _answer(self, scores: FloatArray, outside: BoolArray) -> Outputs:
+    def _outputs(self, scores: FloatArray, outside: BoolArray) -> Outputs:
         if self.decision_map is None:
             return self.reply(scores, outside)
         decision = scores[:, 0]
@@ -380,7 +384,9 @@ class DiscriminantFit(Classifier, frozen=True, kw_only=True, tag="discriminant")
         return outputs | {"predicted": predicted, "decision": decision}
 
 
-def _check(spec: DiscriminantSpec, data: Dataset, outcomes: Outcomes, limits: Limits) -> None:
+def _check_training_data(
+    spec: DiscriminantSpec, data: Dataset, outcomes: Outcomes, limits: Limits
+) -> None:
     data.refuse_weights(spec.kind)
     labels, n_features = outcomes.classes.labels, data.X.shape[1]
     n_axes = np.minimum(outcomes.targets.sum(axis=0), n_features).sum() * (spec.method == "qda")
@@ -391,7 +397,7 @@ def _check(spec: DiscriminantSpec, data: Dataset, outcomes: Outcomes, limits: Li
             "Kinds 'logistic' and 'chart' take fractions.",
             "invalid_target",
         )
-    if spec.method in _BY_DECISION and len(labels) > 2:
+    if spec.method in _DECISION_METHODS and len(labels) > 2:
         raise InvalidInput(
             f"y has {len(labels)} classes, but method '{spec.method}' takes two; try 'lda'.",
             "too_many_classes",
@@ -403,23 +409,23 @@ def _check(spec: DiscriminantSpec, data: Dataset, outcomes: Outcomes, limits: Li
         )
 
 
-def _clouds(spec: DiscriminantSpec, Z: FloatArray, outcomes: Outcomes) -> Clouds:
+def _class_data(spec: DiscriminantSpec, Z: FloatArray, outcomes: Outcomes) -> ClassData:
     priors = outcomes.population_shares if spec.priors is None else np.array(spec.priors)
-    return Clouds(Z, outcomes.targets.argmax(axis=1), priors / priors.sum())
+    return ClassData(Z, outcomes.targets.argmax(axis=1), priors / priors.sum())
 
 
 def _fit_rule(
-    spec: DiscriminantSpec, clouds: Clouds, outcomes: Outcomes
+    spec: DiscriminantSpec, by_class: ClassData, outcomes: Outcomes
 ) -> tuple[Rule | None, FloatArray | None, tuple[float, ...]]:
     """The rule, what `between_directions` needs for LDA, and the shrinkages used."""
     if spec.method == "lda":
-        rule, solved, shrinkage = linear_rule(clouds, spec.shrinkage)
+        rule, solved, shrinkage = linear_rule(by_class, spec.shrinkage)
         return rule, solved, (shrinkage,)
     if spec.method == "qda":
-        quadratic, shrinkages = quadratic_rule(clouds, spec.shrinkage, outcomes.classes.labels)
+        quadratic, shrinkages = quadratic_rule(by_class, spec.shrinkage, outcomes.classes.labels)
         return quadratic, None, shrinkages
-    if spec.method in _BY_DECISION:
-        return decision_rule(clouds, fisher=spec.method == "fisher"), None, ()
+    if spec.method in _DECISION_METHODS:
+        return decision_rule(by_class, fisher=spec.method == "fisher"), None, ()
     return None, None, ()
 
 
@@ -431,7 +437,7 @@ def _cross_validated(
     warnings: list[str],
 ) -> tuple[LogisticMap | None, Validation | None]:
     def score(training: FloatArray, rows: IntArray, held_out: FloatArray) -> FloatArray:
-        rule, _, _ = _fit_rule(spec, _clouds(spec, training, outcomes.take(rows)), outcomes)
+        rule, _, _ = _fit_rule(spec, _class_data(spec, training, outcomes.take(rows)), outcomes)
         assert rule is not None
         return rule(held_out)
 
@@ -439,20 +445,20 @@ def _cross_validated(
         folds = choose_folds(spec.folds, outcomes.strata, data, spec.seed, outcomes.classes.labels)
         return cross_validate(data, folds, spec.geometry, score, context)
 
-    held = out_of_fold() if spec.method in _BY_DECISION or spec.folds else None
+    held = out_of_fold() if spec.method in _DECISION_METHODS or spec.folds else None
     decision_map = validation = None
-    if held and spec.method in _BY_DECISION:
+    if held and spec.method in _DECISION_METHODS:
         map_on = _decision_mapper(held, outcomes)
         decision_map = map_on(np.ones(len(held.rows), dtype=np.bool_))
     with optional_validation(warnings):
         held = held or out_of_fold()
-        judged, scores, weights = outcomes.take(held.rows), held.scores.copy(), None
+        held_outcomes, scores, weights = outcomes.take(held.rows), held.scores.copy(), None
         if decision_map:
             for own, rest in held.others():
                 scores[own] = map_on(rest)(held.scores[own])
         if spec.priors is not None:
-            weights = judged.targets @ (np.array(spec.priors) / outcomes.shares)
-        validation = judged.validation(scores, weights=weights)
+            weights = held_outcomes.targets @ (np.array(spec.priors) / outcomes.shares)
+        validation = held_outcomes.validation(scores, weights=weights)
         warnings += validation.warnings
     return decision_map, validation
 

@@ -13,7 +13,7 @@ from chartwise.kinds.base import Extra, Fit, FitContext, Operation, Spec
 from chartwise.numerics.arrays import FloatArray, IntArray, Outputs
 from chartwise.numerics.linalg import cholesky_factor, cholesky_solve
 from chartwise.preprocessing.encoding import Style
-from chartwise.supervised.base import Support, out_of_support, plain_diagnostics
+from chartwise.supervised.base import Support, basic_diagnostics, out_of_support
 from chartwise.supervised.design import Design
 from chartwise.supervised.rules import LinearRule
 from chartwise.supervised.validation import choose_folds, cross_validate, optional_validation
@@ -75,7 +75,7 @@ class LinearFit(Fit, frozen=True, kw_only=True, tag="linear"):
                 data, folds, None, lambda X, rows, new: fit_on(X, rows)(new), context
             )
             groups = None if data.groups is None else data.groups[held.rows]
-            validation, has_skill = _judged(
+            validation, has_skill = _held_out_errors(
                 held.scores[:, 0], y[held.rows], weights[held.rows], groups
             )
             if not has_skill:
@@ -113,11 +113,11 @@ class LinearFit(Fit, frozen=True, kw_only=True, tag="linear"):
         return {"coefficients": self.rule.slopes[0]}
 
     def predict(self, X: FloatArray, include: frozenset[Extra]) -> Outputs:
-        diagnostics = plain_diagnostics(out_of_support(self.support, X))
+        diagnostics = basic_diagnostics(out_of_support(self.support, X))
         return {"prediction": self.rule(X)[:, 0], "diagnostics": diagnostics}
 
 
-def _judged(
+def _held_out_errors(
     predicted: FloatArray, y: FloatArray, weights: FloatArray, groups: IntArray | None
 ) -> tuple[RegressionValidation, bool]:
     """The held-out errors, and whether they are clearly below those of the mean.
@@ -148,7 +148,7 @@ def solve_linear(Z: FloatArray, y: FloatArray, weights: FloatArray, ridge: float
     # A constant column is all zeros, and any diagonal entry gives it the slope 0.
     np.fill_diagonal(products, np.where(products.diagonal(), products.diagonal() + penalties, 1))
     if (lower := cholesky_factor(products, _MIN_RATIO)) is None:
-        coefficients[1:] = _by_qr(design, y - level, penalties[1:])
+        coefficients[1:] = _solve_by_qr(design, y - level, penalties[1:])
         return design.rule(coefficients[:, None])
     coefficients += cholesky_solve(lower, (w * (y - level)) @ A)
     # Taken on the table itself, the residuals also correct the rounding in a wide one's rotation.
@@ -157,7 +157,7 @@ def solve_linear(Z: FloatArray, y: FloatArray, weights: FloatArray, ridge: float
     return design.rule(coefficients[:, None])
 
 
-def _by_qr(design: Design, y: FloatArray, penalties: FloatArray) -> FloatArray:
+def _solve_by_qr(design: Design, y: FloatArray, penalties: FloatArray) -> FloatArray:
     """The slopes, without squaring the condition number."""
     system = np.column_stack([design.matrix[:, 1:], y])
     system *= np.sqrt(design.weights)[:, None]

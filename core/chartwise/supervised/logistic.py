@@ -38,7 +38,7 @@ from chartwise.supervised.validation import (
 _RIDGES = (10_000.0, 1000.0, 100.0, 10.0, 1.0, 0.1, 0.01)
 _TOLERANCE = 1e-6
 # The error after a Newton step is far below the step, so this is ample for comparing fits.
-_ROUGH_TOLERANCE = 0.05
+_COARSE_TOLERANCE = 0.05
 
 _MAX_ITERATIONS = 100
 _MAX_CONJUGATE_STEPS = 250
@@ -47,7 +47,7 @@ _MAX_FACTORED_COLUMNS = 3000
 _MAX_CELLS_BY_CLASS = 600**2
 # Forming a block costs about one conjugate step for this many columns.
 _COLUMNS_PER_STEP = 30
-# Chasing a smaller gain runs off along directions in which columns depend on each other.
+# Below this residual, the steps diverge along collinear directions.
 _ROUNDING = 1e-18
 
 
@@ -77,7 +77,7 @@ class LogisticFit(Classifier, frozen=True, kw_only=True, tag="logistic"):
         ridges = _RIDGES if spec.ridge is None else (spec.ridge,)
 
         def score(training: FloatArray, rows: IntArray, held_out: FloatArray) -> FloatArray:
-            path = _fit_path(training, outcomes.take(rows), ridges, _ROUGH_TOLERANCE)
+            path = _fit_path(training, outcomes.take(rows), ridges, _COARSE_TOLERANCE)
             return np.stack([rule(held_out) for rule, _ in path], axis=1)
 
         def out_of_fold() -> OutOfFold:
@@ -133,28 +133,32 @@ class LogisticFit(Classifier, frozen=True, kw_only=True, tag="logistic"):
 
     def summary(self) -> Outputs:
         return super().summary() | {
-            "intercept": self._as_reported(self._in_own_units.intercepts).tolist(),
+            "intercept": self._as_reported(self._in_original_units.intercepts).tolist(),
             "ridge": self.ridge,
             "converged": self.converged,
             "candidates": msgspec.to_builtins(self.candidates),
         }
 
     def fitted(self) -> Outputs:
-        return {"coefficients": self._as_reported(self._in_own_units.slopes)}
+        return {"coefficients": self._as_reported(self._in_original_units.slopes)}
 
     def predict(self, X: FloatArray, include: frozenset[Extra]) -> Outputs:
         Z = self.geometry.prepare(X)
         return self.reply(self.rule(Z), out_of_support(self.support, Z), _status(self.converged))
 
     @property
-    def _in_own_units(self) -> LinearRule:
+    def _in_original_units(self) -> LinearRule:
         """The rule on the prepared parts, and on any covariates as they came."""
-        if (beside := self.geometry.covariates) is None:
+        if (covariates := self.geometry.covariates) is None:
             return self.rule
-        own, center, slopes = slice(-len(beside.center), None), self.rule.center, self.rule.slopes
+        own, center, slopes = (
+            slice(-len(covariates.center), None),
+            self.rule.center,
+            self.rule.slopes,
+        )
         offsets = self.rule.offsets - slopes[:, own] @ center[own]
         center, slopes = center.copy(), slopes.copy()
-        center[own], slopes[:, own] = beside.center, slopes[:, own] * beside.inverse_scale
+        center[own], slopes[:, own] = covariates.center, slopes[:, own] * covariates.inverse_scale
         return LinearRule(center, slopes, offsets)
 
     def _as_reported(self, values: FloatArray) -> FloatArray:
@@ -175,7 +179,7 @@ def _fit_path(
     design, coefficients, path = Design.of(Z, outcomes.weights), None, []
     preconditioner = Preconditioner(design)
     for ridge in ridges:
-        tolerance = last_tolerance if ridge == ridges[-1] else _ROUGH_TOLERANCE
+        tolerance = last_tolerance if ridge == ridges[-1] else _COARSE_TOLERANCE
         coefficients, converged = solve_logistic(
             design, outcomes.targets, ridge, coefficients, tolerance, preconditioner
         )
@@ -279,18 +283,18 @@ def _newton_step(
         E = A @ direction
         E = w * P * (E - np.vecdot(P, E)[:, None]) if many else curvature * E
         image = A.T @ E + penalties * direction
-        if not (bend := float(np.vdot(direction, image))) > 0:
+        if not (curvature_along := float(np.vdot(direction, image))) > 0:
             break
-        step += size / bend * direction
-        residual = residual - size / bend * image
-        guided = centred(precondition(residual))
-        before, size = size, float(np.vdot(residual, guided))
-        direction = guided + size / before * direction
+        step += size / curvature_along * direction
+        residual = residual - size / curvature_along * image
+        preconditioned = centred(precondition(residual))
+        before, size = size, float(np.vdot(residual, preconditioned))
+        direction = preconditioned + size / before * direction
     return step
 
 
 class Preconditioner:
-    """Rough inverses of the Hessian, for the Newton steps of all fits to one design.
+    """Approximate inverses of the Hessian, for the Newton steps of all fits to one design.
 
     It starts as the diagonal. Whenever the conjugate steps that it left to do have cost as much as
     the Hessian's blocks would, it forms those anew: one for each class if they are small, or else

@@ -10,16 +10,16 @@ import numpy as np
 from chartwise.calibration import BrierDifference, Report, compute_report
 from chartwise.calibration.comparison import loss_difference
 from chartwise.data.dataset import Dataset
-from chartwise.data.folds import Folds, divide, held_out_rows
+from chartwise.data.folds import Folds, held_out_rows, split_fold
 from chartwise.errors import InvalidInput
 from chartwise.evaluation import TOP_LABEL_NOTE
 from chartwise.kinds.base import FitContext
 from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray, Outputs
 from chartwise.preprocessing.geometry import Geometry, LinearGeometryName
 
-_AS_GIVEN = Geometry("euclidean")
+_IDENTITY = Geometry("euclidean")
 _DEFAULT_FOLDS = 5
-_ENOUGH_HELD_OUT_ROWS = 20_000
+_MAX_HELD_OUT_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def choose_folds(
     count = max(min(_DEFAULT_FOLDS, n_units), 2)
     held_out = held_out_rows(count, strata, data.groups, seed=seed, labels=labels)
     so_far = np.cumsum([len(rows) for rows in held_out])
-    return held_out[: max(2, 1 + int(np.searchsorted(so_far, _ENOUGH_HELD_OUT_ROWS)))]
+    return held_out[: max(2, 1 + int(np.searchsorted(so_far, _MAX_HELD_OUT_ROWS)))]
 
 
 def learn_geometry(name: LinearGeometryName, data: Dataset) -> Geometry:
@@ -64,8 +64,8 @@ def cross_validate(
     """Collect `score(prepared training rows, their indices, prepared held-out rows)`."""
     scores = []
     for rows in held_out:
-        training, rest = divide(data, rows)
-        geometry = learn_geometry(geometry_name, training) if geometry_name else _AS_GIVEN
+        training, rest = split_fold(data, rows)
+        geometry = learn_geometry(geometry_name, training) if geometry_name else _IDENTITY
         kept = np.delete(np.arange(len(data.X)), rows)
         scores.append(score(geometry.prepare(training.X), kept, geometry.prepare(rest)))
         context.report_progress(len(scores) / (len(held_out) + 1))
@@ -83,7 +83,7 @@ def optional_validation(warnings: list[str]) -> Iterator[None]:
 
 
 def is_overconfident(n_rows: int, slope: float | None) -> bool:
-    """Whether enough held-out rows bear out less than half of the log odds."""
+    """Whether the calibration slope is below 0.5, on enough held-out rows to trust it."""
     return n_rows >= 100 and slope is not None and slope < 0.5
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from chartwise.errors import quoted
-from chartwise.plots import readouts
+from chartwise.plots import monitoring
 from chartwise.plots.validation import class_words
 from chartwise_service.infrastructure.errors import NotFound
 from chartwise_service.monitoring.reading import Span
@@ -23,7 +23,7 @@ _KEPT_READINGS = 32
 
 class Reading(NamedTuple):
     overview: Overview
-    figures: dict[str, readouts.Readout]
+    figures: dict[str, monitoring.MonitoringPlot]
     """Those that have something to show."""
     span: Span
     """It has an end, so it names this reading, and any replica could repeat it."""
@@ -67,18 +67,18 @@ class Dashboard:
         return self._kept[key]
 
 
-def _figures(version: Version, overview: Overview) -> dict[str, readouts.Readout]:
+def _figures(version: Version, overview: Overview) -> dict[str, monitoring.MonitoringPlot]:
     report, history, drift = overview.calibration, overview.history, overview.drift
-    figures: dict[str, readouts.Readout] = {}
+    figures: dict[str, monitoring.MonitoringPlot] = {}
     if report is None or history is None or version.classes is None:
         return figures
     subject = class_words(version.classes, version.positive)
-    periods = msgspec.convert(history.periods, tuple[readouts.Period, ...], from_attributes=True)
+    periods = msgspec.convert(history.periods, tuple[monitoring.Period, ...], from_attributes=True)
     if report.curve is not None:
-        figures["reliability"] = readouts.Reliability(report.curve, subject)
-        figures["losses"] = readouts.Losses(periods)
+        figures["reliability"] = monitoring.Reliability(report.curve, subject)
+        figures["losses"] = monitoring.Losses(periods)
     if drift.histogram is not None and any(drift.histogram.counts):
         histograms = drift.histogram, drift.expected_histogram
-        figures["probabilities"] = readouts.Probabilities(*histograms, subject)
-        figures["coverage"] = readouts.Coverage(periods)
+        figures["probabilities"] = monitoring.Probabilities(*histograms, subject)
+        figures["coverage"] = monitoring.Coverage(periods)
     return figures

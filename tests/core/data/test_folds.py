@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from chartwise import InvalidInput
 from chartwise.data.dataset import Dataset
-from chartwise.data.folds import divide, held_out_rows
+from chartwise.data.folds import held_out_rows, split_fold
 
 
 @given(st.integers(0, 1000), st.integers(2, 7), st.integers(2, 4))
@@ -61,8 +61,8 @@ def test_impossible_folds_name_the_cause(folds, y, groups, message):
         held_out_rows(folds, np.array(y), groups and np.array(groups))
 
 
-def test_divide_parts_every_column():
+def test_split_fold_splits_every_column():
     data = Dataset.checked(np.arange(4.0)[:, None], y=[0, 1, 2, 3], weights=[1, 2, 3, 4])
-    training, held_out = divide(data, np.array([1, 2]))
+    training, held_out = split_fold(data, np.array([1, 2]))
     assert (training.X.ravel().tolist(), training.weights.tolist()) == ([0, 3], [1, 4])
     assert (training.y.tolist(), held_out.ravel().tolist()) == ([0, 3], [1, 2])

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import chartwise
 from chartwise import plots
-from chartwise.plots.text import BESIDE_AXIS, shown, width
+from chartwise.plots.text import MAX_LABEL_CHARS, display_name, width
 from tests.core.plots.looking import CHART, ON_SURFACE, TUNED, draw_all, keyed, seam_rows, texts
 from tests.core.samples import clouds
 
@@ -31,9 +31,9 @@ SPECS = [
 
 @given(st.text(st.characters(), max_size=500))
 def test_any_name_becomes_one_short_printable_line(name):
-    text = shown(name)
+    text = display_name(name)
 
-    assert text.strip() and text.isprintable() and width(text) <= BESIDE_AXIS + 1
+    assert text.strip() and text.isprintable() and width(text) <= MAX_LABEL_CHARS + 1
 
 
 @pytest.mark.parametrize(

@@ -12,19 +12,19 @@ def signal_table(n_rows, n_columns, *, rank=3, noise=0.1, seed=0):
     return X
 
 
-def with_gaps(X, share=0.2, seed=0):
+def with_missing(X, share=0.2, seed=0):
     return np.where(np.random.default_rng(seed).random(X.shape) < share, np.nan, X)
 
 
-def held_out_errors(Z, folds, most):
+def held_out_errors(Z, folds, max_rank):
     """The summed absolute error of predicting each held-out cell from its row's other cells."""
-    curve = np.zeros(most)
+    curve = np.zeros(max_rank)
     for fold in folds:
         training = np.delete(Z, fold, axis=0)
         mean = training.mean(axis=0)
         axes = np.linalg.svd(training - mean, full_matrices=False)[2].T
         for x in Z[fold] - mean:
-            for k in range(most):
+            for k in range(max_rank):
                 for j in range(len(x)):
                     others = np.arange(len(x)) != j
                     scores = np.linalg.lstsq(axes[others, : k + 1], x[others])[0]

@@ -9,7 +9,7 @@ from chartwise.projections.eof import GappyTable
 from tests.core.projections import plain
 
 TRUTH = plain.signal_table(60, 12)
-GAPPY = plain.with_gaps(TRUTH)
+GAPPY = plain.with_missing(TRUTH)
 
 
 def test_covariance_divides_by_shared_rows():
@@ -19,7 +19,7 @@ def test_covariance_divides_by_shared_rows():
 
 @pytest.mark.parametrize(("n_columns", "count"), [(12, 12), (600, 2)])
 def test_negative_eigenvalues_are_never_reported_as_variance(n_columns, count):
-    X = plain.with_gaps(plain.signal_table(60, n_columns), 0.4)
+    X = plain.with_missing(plain.signal_table(60, n_columns), 0.4)
     values = np.linalg.eigvalsh(GappyTable(X - np.nanmean(X, axis=0)).covariance())[::-1]
     assert values[-1] < 0
     model = chartwise.fit({"kind": "eof", "recursive": False, "n_components": count}, X)
@@ -68,14 +68,14 @@ def test_dineof_says_when_it_runs_out_of_steps():
     context = FitContext(Limits(cells=720))
     model = chartwise.fit({"kind": "dineof", "tolerance": 1e-9}, GAPPY, context=context)
     assert not model.summary()["converged"]
-    assert "still gaining" in model.warnings[0]
+    assert "still improving" in model.warnings[0]
 
 
 def test_dineof_refuses_too_few_cells_and_bad_reference_cells():
     with pytest.raises(InvalidInput, match="20 observed cells"):
         chartwise.fit({"kind": "dineof"}, TRUTH[:5, :4])
     gap, seen = np.argwhere(np.isnan(GAPPY))[0].tolist(), np.argwhere(GAPPY > 0)[0].tolist()
-    for cells, cause in ([gap], "a gap"), ([seen] * 2, "twice"), ([[0, 12]], "column 12"):
+    for cells, cause in ([gap], "is missing"), ([seen] * 2, "twice"), ([[0, 12]], "column 12"):
         with pytest.raises(InvalidInput, match=cause):
             chartwise.fit({"kind": "dineof", "reference_cells": cells}, GAPPY)
 
@@ -84,12 +84,12 @@ def test_only_a_gappy_wide_table_needs_a_square_matrix():
     X = plain.signal_table(4, 20_000)
     assert chartwise.fit({"kind": "eof"}, X).spec.n_components == 3
     with pytest.raises(chartwise.LimitExceeded, match="covariance"):
-        chartwise.fit({"kind": "eof"}, plain.with_gaps(X))
+        chartwise.fit({"kind": "eof"}, plain.with_missing(X))
 
 
 def test_a_row_is_scored_alike_whatever_the_gaps_of_the_row_before():
     X = plain.signal_table(60, 8)
-    model = chartwise.fit({"kind": "dineof"}, plain.with_gaps(X))
-    rows = np.repeat(plain.with_gaps(np.zeros((20, 8)), 0.6), 3, axis=0) + X
+    model = chartwise.fit({"kind": "dineof"}, plain.with_missing(X))
+    rows = np.repeat(plain.with_missing(np.zeros((20, 8)), 0.6), 3, axis=0) + X
     alone = [model.project(row[None])["scores"][0] for row in rows]
     np.testing.assert_array_equal(model.project(rows)["scores"], alone)

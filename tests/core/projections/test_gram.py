@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from chartwise.numerics.linalg import products_about
+from chartwise.numerics.linalg import centered_gram
 from chartwise.projections.scaling import Moments
 
 
@@ -11,7 +11,7 @@ from chartwise.projections.scaling import Moments
 def test_equals_the_matrix_product_at_any_edge_of_a_block(n_rows, n_columns):
     Y = np.random.default_rng(0).random((n_rows, n_columns))
     origin, copy = Y[0] / 2, np.empty_like(Y)
-    products, sums = products_about(Y, origin, copy)
+    products, sums = centered_gram(Y, origin, copy)
     np.testing.assert_allclose(products, (Y - origin).T @ (Y - origin), atol=1e-11)
     np.testing.assert_allclose(sums, (Y - origin).sum(axis=0), atol=1e-11)
     np.testing.assert_array_equal(copy, Y)
@@ -21,7 +21,7 @@ def test_threads_change_no_digit(monkeypatch):
     Y, results = np.random.default_rng(0).random((70_000, 3)), []
     for count in "12":
         monkeypatch.setenv("CHARTWISE_THREADS", count)
-        results.append(products_about(Y, np.zeros(3))[0])
+        results.append(centered_gram(Y, np.zeros(3))[0])
     np.testing.assert_array_equal(*results)
     np.testing.assert_allclose(results[0], Y.T @ Y)
 

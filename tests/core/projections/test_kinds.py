@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_equal
 import chartwise
 from chartwise import InvalidInput, LimitExceeded, Limits
 from chartwise.kinds.base import FitContext
-from tests.core.projections.plain import signal_table, with_gaps
+from tests.core.projections.plain import signal_table, with_missing
 from tests.core.samples import reloaded
 
 X = signal_table(41, 9)
@@ -50,7 +50,7 @@ def test_a_row_is_answered_alike_alone_and_in_any_batch(spec):
     for answer, rows in (
         (lambda rows: model.project(rows)["scores"], X),
         (lambda rows: model.reconstruct(rows)["X"], X),
-        (lambda rows: model.impute(rows)["X"], with_gaps(X, 0.4)),
+        (lambda rows: model.impute(rows)["X"], with_missing(X, 0.4)),
     ):
         rows = rows.copy()
         rows.flags.writeable = False
@@ -67,7 +67,7 @@ def test_a_batch_split_over_threads_gives_the_same_answers(spec, monkeypatch):
 
 @every_kind
 def test_correlations_are_those_of_scores_and_columns(spec):
-    table = with_gaps(X) if "eof" in spec["kind"] else X
+    table = with_missing(X) if "eof" in spec["kind"] else X
     fitted = chartwise.fit(spec, table, Y).fitted()
     for column, correlation in zip(table.T, fitted["correlations"][0], strict=True):
         seen = ~np.isnan(column)
@@ -77,7 +77,7 @@ def test_correlations_are_those_of_scores_and_columns(spec):
 @every_kind
 @pytest.mark.parametrize("unit", [1e-130, 1e98])
 def test_units_do_not_matter(spec, unit):
-    table = with_gaps(X) if "eof" in spec["kind"] else X
+    table = with_missing(X) if "eof" in spec["kind"] else X
     plain, scaled = chartwise.fit(spec, table, Y), chartwise.fit(spec, table * unit, Y * unit)
     rebuilt = reloaded(scaled).reconstruct(table * unit)["X"] / unit
     assert_allclose(rebuilt, plain.reconstruct(table)["X"], atol=1e-7)
@@ -177,7 +177,7 @@ def test_work_past_the_limits_is_refused_before_it_starts(spec, limits):
 @every_kind
 def test_long_loops_report_rising_progress(spec):
     shares = []
-    table = with_gaps(X) if "eof" in spec["kind"] else X
+    table = with_missing(X) if "eof" in spec["kind"] else X
     chartwise.fit(spec, table, Y, context=FitContext(report_progress=shares.append))
     assert [0, *shares, 1] == sorted([0, *shares, 1])
     if spec["kind"] in ("dineof", "ispca") or "permutations" in spec:

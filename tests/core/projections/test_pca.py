@@ -9,7 +9,7 @@ from scipy import stats
 
 import chartwise
 from chartwise import InvalidInput
-from tests.core.projections.plain import signal_table, with_gaps
+from tests.core.projections.plain import signal_table, with_missing
 
 LINE = np.array([[0.0, 0], [1, 2], [2, 4]])
 
@@ -118,7 +118,7 @@ def test_imputes_one_row_alone():
 def test_imputation_is_least_squares_and_the_likeliest_where_that_is_open(count):
     X = signal_table(60, 8)
     X[:, 7] = X[:, 6]
-    model, gappy = pca(X, n_components=count), with_gaps(X, 0.4)
+    model, gappy = pca(X, n_components=count), with_missing(X, 0.4)
     fitted = model.fitted()
     basis = fitted["components"].T * np.sqrt(model.summary()["explained_variance"])
     for row, filled in zip(gappy, model.impute(gappy)["X"], strict=True):

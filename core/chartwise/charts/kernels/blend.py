@@ -24,7 +24,7 @@ def blend(
     counts: IntArray,
     flags: BoolArray,
 ) -> None:
-    """Average the members' log odds, and describe each row by the weightiest member that agrees.
+    """Average the members' log odds, and describe each row by the heaviest member that agrees.
 
     `members` has a row of weights and a row of radius limits. The last three arrays get a row for
     each output of their type, because a few arrays are quicker to pass than many.

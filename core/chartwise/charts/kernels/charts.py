@@ -32,7 +32,7 @@ from chartwise.numerics.simd import WIDTH, if_less, load, square_root, store
 
 _RADIUS_FLOOR = 1.4901161193847656e-8
 # Without any intercept mass, a local constant can be 0 or 1.
-_LARGEST_LOG_ODDS = 36.0
+_MAX_LOG_ODDS = 36.0
 
 
 @entry_point
@@ -228,7 +228,7 @@ def _start_at_constant(result: Any, chart: Any, k: int, mean: float, options: Op
     else:
         result.status = layout.CONVERGED
     log_odds = math.log(constant / (1 - constant))
-    result.log_odds = min(max(log_odds, -_LARGEST_LOG_ODDS), _LARGEST_LOG_ODDS)
+    result.log_odds = min(max(log_odds, -_MAX_LOG_ODDS), _MAX_LOG_ODDS)
     result.constant = result.log_odds
     result.standard_error = 1 / math.sqrt(mass * constant * (1 - constant))
     result.dimension = result.iterations = 0

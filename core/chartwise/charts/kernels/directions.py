@@ -180,11 +180,11 @@ def pca_directions(
     for row in range(size):
         assign(matrix[row], 1 / trace, matrix[row], size)
 
-    least = _MIN_VARIANCE
+    min_variance = _MIN_VARIANCE
     for found in range(min(wanted, size)):
         variance = trace * next_eigenvector(eigen, size, found)
-        least = max(least, _MIN_EIGENVALUE_RATIO * variance)
-        if not variance > least:
+        min_variance = max(min_variance, _MIN_EIGENVALUE_RATIO * variance)
+        if not variance > min_variance:
             return found
         axis = frame.axes[found + 1]
         if n_columns <= k:

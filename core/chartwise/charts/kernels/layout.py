@@ -17,13 +17,13 @@ KERNELS: tuple[KernelName, ...] = get_args(KernelName)
 GAUSSIAN, TRICUBE, EPANECHNIKOV, TRIANGULAR = range(len(KERNELS))
 
 # Statuses and certificates share one numbering, because a refusal is both.
-VERDICTS = (
+STATUSES = (
     *("not_requested", "one_face", "two_faces"),
     *("converged", "constant"),
     *("tied_maxima", "multiple_faces", "corner_clearance", "distance_mismatch"),
     *("iteration_limit", "singular_hessian", "line_search_failed", "zero_weight"),
 )
-VERDICT_NAMES = np.array(VERDICTS, dtype=object)
+STATUS_NAMES = np.array(STATUSES, dtype=object)
 NOT_REQUESTED, ONE_FACE, TWO_FACES, CONVERGED, CONSTANT = range(5)
 TIED_MAXIMA, MULTIPLE_FACES, CORNER_CLEARANCE, DISTANCE_MISMATCH = range(5, 9)
 ITERATION_LIMIT, SINGULAR_HESSIAN, LINE_SEARCH_FAILED, ZERO_WEIGHT = range(9, 13)

@@ -19,7 +19,7 @@ from chartwise.numerics.compilation import allocator, inlined, kernel
 from chartwise.numerics.simd import WIDTH, Lanes, filled, if_less, load, store, total
 
 _LOSS_ROUNDING = 1e-12
-_SMALLEST_STEP = 2.0**-40
+_MIN_STEP = 2.0**-40
 _MIN_PIVOT_RATIO = 1e-14
 
 
@@ -54,7 +54,7 @@ def minimise(
         _differentiate(frame, k, size, ridge, mass, solver)
         if steps and not _has_descended(frame, k, size, ridge, mass, solver, fall):
             length /= 2
-            if length < _SMALLEST_STEP:
+            if length < _MIN_STEP:
                 return LINE_SEARCH_FAILED, steps, math.nan
         else:
             largest = 0.0

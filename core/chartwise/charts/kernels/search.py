@@ -27,7 +27,7 @@ from chartwise.numerics.simd import (
 
 BATCH = 16
 """Queries that read each tile of the screen while it is in the cache."""
-LARGEST_SCREENED = 1e30
+MAX_SCREENED = 1e30
 """The squared length beyond which a product may overflow in float32."""
 _EPSILON_32 = float(np.finfo(np.float32).eps)
 
@@ -251,8 +251,8 @@ def search_screen(
 @inlined
 def _bracket(size: float, product: float, rounding: float) -> tuple[float, float]:
     """Bounds on a squared distance, from the two rows' product and their summed squared lengths."""
-    estimate, margin = size - 2 * product, rounding * size + 1 / LARGEST_SCREENED
-    safe = size < LARGEST_SCREENED
+    estimate, margin = size - 2 * product, rounding * size + 1 / MAX_SCREENED
+    safe = size < MAX_SCREENED
     return estimate - margin if safe else 0.0, estimate + margin if safe else 4 * size
 
 

@@ -105,17 +105,17 @@ def flag_block(values: FloatArray, start: int, n_left: int, bound: float) -> int
 
 
 @inlined
-def _threshold(values: FloatArray, count: int, least: int, slack: int, high: float) -> float:
-    """A value with `least` to `least + slack` entries at or below it, or else a tie's value."""
+def _threshold(values: FloatArray, count: int, min_count: int, slack: int, high: float) -> float:
+    """A value with `min_count` to `min_count + slack` entries at or below it, or a tied one."""
     low, below_low, below_high = 0.0, _count(values, count, 0.0), count
-    if below_low >= least:
+    if below_low >= min_count:
         return 0.0
-    aim = least + slack / 2
-    while below_high > least + slack and high - low > high * (TIE / 8) + 1 / FAR:
+    aim = min_count + slack / 2
+    while below_high > min_count + slack and high - low > high * (TIE / 8) + 1 / FAR:
         share = (aim - below_low) / (below_high - below_low)
         trial = low + (high - low) * min(max(share, 0.2), 0.8)
         below = _count(values, count, trial)
-        if below < least:
+        if below < min_count:
             low, below_low = trial, below
         else:
             high, below_high = trial, below

@@ -20,7 +20,7 @@ from chartwise.numerics.arrays import FloatArray, IntArray
 from chartwise.numerics.compilation import allocator, entry_point, inlined, kernel
 
 _TIED_ENTRIES = 1e-12
-_LARGEST_DISTANCE_ERROR = 1e-8
+_MAX_DISTANCE_ERROR = 1e-8
 
 
 class Origin(NamedTuple):
@@ -179,7 +179,7 @@ def certify(
             continue
         if start.gaps[1] < 1 - row[other]:
             error = max(error, _unfolding_error(index, row, start, slots, other))
-    if error > _LARGEST_DISTANCE_ERROR:
+    if error > _MAX_DISTANCE_ERROR:
         return DISTANCE_MISMATCH, -1, clearance, error
     return TWO_FACES, other, clearance, error
 

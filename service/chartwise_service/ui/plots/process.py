@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from chartwise import ChartwiseError, Model, plots
 from chartwise.plots.base import Options
-from chartwise.plots.readouts import Readout
+from chartwise.plots.monitoring import MonitoringPlot
 from chartwise_service.infrastructure.child_process import ChildProcess, ProcessDied
 from chartwise_service.infrastructure.errors import Failure, Unavailable, as_error, as_failure
 from chartwise_service.infrastructure.logs import log
@@ -32,7 +32,7 @@ class Drawing(NamedTuple):
     narrow: bool
 
 
-Task: TypeAlias = tuple[Entry, Drawing] | Readout
+Task: TypeAlias = tuple[Entry, Drawing] | MonitoringPlot
 
 
 class PlotFailed(ChartwiseError):
@@ -84,7 +84,7 @@ def _serve(pipe: Connection, settings: Settings) -> None:
 
 
 def _image(task: Task, load: Callable[[Entry], Model]) -> bytes:
-    if isinstance(task, Readout):
+    if isinstance(task, MonitoringPlot):
         return plots.render(task.draw())
     entry, drawing = task
     figure = plots.find(load(entry), drawing.plot).draw(drawing.options, narrow=drawing.narrow)

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import msgspec
 
 from chartwise import plots
-from chartwise.plots.readouts import Readout
+from chartwise.plots.monitoring import MonitoringPlot
 from chartwise_service.infrastructure.errors import NotFound, Overloaded
 from chartwise_service.infrastructure.keys import Access
 from chartwise_service.infrastructure.names import Ref
@@ -18,7 +18,7 @@ from chartwise_service.registry.records import Entry
 from chartwise_service.ui.plots.process import Drawing, PlotProcess, Task
 
 _KEPT_BYTES = 16 * MIB
-_Key: TypeAlias = tuple[str, Drawing] | Readout
+_Key: TypeAlias = tuple[str, Drawing] | MonitoringPlot
 
 
 class PlotInfo(msgspec.Struct):
@@ -79,7 +79,7 @@ class Plots:
         drawing = Drawing(offer.name, offer.checked(options), format, narrow)
         return await self._shared((entry.artifact.digest, drawing), (entry, drawing))
 
-    async def draw_readout(self, readout: Readout) -> bytes:
+    async def draw_readout(self, readout: MonitoringPlot) -> bytes:
         """As SVG."""
         return await self._shared(readout, readout)
 

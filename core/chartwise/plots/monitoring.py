@@ -1,4 +1,4 @@
-"""Figures of a model's recorded predictions. Each holds its own numbers, and needs no model."""
+"""Plots of a model's recorded predictions. Each holds its own numbers, and needs no model."""
 
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from chartwise.plots.figure import Sheet
+    from chartwise.plots.figure import StyledFigure
 
 MIN_PAIRS = 30
 """In fewer, chance alone looks like miscalibration."""
@@ -39,92 +39,94 @@ class Period(msgspec.Struct, frozen=True):
     uncertainty: float | None
 
 
-class Readout(msgspec.Struct, frozen=True, kw_only=True):
+class MonitoringPlot(msgspec.Struct, frozen=True, kw_only=True):
     is_narrow: bool = False
     """Laid out for a phone."""
 
     def draw(self) -> "Figure":
         """Without a title, which the page around it supplies."""
-        from chartwise.plots.figure import Sheet
+        from chartwise.plots.figure import StyledFigure
 
-        sheet = Sheet(narrow=self.is_narrow)
-        self.paint(sheet)
-        sheet.finish("")
-        return sheet
+        figure = StyledFigure(narrow=self.is_narrow)
+        self.paint(figure)
+        figure.finish("")
+        return figure
 
-    def paint(self, sheet: "Sheet") -> None:
+    def paint(self, figure: "StyledFigure") -> None:
         raise NotImplementedError
 
 
-class Reliability(Readout, frozen=True):
+class Reliability(MonitoringPlot, frozen=True):
     curve: Curve
     subject: str
     """The class that the probabilities refer to."""
 
-    def paint(self, sheet: "Sheet") -> None:
-        (axes,) = sheet.panels(height=_HEIGHT)
-        paint_curve(sheet, axes, msgspec.structs.asdict(self.curve))
+    def paint(self, figure: "StyledFigure") -> None:
+        (axes,) = figure.panels(height=_HEIGHT)
+        paint_curve(figure, axes, msgspec.structs.asdict(self.curve))
         axes.set_xlabel(f"Probability of {self.subject}")
 
 
-class Probabilities(Readout, frozen=True):
+class Probabilities(MonitoringPlot, frozen=True):
     observed: Histogram
     expected: Histogram | None
     subject: str
 
-    def paint(self, sheet: "Sheet") -> None:
-        (axes,) = sheet.panels(height=0.8 * _HEIGHT)
+    def paint(self, figure: "StyledFigure") -> None:
+        (axes,) = figure.panels(height=0.8 * _HEIGHT)
         edges = self.observed.edges
         bars = axes.bar(edges[:-1], self.observed.shares, 0.1, align="edge", color=SKY, ec="w")
-        sheet.key("Recorded", bars)
+        figure.add_legend_entry("Recorded", bars)
         if self.expected is not None:
             shares = self.expected.shares
             steps = axes.stairs(shares, edges, baseline=None, color=INK, linewidth=1.3)
-            sheet.key("In validation", steps)
+            figure.add_legend_entry("In validation", steps)
         axes.set(xlabel=f"Probability of {self.subject}", ylabel="Share of predictions")
         axes.set_xlim(-0.02, 1.02)
-        sheet.percentages(axes.yaxis)
-        sheet.rule(axes)
+        figure.percent_ticks(axes.yaxis)
+        figure.gridlines(axes)
 
 
-class Losses(Readout, frozen=True):
+class Losses(MonitoringPlot, frozen=True):
     periods: tuple[Period, ...]
 
-    def paint(self, sheet: "Sheet") -> None:
-        (axes,) = sheet.panels(height=_HEIGHT)
+    def paint(self, figure: "StyledFigure") -> None:
+        (axes,) = figure.panels(height=_HEIGHT)
         judged = [each for each in self.periods if each.n >= MIN_PAIRS]
         judged = judged or [each for each in self.periods if each.n]
         middles: Any = [each.since + (each.until - each.since) / 2 for each in self.periods]
         for name, (label, style) in _LOSSES.items():
             losses = [getattr(each, name) if each in judged else np.nan for each in self.periods]
             style = {"linewidth": 1.2, "markersize": 3.2 if judged[3:] else 6} | style
-            sheet.key(label, axes.plot(middles, losses, clip_on=False, **style)[0])
+            figure.add_legend_entry(label, axes.plot(middles, losses, clip_on=False, **style)[0])
         axes.set(ylabel="Loss", ylim=(0, 1.08 * axes.get_ylim()[1]))
-        _time_axis(sheet, axes, self.periods)
+        _time_axis(figure, axes, self.periods)
 
 
-class Coverage(Readout, frozen=True):
+class Coverage(MonitoringPlot, frozen=True):
     periods: tuple[Period, ...]
 
-    def paint(self, sheet: "Sheet") -> None:
-        (axes,) = sheet.panels(height=0.8 * _HEIGHT)
+    def paint(self, figure: "StyledFigure") -> None:
+        (axes,) = figure.panels(height=0.8 * _HEIGHT)
         starts: Any = [each.since for each in self.periods]
         length: Any = self.periods[0].until - self.periods[0].since
         paired, pending = np.array([(each.n, each.pending) for each in self.periods]).T
         shape: dict[str, Any] = {"width": length, "align": "edge", "ec": "w", "linewidth": 0.8}
-        sheet.key("With an outcome", axes.bar(starts, paired, color=SKY, **shape))
-        sheet.key("Still without", axes.bar(starts, pending, bottom=paired, color=BLUE, **shape))
+        figure.add_legend_entry("With an outcome", axes.bar(starts, paired, color=SKY, **shape))
+        figure.add_legend_entry(
+            "Still without", axes.bar(starts, pending, bottom=paired, color=BLUE, **shape)
+        )
         axes.set(ylabel="Predictions", ylim=(0, 1.05 * max((paired + pending).max(), 1)))
-        sheet.whole_numbers(axes.yaxis)
-        _time_axis(sheet, axes, self.periods)
+        figure.integer_ticks(axes.yaxis)
+        _time_axis(figure, axes, self.periods)
 
 
-def _time_axis(sheet: "Sheet", axes: "Axes", periods: tuple[Period, ...]) -> None:
+def _time_axis(figure: "StyledFigure", axes: "Axes", periods: tuple[Period, ...]) -> None:
     from matplotlib import dates
 
     first, last = periods[0].since, periods[-1].until
     margin = max(_MIN_PERIODS - len(periods), 0) / 2 * (periods[0].until - first)
-    locator: Any = dates.AutoDateLocator(UTC, minticks=2, maxticks=5 if sheet.is_narrow else 7)  # type: ignore[no-untyped-call]
+    locator: Any = dates.AutoDateLocator(UTC, minticks=2, maxticks=5 if figure.is_narrow else 7)  # type: ignore[no-untyped-call]
     formats = ["%Y", "%b", "%d %b", "%H:%M", "%H:%M", "%H:%M:%S"]
     at_zero = ["%Y", "%b %Y", "%d %b", "%d %b", "%H:%M", "%H:%M:%S"]
     axes.xaxis.set_major_locator(locator)
@@ -134,4 +136,4 @@ def _time_axis(sheet: "Sheet", axes: "Axes", periods: tuple[Period, ...]) -> Non
     # The ticks of a single day have no date.
     day = f" on {first.day} {first:%b %Y}" * (first.date() == last.date())
     axes.set(xlim=(first - margin, last + margin), xlabel=f"Time of prediction{day} (UTC)")
-    sheet.rule(axes)
+    figure.gridlines(axes)
