@@ -126,7 +126,7 @@ def main():
     for method, by_rank in errors.items():
         best = by_rank[:, 0].argmin()
         print(f"| {method} | {best + 1} | {by_rank[best, 0]:.3f} | {by_rank[best, 1]:.3f} |")
-    print("\n| Rule | Without gaps | Filled by DINEOF | Filled with 0 |\n|---|---|---|---|")
+    print("\n| Rule | Complete table | Filled by DINEOF | Filled with 0 |\n|---|---|---|---|")
     for name, fits in ranked.items():
         print(f"| {name} |", " | ".join(str(each.summary()["n_components"]) for each in fits), "|")
 

@@ -12,7 +12,7 @@ from sklearn.decomposition import PCA
 from threadpoolctl import threadpool_limits
 
 import chartwise
-from chartwise.projections import compile_kernels
+from chartwise.numerics.kernels import compile_kernels
 from tests.benchmarks.timing import Figure, best_seconds, report
 from tests.core.projections import plain
 from tests.shared import SHARED
@@ -62,13 +62,13 @@ def pca_memory(shape):
     return Figure(work, 1 + peak / X.nbytes, required=3, at_most=True)
 
 
-def projecting(n_rows, most_microseconds):
+def projecting(n_rows, max_microseconds):
     X = plain.signal_table(2_000, 64, rank=20)
     model, rows = chartwise.fit({"kind": "pca", "n_components": 10}, X), X[:n_rows]
     np.testing.assert_array_equal(model.project(rows)["scores"], model.fitted()["scores"][:n_rows])
     (seconds,) = timed(lambda: [model.project(rows) and None for _ in range(500)])
     work = f"Project {n_rows:,} × 64 to 10, with diagnostics: µs"
-    return Figure(work, seconds / 500 * 1e6, required=most_microseconds, at_most=True)
+    return Figure(work, seconds / 500 * 1e6, required=max_microseconds, at_most=True)
 
 
 def dineof_speed():
