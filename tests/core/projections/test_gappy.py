@@ -30,10 +30,10 @@ def test_negative_eigenvalues_are_never_reported_as_variance(n_columns, count):
 def test_training_rows_get_their_own_scores_and_gaps_are_filled_well(spec):
     model = chartwise.fit(spec, GAPPY)
     assert (model.project(GAPPY)["scores"] == model.fitted()["scores"]).all()
-    filled, gaps = model.impute(GAPPY)["X"], np.isnan(GAPPY)
-    assert (filled[~gaps] == TRUTH[~gaps]).all()
-    assert (filled - TRUTH)[gaps].std() < 0.5 * (TRUTH - TRUTH.mean(axis=0))[gaps].std()
-    assert (model.fitted()["gap_map"] == gaps).all()
+    filled, missing = model.impute(GAPPY)["X"], np.isnan(GAPPY)
+    assert (filled[~missing] == TRUTH[~missing]).all()
+    assert (filled - TRUTH)[missing].std() < 0.5 * (TRUTH - TRUTH.mean(axis=0))[missing].std()
+    assert (model.fitted()["gap_map"] == missing).all()
 
 
 def test_one_plain_component_can_be_reconstructed():
@@ -74,8 +74,8 @@ def test_dineof_says_when_it_runs_out_of_steps():
 def test_dineof_refuses_too_few_cells_and_bad_reference_cells():
     with pytest.raises(InvalidInput, match="20 observed cells"):
         chartwise.fit({"kind": "dineof"}, TRUTH[:5, :4])
-    gap, seen = np.argwhere(np.isnan(GAPPY))[0].tolist(), np.argwhere(GAPPY > 0)[0].tolist()
-    for cells, cause in ([gap], "is missing"), ([seen] * 2, "twice"), ([[0, 12]], "column 12"):
+    missing, seen = np.argwhere(np.isnan(GAPPY))[0].tolist(), np.argwhere(GAPPY > 0)[0].tolist()
+    for cells, cause in ([missing], "is missing"), ([seen] * 2, "twice"), ([[0, 12]], "column 12"):
         with pytest.raises(InvalidInput, match=cause):
             chartwise.fit({"kind": "dineof", "reference_cells": cells}, GAPPY)
 

@@ -153,7 +153,7 @@ def test_senseless_specs_are_refused(spec, cause):
 
 
 @pytest.mark.parametrize("kind", ["pca", "spca", "ispca"])
-def test_a_single_gap_is_refused_by_place(kind):
+def test_a_single_missing_value_is_refused_by_place(kind):
     table = X.copy()
     table[3, 4] = np.nan
     with pytest.raises(InvalidInput, match="row 3, column 4"):

@@ -36,8 +36,8 @@ def cells(given):
 
 def run_projection(case, truth, y):
     options, X = case["options"], truth.copy()
-    gaps = tuple(np.array(cells(options.get("gap_cells", [])), int).reshape(-1, 2).T)
-    X[gaps] = np.nan
+    missing = tuple(np.array(cells(options.get("gap_cells", [])), int).reshape(-1, 2).T)
+    X[missing] = np.nan
     spec = {"kind": case["method"]} | {k: v for k, v in options.items() if k not in CASE_ONLY}
     if "reference_cells" in spec:
         spec["reference_cells"] = cells(spec["reference_cells"])
@@ -52,9 +52,9 @@ def run_projection(case, truth, y):
     if "normal_draws" in options:
         scores = options["normal_draws"] * np.sqrt(got["explained_variance"])
         got["simulated"] = model.reconstruct(scores=scores)["X"]
-    if gaps[0].size:
+    if missing[0].size:
         full = got["filled" if case["method"] == "dineof" else "reconstruction"]
-        got["gap_rmse"] = np.sqrt(np.mean((full - truth)[gaps] ** 2))
+        got["gap_rmse"] = np.sqrt(np.mean((full - truth)[missing] ** 2))
     return got
 
 

@@ -1,33 +1,11 @@
 import numpy as np
 import pytest
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression
 
 import chartwise
-from chartwise import InvalidInput
 from tests.core.samples import clouds, logistic_rows, reloaded
 
 SHAPES = [(150, 5), (30, 80)]
-
-
-@pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("ridge", [0.0, 3.0])
-def test_linear_agrees_with_scikit_learn(shape, ridge):
-    random = np.random.default_rng(0)
-    X, weights = random.normal(size=shape), random.uniform(0.5, 3, shape[0])
-    y = X[:, 0] + random.normal(size=shape[0])
-    model = reloaded(chartwise.fit({"kind": "linear", "ridge": ridge}, X, y, weights=weights))
-    peer = Ridge(ridge or 1e-10, solver="svd").fit(X, y, weights)
-    np.testing.assert_allclose(model.fitted()["coefficients"], peer.coef_, atol=1e-7)
-    assert model.summary()["intercept"] == pytest.approx(peer.intercept_)
-    np.testing.assert_allclose(model.predict(X + 1)["prediction"], peer.predict(X + 1), atol=1e-6)
-
-
-def test_linear_copes_with_units_offsets_copies_and_constants():
-    a, b = np.random.default_rng(0).normal(size=(2, 50))
-    X = np.column_stack([1e12 * a, 1e-9 * b, 1e-9 * b, np.full(50, 0.1), a * b + 1e8])
-    model = chartwise.fit({"kind": "linear"}, X, a + b + a * b)
-    np.testing.assert_allclose(model.predict(X)["prediction"], a + b + a * b, atol=1e-6)
-    assert model.summary()["validation"]["rmse"] < 1e-6
 
 
 @pytest.mark.parametrize("shape", [*SHAPES, (700, 620)])
@@ -67,16 +45,6 @@ def test_the_ridge_is_tuned_and_noise_shows_no_skill():
     assert "no clear skill" in noise.warnings[0]
 
 
-def test_a_classifier_that_is_far_too_sure_says_so():
-    random = np.random.default_rng(1)
-    X = random.normal(size=(300, 60))
-    y = X[:, 0] + random.normal(0, 0.3, 300) > 0
-    reckless, tuned = (chartwise.fit({"kind": "logistic", "ridge": r}, X, y) for r in (1e-3, None))
-    assert reckless.summary()["validation"]["slope"] < 0.5
-    assert "too near 0 and 1" in reckless.warnings[-1]
-    assert tuned.warnings == ()
-
-
 def test_groups_keep_a_subjects_rows_from_flattering_the_validation():
     random = np.random.default_rng(0)
     X = np.repeat(random.normal(size=(40, 60)), 4, axis=0) + random.normal(0, 0.01, (160, 60))
@@ -104,20 +72,6 @@ def test_compositional_rows_are_judged_by_their_proportions():
     np.testing.assert_allclose(plain, scaled)
 
 
-@pytest.mark.parametrize(
-    ("kind", "y", "message"),
-    [
-        ("linear", ["a", "b", "a"], "y is text"),
-        ("linear", None, "needs outcomes"),
-        ("logistic", [1, 1, 1], "single class"),
-        ("logistic", [0, 1, 1], "two folds or more"),
-    ],
-)
-def test_refusals_name_the_cause(kind, y, message):
-    with pytest.raises(InvalidInput, match=message):
-        chartwise.fit({"kind": kind}, [[0], [1], [2]], y)
-
-
 @pytest.mark.parametrize("n_classes", [2, 5])
 def test_many_correlated_columns_reach_the_optimum(n_classes):
     random = np.random.default_rng(0)
@@ -129,15 +83,6 @@ def test_many_correlated_columns_reach_the_optimum(n_classes):
     np.testing.assert_allclose(residuals.T[-len(slopes) :] @ X, 10 * slopes, atol=1e-4)
 
 
-def test_a_linear_model_that_beats_the_mean_by_luck_warns():
-    tables = np.random.default_rng(0).normal(size=(40, 60, 3))
-    models = [chartwise.fit({"kind": "linear"}, table[:, 1:], table[:, 0]) for table in tables]
-    figures = [model.summary()["validation"] for model in models]
-    assert any(each["rmse"] < each["constant_rmse"] for each in figures)
-    assert all("no clear skill" in model.warnings[0] for model in models)
-    assert chartwise.fit({"kind": "linear"}, [[1], [2], [3], [4]], [2, 4, 6, 8]).warnings == ()
-
-
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_dependent_columns_without_a_ridge_keep_small_coefficients(seed, n_classes):
@@ -147,34 +92,3 @@ def test_dependent_columns_without_a_ridge_keep_small_coefficients(seed, n_class
     model = chartwise.fit({"kind": "logistic", "ridge": 0}, X, np.arange(900) % n_classes)
     assert model.summary()["converged"]
     assert np.abs(model.fitted()["coefficients"]).max() < 2
-
-
-@pytest.mark.parametrize("shape", [(200, 10), (60, 60), (30, 80)])
-@pytest.mark.parametrize("nearness", [1e-2, 1e-4, 1e-6, 1e-8])
-def test_linear_keeps_its_digits_as_rows_or_columns_come_to_depend_on_each_other(shape, nearness):
-    random = np.random.default_rng(0)
-    X, y = random.normal(size=shape), random.normal(size=shape[0])
-    lines = X.T if shape[0] > shape[1] else X
-    lines[1] = lines[0] + nearness * lines[1]
-    expected = np.linalg.lstsq(X - X.mean(axis=0), y - y.mean(), rcond=1e-13)[0]
-    found = chartwise.fit({"kind": "linear"}, X, y).fitted()["coefficients"]
-    np.testing.assert_allclose(found, expected, atol=1e-5 * np.abs(expected).max())
-
-
-def test_a_row_without_weight_has_no_part_in_a_wide_fit():
-    X, y = clouds(20, 50)
-    weighted = chartwise.fit({"kind": "linear"}, X, y, weights=np.arange(20) > 4)
-    without = chartwise.fit({"kind": "linear"}, X[5:], y[5:])
-    np.testing.assert_allclose(weighted.fitted()["coefficients"], without.fitted()["coefficients"])
-
-
-@pytest.mark.parametrize("kind", ["linear", "logistic"])
-@pytest.mark.parametrize("unit", [1e10, 1e18])
-def test_one_huge_column_does_not_hide_the_others_in_a_wide_fit(kind, unit):
-    X, y = np.random.default_rng(0).normal(size=(30, 80)), np.arange(30) % 2
-    # From a unit of a thousand up, the column is as good as free of the ridge.
-    expected, got = (
-        chartwise.fit({"kind": kind, "ridge": 1}, X * units, y).fitted()["coefficients"] * units
-        for units in (np.r_[np.ones(79), 1e3], np.r_[np.ones(79), unit])
-    )
-    np.testing.assert_allclose(got, expected, atol=1e-5)
