@@ -178,6 +178,8 @@ def block_lanczos(
     """Block Lanczos, or None unless it converges within `budget` products with a vector.
 
     It serves a matrix that is given by a large table, which a block reads once for many vectors.
+    A block also finds repeated eigenvalues together. `eigsh` can miss them, and is slower on a
+    table once it checks for that.
     """
     width = count + _OVERSAMPLING
     basis, images = np.empty((budget, size)), np.empty((budget, size))

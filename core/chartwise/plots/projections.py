@@ -149,7 +149,7 @@ def _error_curves(
     ceiling = 2.5 * max(curve[0] for curve in curves.values())
     if 0 < ceiling < axes.get_ylim()[1]:
         axes.set_ylim(0, ceiling)
-    figure.add_note("Cross-validation keeps the rank at which the pseudoinverse error is least.")
+    figure.add_note("Cross-validation keeps the rank at which the pseudoinverse error is lowest.")
 
 
 def _separation(
