@@ -587,7 +587,7 @@ PLOTS = (
     ),
     Plot(
         "gaps",
-        "Missing values in the training table",
+        "Missing training values",
         "Bright cells are missing; scattered ones are filled well, while whole stripes or "
         "blocks leave little to fill them from.",
         _gaps,
