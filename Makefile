@@ -1,7 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable .
+# A worker for each core, up to four, since each starts its own servers. WORKERS=0 runs serially.
+WORKERS ?= auto
+PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --maxprocesses 4
 
-.PHONY: run test lint install kernels lock openapi bench peers clients
+.PHONY: run test test-quick test-lowest lint install install-dev kernels
+.PHONY: lock openapi bench peers clients
+# The targets install into one environment.
+.NOTPARALLEL:
 
 run: kernels
 	$(BIN)/chartwise serve --demo
@@ -11,20 +18,30 @@ kernels: install
 	$(BIN)/python -m compileall -q core service
 	$(BIN)/chartwise compile
 
+# Only what the service needs to run. As a constraint, the lock pins packages and adds none.
 install: .venv/installed
 
-.venv/installed: pyproject.toml requirements.lock
-	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv; }
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python \
-		--requirement requirements.lock --editable .
+# Also the extras and the development tools.
+install-dev: .venv/installed-dev
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv
+
+.venv/installed: pyproject.toml requirements.lock | $(BIN)/uv
+	$(INSTALL) --constraint requirements.lock
 	touch $@
 
+.venv/installed-dev: pyproject.toml requirements.lock | $(BIN)/uv
+	$(INSTALL) --requirement requirements.lock
+	touch .venv/installed $@
+
 # Keeps the pinned versions, and adds what pyproject.toml newly asks for.
-lock:
+lock: | $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --group dev \
 		--no-header --no-annotate pyproject.toml --output-file requirements.lock
 
-lint: install
+lint: install-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -34,7 +51,24 @@ openapi: install
 	$(BIN)/chartwise openapi > openapi/openapi.json
 
 test: lint kernels clients
-	$(BIN)/pytest
+	$(PYTEST)
+
+# The core, the codecs and a tour of the service on SQLite. Needs no browser or server component.
+test-quick: install-dev kernels
+	$(PYTEST) -m "quick and not slow"
+
+# The smoke tests, on a service that has the lowest declared version of each direct dependency.
+test-lowest: install-dev .venv-lowest/installed
+	NUMBA_CACHE_DIR="$(CURDIR)/.venv-lowest/kernels" \
+		$(BIN)/pytest -m smoke --service-python=.venv-lowest/bin/python
+
+.venv-lowest/installed: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-lowest
+	$(BIN)/uv pip install --quiet --python .venv-lowest/bin/python --resolution lowest-direct \
+		--compile-bytecode --only-binary :all: --requirement pyproject.toml --all-extras
+	$(BIN)/uv pip install --quiet --python .venv-lowest/bin/python --no-deps --editable .
+	NUMBA_CACHE_DIR="$(CURDIR)/.venv-lowest/kernels" .venv-lowest/bin/chartwise compile
+	touch $@
 
 peers: .peers/mlserver/installed .peers/kserve/installed
 
@@ -49,5 +83,5 @@ vpath %.txt tests/benchmarks/peers tests/service/clients
 	touch $@
 
 # Needs wrk, two idle cores and the shared data. ONLY="serving charts" runs some of them.
-bench: kernels peers
+bench: install-dev kernels peers
 	$(BIN)/python -m tests.benchmarks $(ONLY)

@@ -9,7 +9,7 @@ SHARED = Path(os.environ.get("CHARTWISE_SHARED", Path(__file__).parents[2] / "sh
 
 
 def shared_file(name):
-    """The path of a shared file. Skips the calling test if the folder is absent."""
+    """The path of a shared file. Without the folder, the test is skipped, which fails in CI."""
     if not SHARED.is_dir():
-        pytest.skip(f"needs {name} from the folder of shared reference data")
+        pytest.skip(f"needs {name} from the reference data in ../shared or CHARTWISE_SHARED")
     return SHARED / name

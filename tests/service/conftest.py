@@ -4,15 +4,20 @@
 that storage cannot affect, with `pytest.mark.setups("folder")`.
 """
 
-from contextlib import closing
+from contextlib import ExitStack, closing
+from functools import cache
 from itertools import count
 
 import pytest
 from playwright.sync_api import sync_playwright
 
-from tests.components import program
-from tests.service.running import Server, Worker, new_name
+from tests.components import eventually, program
+from tests.service.running import COMMAND, Server, Worker, new_name
 from tests.service.stores import FolderStore, Minio, Postgres, SharedStore
+
+
+def pytest_configure(config):
+    COMMAND[0] = config.getoption("service_python") or COMMAND[0]
 
 
 def pytest_generate_tests(metafunc):
@@ -52,12 +57,26 @@ def new_store(request):
 
 
 @pytest.fixture(scope="session")
-def server(setup_name, new_store, tmp_path_factory):
+def server_of(new_store, tmp_path_factory):
+    """Keeps a server for each set-up, since a parallel run goes through both for every file."""
+    with ExitStack() as stack:
+
+        @cache
+        def server_of(setup_name):
+            folder = tmp_path_factory.mktemp("server")
+            store = new_store(setup_name, folder / "data")
+            return stack.enter_context(closing(Server(folder / "log", **store.settings)))
+
+        yield server_of
+
+
+@pytest.fixture(scope="session")
+def server(setup_name, server_of):
     """One server for the tests that only add models of their own."""
-    folder = tmp_path_factory.mktemp("server")
-    store = new_store(setup_name, folder / "data")
-    with closing(Server(folder / "log", **store.settings)) as server:
-        yield server
+    server = server_of(setup_name)
+    # An earlier test may have restarted its database.
+    eventually(lambda: server.http.get("/readyz").status_code == 200)
+    return server
 
 
 @pytest.fixture
