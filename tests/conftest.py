@@ -12,6 +12,16 @@ ROOT = Path(__file__).parents[1]
 QUICK_FOLDERS = [ROOT / "core", ROOT / "tests/core", ROOT / "tests/service/codecs"]
 # A test that uses one of these needs a browser or a server component.
 COMPONENT_FIXTURES = {"page", "postgres", "minio"}
+# Tests in the quick folders that take several seconds, over all their cases.
+SLOW_TESTS = {
+    "test_a_mutated_artifact_is_refused_or_can_be_used",
+    "test_every_plot_is_drawn_and_names_no_rare_level",
+    "test_every_result_of_the_study",
+    "test_lineages_keep_their_last_rank_and_nothing_leaves_the_sheet",
+    "test_on_the_study_tuning_beats_the_published_chart_and_its_intervals_cover",
+    "test_scikit_learns_checks_pass",
+    "test_the_cache_is_used_until_a_callee_in_another_file_changes",
+}
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -40,7 +50,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if any(map(item.path.is_relative_to, QUICK_FOLDERS)):
             item.add_marker("quick")
-        if needs_a_component(item):
+        if needs_a_component(item) or item.name.partition("[")[0] in SLOW_TESTS:
             item.add_marker("slow")
 
 

@@ -103,3 +103,8 @@ def test_an_installed_copy_does_the_main_job(source, tmp_path, monkeypatch):
     variables = os.environ | {"CHARTWISE_DATABASE_URL": "postgresql:///none"}
     without_extra = subprocess.run([command, "migrate"], env=variables, capture_output=True)
     assert b"[postgres]" in without_extra.stderr and b"Traceback" not in without_extra.stderr
+
+
+def test_the_lock_holds_exact_versions_and_no_addresses():
+    lines = (ROOT / "requirements.lock").read_text().splitlines()
+    assert [line for line in lines if not re.fullmatch(r"[\w-]+==[\w.]+( ; [^/]+)?", line)] == []
