@@ -12,8 +12,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from chartwise_service.app import create_routes
 from tests.components import program
+from tests.service.routes import every_route
 from tests.service.running import Server, labelled_rows
 
 ROOT = Path(__file__).parents[1]
@@ -48,8 +48,7 @@ def git_url(folder):
 
 def pages():
     """Every path that a browser can ask for without knowing a name."""
-    routes = create_routes().routes
-    return [route.path for route in routes if "GET" in route.methods and "{" not in route.path]
+    return [path for method, path in every_route() if method == "GET" and "{" not in path]
 
 
 def check_files_and_lend_kernels(site):

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from tests.service.pages.browsing import Visitor
 from tests.service.running import fit_body
+from tests.service.ui.browsing import Visitor
 
 pytestmark = pytest.mark.setups("folder")
 PREFIX = "/team/charts"

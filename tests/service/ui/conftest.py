@@ -1,6 +1,6 @@
 import pytest
 
-from tests.service.pages.browsing import Visitor
+from tests.service.ui.browsing import Visitor
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 
 from tests.components import eventually
-from tests.service.pages.browsing import Visitor
 from tests.service.running import Server, expect_problem
+from tests.service.ui.browsing import Visitor
 
 KEYS = {scope: f"dummy:{scope}-secret" for scope in ("read", "predict", "manage")}
 VERSION = "/ui/models/keyed/versions/1"

@@ -22,7 +22,7 @@ def test_only_the_data_folder_needs_to_be_writable(start, store):
         (folder := store.folder / "kernels" / name).mkdir(parents=True, exist_ok=True)
         shutil.copy(file, folder)
     store.folder.mkdir(exist_ok=True)
-    project = Path(__file__).parents[3]
+    project = Path(__file__).parents[2]
     locked = ["/tmp", "/var/tmp", Path.home(), project]
 
     with private_mounts(_ALL_BUT_THE_FIRST_READ_ONLY, store.folder, *locked) as (wrapper, root):

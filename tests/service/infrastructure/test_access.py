@@ -4,9 +4,9 @@ from contextlib import closing
 import pytest
 
 from chartwise import InvalidInput
-from chartwise_service.app import create_routes
 from chartwise_service.infrastructure.keys import Keys
 from tests.components import free_port
+from tests.service.routes import every_route
 from tests.service.running import Server, expect, expect_problem, run
 
 SCOPES = ("read", "predict", "manage")
@@ -14,7 +14,10 @@ KEYS = {scope: f"dummy-secret-{number}" for number, scope in enumerate(SCOPES)}
 SETTING = ",".join(f"{scope}:{key}" for scope, key in KEYS.items())
 # Stated here apart from the routes, so that a route with too loose a contract fails.
 OPEN = r"/(|ui/assets.*|healthz|readyz|docs.*|openapi\.json|v2/health/\w+)"
-USES = r".*/(predict|project|reconstruct|impute|simulate|evaluate|outcomes|infer|geometry/\w+)"
+USES = (
+    r".*/(predict|project|reconstruct|impute|simulate|evaluate"
+    r"|outcomes|infer|inspect|geometry/\w+)"
+)
 TRIES_ROW = "/ui/models/x/versions/x"
 SHOWS_ROWS = r".*/(fitted|artifact)"
 
@@ -25,12 +28,6 @@ def least_scope(method, path):
     if method not in ("GET", "HEAD") or re.fullmatch(SHOWS_ROWS, path):
         return "manage"
     return None if re.fullmatch(OPEN, path) else "read"
-
-
-def every_route():
-    for route in create_routes().routes:
-        path = re.sub(r"{[^}]+}", "x", route.path)
-        yield from ((method, path) for method in sorted(route.methods - {"OPTIONS"}))
 
 
 def bearer(key):
@@ -46,7 +43,8 @@ def server(tmp_path_factory):
 
 
 def test_every_route_needs_its_scope_and_no_key_is_ever_shown(server):
-    routes, shown = list(every_route()), []
+    routes = [(method, re.sub(r"{[^}]+}", "x", path)) for method, path in every_route()]
+    shown = []
     assert len(routes) > 30
     for method, path in routes:
         needed = least_scope(method, path)

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from tests.service.pages.browsing import HOSTILE, Visitor
 from tests.service.running import CHART, expect, labelled_rows
+from tests.service.ui.browsing import HOSTILE, Visitor
 
 pytestmark = pytest.mark.setups("folder")
 PCA = {"kind": "pca", "n_components": 2}

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from tests.components import eventually
-from tests.service.pages.browsing import Visitor
 from tests.service.running import CHART, Server, expect, labelled_rows
+from tests.service.ui.browsing import Visitor
 
 pytestmark = pytest.mark.setups("folder")
 DRIFTING = "/ui/models/demo-drifting/calibration"

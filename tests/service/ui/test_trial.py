@@ -5,9 +5,10 @@ import pytest
 
 import chartwise
 from chartwise_service.ui.formats import percent
-from chartwise_service.ui.trial import pasted_row, try_row, typed_row
-from tests.service.pages.browsing import HOSTILE
+from chartwise_service.ui.trial import pasted_row, typed_row
 from tests.service.running import CHART, labelled_rows
+from tests.service.ui.browsing import HOSTILE
+from tests.service.ui.trying import try_row
 
 pytestmark = pytest.mark.setups("folder")
 NAMES = ["k__A;g__b", "otu 2", "c"]

@@ -6,10 +6,11 @@ import pytest
 import chartwise
 from chartwise.data.conversion import as_table
 from chartwise_service.ui.formats import percent
-from chartwise_service.ui.trial import pasted_row, try_row, typed_row
+from chartwise_service.ui.trial import pasted_row, typed_row
 from chartwise_service.ui.wording import effect_of
-from tests.service.pages.browsing import HOSTILE
 from tests.service.running import CHART
+from tests.service.ui.browsing import HOSTILE
+from tests.service.ui.trying import try_row
 
 pytestmark = pytest.mark.setups("folder")
 NAMES = ["plan", "age", "joined", "city"]
