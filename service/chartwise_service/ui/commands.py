@@ -26,7 +26,7 @@ class Commands:
 
     @classmethod
     def of(cls, scope: Scope) -> Self:
-        return cls(address_of(scope), bool(scope["litestar_app"].state["keys"]))
+        return cls(address_of(scope), bool(scope["state"]["keys"]))
 
     def first_fit(self) -> str:
         body = {

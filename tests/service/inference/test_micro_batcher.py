@@ -18,21 +18,21 @@ pytestmark = pytest.mark.setups("folder")
 
 def together(operation, tables, microseconds=1):
     """Each table's answer or error, and the rows of each call."""
-    pooling, calls = MicroBatcher(), []
+    batcher, calls = MicroBatcher(), []
 
     def noted(table):
         calls.append(len(table.values))
         return operation(table)
 
     async def requests():
-        each = (pooling.run("purpose", noted, table, microseconds) for table in tables)
+        each = (batcher.run("purpose", noted, table, microseconds) for table in tables)
         return await asyncio.gather(*each, return_exceptions=True)
 
     return asyncio.run(requests()), calls
 
 
 @pytest.mark.parametrize("example", EXAMPLES)
-def test_pooled_requests_get_the_bytes_that_they_get_alone(example):
+def test_batched_requests_get_the_bytes_that_they_get_alone(example):
     model = fit_example(example)
     tables = [Table(rows) for rows in np.split(example_rows(40, seed=3), [1, 2, 5, 6, 22, 23, 39])]
     operations = {
@@ -56,7 +56,7 @@ def test_a_bad_row_fails_only_its_own_request_and_is_named_as_its_own():
     assert "row 0" in str(bad)
 
 
-def test_a_pool_never_holds_the_loop_for_long():
+def test_a_batch_never_holds_the_loop_for_long():
     tables = [Table(row[None]) for row in example_rows(25, seed=3)]
 
     assert together(fit_example("pca").project, tables, microseconds=200)[1] == [10, 10, 5]
@@ -75,7 +75,7 @@ def test_simultaneous_requests_keep_their_own_version_options_and_columns(server
             {"X": [row]},
             {"X": [row], "features": ["c", "a", "b"]},
             {"X": [dict(zip("bca", row, strict=True))]},
-            {"X": [[None, *row[1:]]], "features": ["b", "a", "c"]},
+            {"X": [[1e200, *row[1:]]], "features": ["b", "a", "c"]},
         )
     ]
     alone = [server.http.post(path, content=body).content for path, body in requests]
