@@ -52,7 +52,7 @@ class Dialect(NamedTuple):
 
 
 QIIME = Dialect(r"(?i:#\s*(otu|feature)[ _]?id)(\t|$)")
-_HUMANN = r"(Pathway|Gene ?Family)"
+_HUMANN = r"(Pathway|Gene ?Family)( HUMAnN[^\t]*)?"
 DIALECTS = {
     "QIIME": QIIME,
     "MetaPhlAn profile": Dialect(
@@ -62,7 +62,7 @@ DIALECTS = {
     ),
     "MetaPhlAn": Dialect(r"#?clade_name\t"),
     "HUMAnN": Dialect(
-        rf"# ?{_HUMANN}\t",
+        rf"(# ?)?{_HUMANN}\t",
         unmapped=("UNMAPPED", "READS_UNMAPPED", "UNINTEGRATED", "UNGROUPED"),
         stratum_mark="|",
     ),

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 
 from chartwise.data.column_checks import TOTAL, UNASSIGNED
@@ -13,6 +14,7 @@ from chartwise.data.hints import Hints
 from chartwise.data.number_formats import MISSING, MISSING_NUMBER, TRUTHS, are_numbers, is_number
 from chartwise.errors import InvalidInput, quoted
 from chartwise_service.codecs.files import dialects
+from chartwise_service.codecs.files.cells import read_columns
 from chartwise_service.codecs.files.dialects import QIIME, Dialect, dialect_of
 from chartwise_service.codecs.files.raw_table import ROW_NAMES, RawTable, tidied
 from chartwise_service.codecs.forms import FileOptions
@@ -32,6 +34,9 @@ def has_row_per_feature(raw: RawTable, options: FileOptions, hints: Hints) -> bo
     corner = raw.names[0]
     if corner in hints.features or fold(corner) in {*hints.text, *(fold(n) for n in used if n)}:
         return False
+    if dialect is not None and dialect.stratum_mark and corner[:1] != "#":
+        # Any table may start with a column called Pathway.
+        return any(_strata_and_unmapped(raw.texts(0), dialect))
     if dialect is not None or raw.n_numbers or raw.index or raw.column(0).type != pa.string():
         return dialect is not None
     names = raw.rows(slice(_TELLING_ROWS)).texts(0)
@@ -74,7 +79,10 @@ def transposed(raw: RawTable, options: FileOptions, hints: Hints) -> tuple[RawTa
     id_name = corner if fold(options.id or "") == fold(corner) else ROW_NAMES
     turned = replace(samples, names=ids).transposed(names, id_name if raw.has_header else None)
     lineages = dict(zip(names or (), _lineages(raw, described), strict=False))
-    turned = replace(turned, lineages=lineages, omits_zeros=dialect.is_profile)
+    # MetaPhlAn 2 heads a profile with nothing but the sample's name.
+    is_profile = dialect.is_profile or (corner == "#SampleID" and len(ids) == 1)
+    turned = replace(turned, lineages=lineages, omits_zeros=is_profile)
+    turned = _with_one_unassigned(turned, options, hints)
     if described:
         turned = turned.noting(
             f"The columns {quoted(described.values())} describe features, and are not samples."
@@ -92,10 +100,8 @@ def _features(
         names = [name or UNASSIGNED for name in names]
     # MetaPhlAn 2 has such a line below the header.
     others = {"#SampleID"}
-    if mark := dialect.stratum_mark:
-        totals = set(names)
-        strata = {name for name in names if mark in name and name.partition(mark)[0] in totals}
-        unmapped = {name for name in names if name.partition(mark)[0] in dialect.unmapped}
+    if dialect.stratum_mark:
+        strata, unmapped = _strata_and_unmapped(names, dialect)
         if (strata or unmapped) and wanted.isdisjoint(strata):
             others |= strata | (unmapped - wanted)
             raw = raw.noting(
@@ -106,6 +112,31 @@ def _features(
     if not rows:
         raise InvalidInput("The file has no features below its header.", "empty_table")
     return raw if len(rows) == len(names) else raw.rows(rows), [names[row] for row in rows]
+
+
+def _strata_and_unmapped(names: list[str], dialect: Dialect) -> tuple[set[str], set[str]]:
+    totals, heads = set(names), {name: name.split(dialect.stratum_mark)[0] for name in names}
+    strata = {name for name, head in heads.items() if head != name and head in totals}
+    return strata, {name for name, head in heads.items() if head in dialect.unmapped}
+
+
+def _with_one_unassigned(raw: RawTable, options: FileOptions, hints: Hints) -> RawTable:
+    """A turned table, whose features without a name are added up."""
+    unnamed = [at for at, name in enumerate(raw.names) if name == UNASSIGNED]
+    if len(unnamed) < 2:
+        return raw
+    table = read_columns(replace(raw.select(unnamed), has_header=False), options.na)
+    if table.levels:
+        return raw
+    total = (np.nansum if hints.missing_is_zero else np.sum)(table.values, axis=1)
+    first, *others = unnamed
+    raw = raw.select(np.delete(np.arange(len(raw.names)), others).tolist())
+    raw = replace(raw, lineages={k: v for k, v in raw.lineages.items() if k != UNASSIGNED})
+    if raw.numbers is None:
+        column = pa.array(total, from_pandas=True)
+        return replace(raw, cells=raw.cells.set_column(first, "", column))
+    raw.numbers[:, first] = total
+    return raw
 
 
 def _lineages(raw: RawTable, described: dict[int, str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
@@ -10,7 +11,6 @@ import numpy as np
 from chartwise.data.column_checks import UNASSIGNED
 from chartwise.data.table import Table
 from chartwise.errors import InvalidInput, quoted
-from chartwise.numerics.arrays import FloatArray
 from chartwise_service.codecs.files.dialects import (
     LINEAGE_START,
     RANK_PREFIXES,
@@ -19,9 +19,19 @@ from chartwise_service.codecs.files.dialects import (
 )
 
 _TAXON = re.compile(r"\s*((?:([a-z])__|D_(\d)__)?([^;|]*?))\s*(?:[;|]|$)")
+_CONFIDENCE = re.compile(r"\(\d{1,3}(?:\.\d+)?\)(?=\s*(?:[;|]|$))")
+"""mothur writes Firmicutes(98)."""
 _SPECIES = RANKS.index("species")
 _TOLERANCE = 0.01
 """Profilers round their percentages."""
+
+
+class _Taxon(NamedTuple):
+    rank: int
+    key: str
+    """The lineage as far as this taxon, whatever its separators, spaces and confidences."""
+    name: str
+    """The same, as the file spells it."""
 
 
 class AtRank(NamedTuple):
@@ -45,10 +55,11 @@ def at_rank(
     names = table.columns or ()
     if (wanted and wanted.issuperset(names)) or (rank is None and not _has_ancestors(names)):
         return AtRank(table)
+    roots = {re.split("[;|]", name)[0].strip() for name in names if names_a_lineage(name)}
     spelled = {
         at: lineages.get(name, name)
         for at, name in enumerate(names)
-        if at not in table.levels and (name in lineages or names_a_lineage(name))
+        if at not in table.levels and (name in lineages or name in roots or names_a_lineage(name))
     }
     if not any(map(names_a_lineage, spelled.values())):
         if wanted or rank is None:
@@ -59,9 +70,9 @@ def at_rank(
             "invalid_field",
         )
     paths = {at: _path(lineage) for at, lineage in spelled.items()}
-    if not lineages and _is_stacked(table.values, paths):
+    if not lineages and _is_stacked(table, paths):
         return _one_rank(table, paths, rank)
-    return AtRank(table) if rank is None else _summed(table, paths, rank, missing_is_zero)
+    return AtRank(table) if rank is None else _summed(table, paths, rank, wanted, missing_is_zero)
 
 
 def names_a_lineage(name: str) -> bool:
@@ -76,33 +87,51 @@ def _has_ancestors(names: Sequence[str]) -> bool:
     return not {name.rpartition(mark)[0] for name in some for mark in ";|"}.isdisjoint(names)
 
 
-def _path(lineage: str) -> list[tuple[int, str]]:
-    """The rank of each taxon that has a name, and the lineage as far as that taxon."""
-    return [
-        (RANK_PREFIXES.get(found[2], int(found[3] or depth)), lineage[: found.end(1)])
-        for depth, found in enumerate(_TAXON.finditer(lineage))
-        if found[4].strip("_")
-    ]
+def _path(lineage: str) -> list[_Taxon]:
+    """Each taxon that has a name, from the root down."""
+    lineage, path, key = _CONFIDENCE.sub("", lineage), [], ""
+    for depth, found in enumerate(_TAXON.finditer(lineage)):
+        key += f";{found[1]}"
+        if found[4].strip("_"):
+            rank = RANK_PREFIXES.get(found[2], int(found[3] or depth))
+            path.append(_Taxon(rank, key, lineage[: found.end(1)]))
+    return path
 
 
-def _is_stacked(values: FloatArray, paths: dict[int, list[tuple[int, str]]]) -> bool:
+def _is_stacked(table: Table, paths: dict[int, list[_Taxon]]) -> bool:
     """Whether a taxon's count includes those below it, and not just what went no further."""
-    columns = {path[-1][1]: at for at, path in paths.items() if path}
+    columns = {path[-1].key: at for at, path in paths.items() if path}
     children: dict[int, list[int]] = {}
     for at, path in paths.items():
-        ancestors = (columns[name] for _, name in path[-2::-1] if name in columns)
+        ancestors = (columns[taxon.key] for taxon in path[-2::-1] if taxon.key in columns)
         if (parent := next(ancestors, None)) is not None:
             children.setdefault(parent, []).append(at)
-    rows, n_equal, n_over = np.nan_to_num(values[:: len(values) // 200 + 1]), 0, 0
+    rows = np.nan_to_num(table.values[:: len(table.values) // 200 + 1])
+    n_equal, n_over, is_covered = 0, 0, bool(children)
     for parent, below in children.items():
-        own, summed = rows[:, parent].sum(), rows[:, below].sum()
-        n_equal += abs(own - summed) < _TOLERANCE * own
-        n_over += summed > (1 + _TOLERANCE) * own
-    return n_equal > 4 * n_over and 4 * n_equal > len(children)
+        own, summed = rows[:, parent], rows[:, below].sum(axis=1)
+        n_equal += abs(own.sum() - summed.sum()) < _TOLERANCE * own.sum()
+        n_over += summed.sum() > (1 + _TOLERANCE) * own.sum()
+        is_covered &= bool((summed <= (1 + _TOLERANCE) * own).all())
+    if n_equal > 4 * n_over and 4 * n_equal > len(children):
+        return True
+    # Kraken's taxa also hold the reads that went no further, so they only bound their children.
+    return is_covered and _is_whole_tree(table.columns or (), paths)
 
 
-def _one_rank(table: Table, paths: dict[int, list[tuple[int, str]]], rank: str | None) -> AtRank:
-    names, ranks = table.columns or (), {at: path[-1][0] for at, path in paths.items() if path}
+def _is_whole_tree(names: Sequence[str], paths: dict[int, list[_Taxon]]) -> bool:
+    """Whether every ancestor is listed, and not padded with empty ranks, as QIIME's leaves are."""
+    listed = {path[-1].key for at, path in paths.items() if path and path[-1].name == names[at]}
+    return all(taxon.key in listed for path in paths.values() for taxon in path)
+
+
+def _one_rank(table: Table, paths: dict[int, list[_Taxon]], rank: str | None) -> AtRank:
+    names, ranks = table.columns or (), {at: path[-1].rank for at, path in paths.items() if path}
+    # Kraken has kingdoms within domains, which share a rank here.
+    keys = {(path[-1].rank, path[-1].key) for path in paths.values() if path}
+    nested = {
+        at for at, path in paths.items() if len(path) > 1 and (path[-1].rank, path[-2].key) in keys
+    }
     present = sorted({each for each in ranks.values() if each < len(RANKS)})
     chosen = _SPECIES if _SPECIES in present else present[-1]
     if rank is not None and (chosen := RANKS.index(rank)) not in present:
@@ -113,7 +142,7 @@ def _one_rank(table: Table, paths: dict[int, list[tuple[int, str]]], rank: str |
     kept = [
         at
         for at, name in enumerate(names)
-        if ranks.get(at, chosen) == chosen and name not in UNCLASSIFIED
+        if ranks.get(at, chosen) == chosen and at not in nested and name not in UNCLASSIFIED
     ]
     note = (
         f"The file stacks several ranks. It is read at the rank {RANKS[chosen]}, which leaves out "
@@ -122,14 +151,28 @@ def _one_rank(table: Table, paths: dict[int, list[tuple[int, str]]], rank: str |
     return AtRank(table.select(kept), RANKS[chosen], (note,))
 
 
+@lru_cache(maxsize=8)
+def _spellings(names: frozenset[str]) -> Mapping[str, str]:
+    return {path[-1].key: name for name in sorted(names) if (path := _path(name))}
+
+
 def _summed(
-    table: Table, paths: dict[int, list[tuple[int, str]]], rank: str, missing_is_zero: bool
+    table: Table,
+    paths: dict[int, list[_Taxon]],
+    rank: str,
+    wanted: frozenset[str],
+    missing_is_zero: bool,
 ) -> AtRank:
-    """A lineage that stops short of the rank stays apart, under the name that it has."""
+    """A lineage that stops short of the rank stays apart.
+
+    Each sum is named as in `wanted`, or else as its first member spells it.
+    """
     depth, members = RANKS.index(rank), dict[str, list[int]]()
+    spellings = dict(_spellings(wanted))
     for at, name in enumerate(table.columns or ()):
         if at in paths:
-            name = next((name for r, name in reversed(paths[at]) if r <= depth), UNASSIGNED)
+            taxon = next((each for each in reversed(paths[at]) if each.rank <= depth), None)
+            name = spellings.setdefault(taxon.key, taxon.name) if taxon else UNASSIGNED
         members.setdefault(name, []).append(at)
     summed = table.select([columns[0] for columns in members.values()])
     add = np.nansum if missing_is_zero else np.sum

@@ -14,6 +14,8 @@ from chartwise_service.codecs.files.raw_table import RawTable, tidied
 from chartwise_service.codecs.forms import FileOptions
 
 _MIN_MATCHES = 5
+_MIN_SUBSET = 10
+"""A sheet may choose a small share of the samples, if that is at least this many."""
 
 
 def key_column(raw: RawTable, sheet: RawTable, id_column: int | None) -> int:
@@ -53,7 +55,8 @@ def join(
     if lacking := [sample for sample in samples if sample not in rows]:
         spare = [each for each in rows if each not in own and each[:1] not in ("", "#")]
         n_matches = len(own & rows.keys())
-        if target is None or n_matches < _MIN_MATCHES or n_matches <= min(len(lacking), len(spare)):
+        are_few = n_matches < max(_MIN_MATCHES, min(_MIN_SUBSET, len(lacking)))
+        if target is None or are_few or n_matches <= min(len(lacking), len(spare)):
             raise InvalidInput(
                 f"metadata lacks the samples {quoted(lacking, 3)}, and matches {n_matches:,} of "
                 f"the file's {len(own):,}. Its column {quoted([sheet.names[at]])} has "
