@@ -30,7 +30,7 @@ from chartwise.supervised.validation import Validation
 
 _SAMPLE_ROWS = 2000
 _SAMPLE_CELLS = 500_000
-
+_MIN_TOTALS = 10
 _MAX_CLASSES = 1000
 _BOTH_SIGNS = np.array([-1.0, 1.0])
 
@@ -42,6 +42,8 @@ class Support(msgspec.Struct, frozen=True, eq=False):
     inverse_scale: FloatArray
     limit: Annotated[float, msgspec.Meta(ge=0)]
     """Of the squared distance."""
+    min_total: float | None = None
+    """If the rows' sums are all alike. Proportions in place of percentages stay within the ball."""
 
     @classmethod
     def learn(
@@ -53,6 +55,9 @@ class Support(msgspec.Struct, frozen=True, eq=False):
         if len(rows) > max_rows:
             rows = np.random.default_rng(seed).choice(rows, max_rows, replace=False)
         n, squares = len(rows), Z[rows]
+        totals = squares.sum(axis=1)
+        are_alike = not is_compositional and n >= _MIN_TOTALS and totals.max() < 2 * totals.min()
+        min_total = float(totals.min()) / 10 if are_alike else None
         # Measuring from a row gives a constant column exact zeros.
         squares -= Z[rows[0]]
         shift = squares.mean(axis=0)
@@ -61,17 +66,20 @@ class Support(msgspec.Struct, frozen=True, eq=False):
         inverse_scale, reach = np.ones(Z.shape[1]), n / max(n - 1, 1)
         if not is_compositional:
             sums = squares.sum(axis=0)
-            inverse_scale = np.sqrt(max(n - 1, 1) / np.where(sums > 1e-280, sums, np.inf))
+            # A constant column has no scale of its own, and takes that of the widest.
+            widest = sums.max() if sums.max() > 1e-280 else np.inf
+            inverse_scale = np.sqrt(max(n - 1, 1) / np.where(sums > 1e-280, sums, widest))
             # Each row is measured as a new one would be: by the others' mean and deviation.
             others = sums - reach * squares
-            others[others <= 1e-9 * sums + 1e-280] = np.inf
+            others[others <= 1e-9 * sums + 1e-280] = widest
             squares *= max(n - 2, 1) / others
         limit = np.quantile(squares.sum(axis=1), 0.99, method="higher") * reach**2
-        return cls(Z[rows[0]] + shift, inverse_scale, float(limit) * (1 + 1e-9))
+        return cls(Z[rows[0]] + shift, inverse_scale, float(limit) * (1 + 1e-9), min_total)
 
     def excludes(self, Z: FloatArray) -> BoolArray:
         flags = np.empty(len(Z), np.bool_)
-        _flag_rows.run(np.ascontiguousarray(Z), self.center, self.inverse_scale, self.limit, flags)
+        bounds = self.limit, -np.inf if self.min_total is None else self.min_total
+        _flag_rows.run(np.ascontiguousarray(Z), self.center, self.inverse_scale, *bounds, flags)
         return flags
 
     def validate(self, n_features: int) -> None:
@@ -84,15 +92,21 @@ def out_of_support(support: Support | None, Z: FloatArray) -> BoolArray:
     return np.zeros(len(Z), np.bool_) if support is None else support.excludes(Z)
 
 
-@kernel(MATRIX, VECTOR, VECTOR, NUMBER, OUT_FLAGS)
+@kernel(MATRIX, VECTOR, VECTOR, NUMBER, NUMBER, OUT_FLAGS)
 def _flag_rows(
-    Z: FloatArray, center: FloatArray, inverse_scale: FloatArray, limit: float, flags: BoolArray
+    Z: FloatArray,
+    center: FloatArray,
+    inverse_scale: FloatArray,
+    limit: float,
+    min_total: float,
+    flags: BoolArray,
 ) -> None:
     for row in range(len(Z)):
-        distance = 0.0
+        distance = total = 0.0
         for column in range(len(center)):
             distance += ((Z[row, column] - center[column]) * inverse_scale[column]) ** 2
-        flags[row] = distance > limit
+            total += Z[row, column]
+        flags[row] = distance > limit or total < min_total
 
 
 class SupervisedSpec(ClassifierSpec, frozen=True, kw_only=True):
