@@ -289,9 +289,8 @@ class Model:
         n_rows = len(table.values)
         self.limits.check_shape("X, in the model's columns,", n_rows, self._width)
         unknown, missing = unknown or fit.spec.unknown, missing or fit.spec.missing
-        if absent is None and table.file and table.file.omits_zeros:
-            absent = "zero"
-        rows = schema.read(table, absent or fit.spec.absent, unknown, missing)
+        omits_zeros = absent is None and table.file is not None and table.file.omits_zeros
+        rows = schema.read(table, absent or fit.spec.absent, unknown, missing, omits_zeros)
         if operation != "impute" and (table.file or not rows.is_complete):
             may_fill = encoder is not None and fit.spec.outcome_type is not None
             _check_rows(table, schema, rows, fit.spec, missing, may_fill, fit.takes_gaps)
@@ -304,6 +303,11 @@ class Model:
             filled, unseen, is_novel = np.zeros(n_rows, np.int64), np.zeros(n_rows, np.int64), None
         else:
             filled, unseen, is_novel = count_missing(rows.X, self._was_complete)
+        if rows.is_zeroed is not None:
+            # An empty part is the usual way to write a count of 0.
+            numbers = schema.positions("number")
+            lacks = np.asarray(rows.is_zeroed[:, numbers[self._was_complete[numbers]]].any(axis=1))
+            is_novel = lacks if is_novel is None else is_novel | lacks
         diagnostics["filled"] = filled if rows.zeroed is None else filled + rows.zeroed
         diagnostics["unseen"] = unseen
         is_ready = rows.is_complete and self._takes_columns_as_they_are

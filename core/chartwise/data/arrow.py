@@ -6,7 +6,7 @@ from uuid import UUID
 import numpy as np
 import pyarrow as pa
 
-from chartwise.data.table import Cell, Declared, Table, Unreadable
+from chartwise.data.table import Cell, Declared, Table, Unreadable, span_text
 from chartwise.numerics.arrays import FloatArray
 
 NUMERIC = {
@@ -28,6 +28,7 @@ def from_arrow(cells: Any, names: tuple[str, ...] | None) -> Table:
     """`cells` is a pyarrow table, whose own column names are not used."""
     levels: dict[int, list[Cell]] = {}
     declared: dict[int, Declared] = {}
+    booleans = set[int]()
     kinds = [kind.id for kind in cells.schema.types]
     if not NUMERIC.issuperset(kinds):
         columns = cells.columns
@@ -42,10 +43,12 @@ def from_arrow(cells: Any, names: tuple[str, ...] | None) -> Table:
                 (levels[at], columns[at]), declared[at] = _coded(column), "category"
             elif column.type.id in NUMERIC or column.type == pa.bool_():
                 columns[at] = column.cast(pa.float64())
+                if column.type == pa.bool_():
+                    booleans.add(at)
             else:
                 levels[at], columns[at] = _coded(column)
         cells = pa.Table.from_arrays(columns, [""] * len(columns))
-    return Table(as_matrix(cells), names, levels, declared)
+    return Table(as_matrix(cells), names, levels, declared, booleans=frozenset(booleans))
 
 
 def plain(column: Any) -> Any:
@@ -60,6 +63,9 @@ def plain(column: Any) -> Any:
     if kind == pa.uuid():
         texts = [cell and str(cell) for cell in map(_as_uuid, listed(column))]
         return pa.chunked_array([texts], pa.string())
+    if getattr(kind, "extension_name", None) in ("pandas.interval", "pandas.period"):
+        spans = kind.to_pandas_dtype().__from_arrow__(column)
+        return pa.chunked_array([list(map(span_text, spans))], pa.string())
     # Decimals go through text, which gives the nearest float.
     if pa.types.is_decimal(kind):
         return column.cast(pa.string()).cast(pa.float64())

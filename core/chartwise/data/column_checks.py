@@ -1,6 +1,7 @@
 """Columns of numbers that would be misread: ids, totals, fill values, and covariates as parts."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -28,9 +29,20 @@ _KEY = re.compile(
 _COUNTER = re.compile(
     r"X(\.\d+)?|V1|Column1|_c0|(?i:(s\.? ?)?no\.?|nr\.?|number|obs|order|rowname)"
 )
-_COVARIATE = re.compile(
-    r"(?i:(host[ _.-])?(age|bmi|sex|gender|height|weight|ph|temperature|latitude|longitude|dose"
-    r"|visit|timepoint|year|month|week|day)([ _.-]\(?(in[ _])?(years?|months|days|kg|cm)\)?)?)"
+_WORD = re.compile(r"pH|[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_COVARIATE_WORDS = frozenset(
+    {
+        *("age", "bmi", "sex", "gender", "height", "weight", "smoker", "smoking", "dose", "visit"),
+        *("timepoint", "temperature", "latitude", "longitude", "depth", "ph"),
+    }
+)
+_MAX_COVARIATE_WORDS = 5
+# Lineages, strains and pathways, whose names may hold any word.
+_FEATURE = re.compile(
+    r"__|[;|:]|(?i:(?<![a-z])(sp|str|strain|bacterium|clone|group|protein)(?![a-z]))|PH[ _.-]?\d"
+)
+_PERIOD = re.compile(
+    r"(?i:(host[ _.-])?(year|month|week(day|end)?|day|morning|afternoon|evening|night))"
 )
 # Those of climate archives, surveys, netCDF, GIS rasters and 16-bit integers.
 _FILL_VALUES = np.array(
@@ -38,8 +50,17 @@ _FILL_VALUES = np.array(
         *(sign * nines for sign in (1, -1) for nines in (999, 9999, 99999, 999999, 999.9, 9999.9)),
         *(-99, -99.9, -99.99, -999.99, -32767, -32768, 1e20, 1e30, -1e30, 1e35, 1e36, -1e34),
         *(9.969209968386869e36, -9.969209968386869e36, -3.4028234663852886e38, -9.99e8),
+        *(32767, -888, -8888, -7777),
     ]
 )
+# Surveys have further codes beside those, for answers such as "refused".
+_FILL_CODES = np.r_[
+    _FILL_VALUES,
+    np.outer((1, -1), (77, 88, 97, 98, 99, 997, 998, 9997, 9998)).ravel(),
+    888,
+    7777,
+    8888,
+]
 _FILL_DISTANCE = 3
 """A fill value lies beyond the other values by this many times their range."""
 _SAMPLE_ROWS = 300
@@ -147,8 +168,7 @@ def _refuse_fill_values(
     may_be_count[parts] = True
     for ends in (statistics.low, statistics.high):
         suspects = np.flatnonzero(is_checked & (np.abs(ends) >= 99) & ~(may_be_count & (ends > 0)))
-        # A fill value may have been stored in single precision.
-        is_customary = np.abs(ends[suspects, None] / _FILL_VALUES - 1).min(axis=1, initial=1) < 1e-6
+        is_customary = _are_among(ends[suspects], _FILL_VALUES)
         flagged = [at for at in suspects[is_customary] if _is_fill(X, at, ends[at], statistics)]
         if flagged:
             value, same = ends[flagged[0]], [at for at in flagged if ends[at] == ends[flagged[0]]]
@@ -165,9 +185,24 @@ def _refuse_fill_values(
             )
 
 
+def _are_among(values: FloatArray, customary: FloatArray) -> BoolArray:
+    # A fill value may have been stored in single precision.
+    found: BoolArray = np.zeros(len(values), np.bool_)
+    for each in customary:
+        found |= np.abs(values - each) < 1e-6 * abs(each)
+    return found
+
+
 def _is_fill(X: FloatArray, column: int, value: float, statistics: ColumnStatistics) -> bool:
     cells = X[:, column]
-    others = cells[(cells != value) & (cells == cells)]
+    others = np.unique(cells[(cells != value) & (cells == cells)])
+    # One fill value must not hide another.
+    is_code = _are_among(others, _FILL_CODES)
+    if len(plain := others[~is_code]) > 1:
+        if value < 0 <= plain[0]:
+            return True
+        reach = _FILL_DISTANCE * np.ptp(plain)
+        others = others[(plain[0] - reach <= others) & (others <= plain[-1] + reach)]
     # A measurement may be 999 once, and a price may be 0 or 999.
     may_be_data = 0 < value < 1e6
     if not others.size:
@@ -183,17 +218,49 @@ def _doubtful_parts(table: Table, X: FloatArray, parts: IntArray) -> list[int]:
     """Those of the supposed parts that are something else."""
     sample = np.nan_to_num(X[:: -(-len(X) // _SAMPLE_ROWS)].take(parts, axis=1), copy=False)
     is_doubtful = np.zeros(len(parts), np.bool_)
-    if table.columns:
-        named = [bool(_COVARIATE.fullmatch(table.columns[at])) for at in parts.tolist()]
-        # Hours by day of the week, say, may be the composition itself.
-        is_doubtful |= named if sum(named) < len(named) else False
+    if table.columns and parts.size:
+        is_doubtful |= _are_named_as_covariates([table.columns[at] for at in parts.tolist()])
+        # Whatever its name, a part varies far more than the constant total that it helps make up.
+        is_doubtful[is_doubtful] = (
+            sample[:, is_doubtful].std(axis=0) <= 3 * sample.sum(axis=1).std() + 1e-9
+        )
+    # A table of nothing but booleans records presence and absence.
+    if not (is_boolean := np.isin(parts, list(table.booleans))).all():
+        is_doubtful |= is_boolean
     if len(sample) >= MIN_ROWS and len(parts) > 2:
-        for find in (_beside_counts, _beside_a_constant_total, _beside_varying_depths):
-            others = np.flatnonzero(~is_doubtful)
+        for find in (_beside_counts, _beside_a_constant_total, _beside_varying_depths, _totals):
+            if len(others := np.flatnonzero(~is_doubtful)) < 2:
+                break
             found = find(sample.take(others, axis=1) if is_doubtful.any() else sample)
             is_doubtful[others[found]] = True
     doubtful: list[int] = parts[is_doubtful].tolist()
     return doubtful
+
+
+def _are_named_as_covariates(names: Sequence[str]) -> list[bool]:
+    """A word that most names share, as in age_0_14 and age_15_64, describes the composition."""
+    words = list(map(_covariate_word, names))
+    counts = Counter(words)
+    return [word is not None and 2 * counts[word] <= max(len(names), 2) for word in words]
+
+
+def _covariate_word(name: str) -> str | None:
+    if _PERIOD.fullmatch(name):
+        return "period"
+    if _FEATURE.search(name) or len(words := _WORD.findall(name)) > _MAX_COVARIATE_WORDS:
+        return None
+    return next((word for word in map(str.lower, words) if word in _COVARIATE_WORDS), None)
+
+
+def _totals(X: FloatArray) -> list[int]:
+    """The column that is the sum of the others, and any copies of it."""
+    sums = X.sum(axis=0)
+    is_largest = sums == sums.max()
+    rest = X[:, ~is_largest]
+    is_total = (
+        rest.shape[1] > 1 and (rest != rest[0]).any() and adds_up(rest.T, X[:, sums.argmax()])
+    )
+    return np.flatnonzero(is_largest).tolist() if is_total else []
 
 
 def _beside_counts(X: FloatArray) -> list[int]:

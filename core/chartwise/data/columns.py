@@ -49,9 +49,17 @@ class Columns(msgspec.Struct, frozen=True, eq=False, dict=True):
         return [at for at in others if fold(names[at]) not in self._set_aside]
 
     def align(
-        self, table: Table, places: IntArray, absent: Absent, unknown: Unknown
+        self,
+        table: Table,
+        places: IntArray,
+        absent: Absent,
+        unknown: Unknown,
+        optional: BoolArray | None = None,
     ) -> tuple[FloatArray, BoolArray]:
-        """A table of numbers in the model's order, and which cells it gave. The others hold 0."""
+        """A table of numbers in the model's order, and which cells it gave. The others hold 0.
+
+        The `optional` columns may always be absent.
+        """
         if absent not in get_args(Absent) or unknown not in get_args(Unknown):
             raise InvalidInput(
                 f"absent is {quoted([absent])} and unknown is {quoted([unknown])}; absent takes "
@@ -61,9 +69,10 @@ class Columns(msgspec.Struct, frozen=True, eq=False, dict=True):
         sources, strangers = np.flatnonzero(places >= 0), self.strangers(table, places)
         X, given = self._gather(table, sources, places[sources])
         complaints = []
-        if absent == "error" and not given.all():
-            row = int(np.argmin(given.all(axis=1)))
-            missing = quoted(self.names[index] for index in np.flatnonzero(~given[row]))
+        is_met = given if optional is None else given | optional
+        if absent == "error" and not is_met.all():
+            row = int(np.argmin(is_met.all(axis=1)))
+            missing = quoted(self.names[index] for index in np.flatnonzero(~is_met[row]))
             subject = "X" if table.absent is None else table.row_label(row)
             complaints.append(
                 f"{subject} lacks the columns {missing}; add them, or say absent=zero."

@@ -9,6 +9,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from chartwise.data.table import (
     LARGEST_CELL,
@@ -19,6 +20,7 @@ from chartwise.data.table import (
     check_names,
     is_missing,
     ragged,
+    span_text,
     unmasked,
 )
 from chartwise.errors import InvalidInput, quoted
@@ -48,6 +50,8 @@ def as_table(
     if isinstance(X, list | tuple):
         read = _from_objects if X and isinstance(X[0], dict) else _from_lists
         return read(X, columns, limits, first_row)
+    if hasattr(type(X), "collect"):
+        raise InvalidInput("X is a lazy frame; call its collect() first.", "invalid_table")
     if hasattr(X, "columns"):
         return _from_frame(X, frame_names(X) or columns, limits)
     if hasattr(X, "toarray"):
@@ -89,8 +93,16 @@ def _from_frame(frame: Any, names: tuple[str, ...] | None, limits: Limits) -> Ta
     if names is not None:
         check_names(names, frame.shape[1])
     limits.check_shape("X", *frame.shape)
+    dtypes = set(getattr(frame, "dtypes", [None]))
+    if too_wide := {dtype for dtype in dtypes if str(type(dtype)).endswith("Int128")}:
+        columns = quoted(name for name, dtype in frame.schema.items() if dtype in too_wide)
+        raise InvalidInput(
+            f"The columns {columns} hold 128-bit integers. Cast them to Float64, or to String if "
+            "they are codes.",
+            "invalid_column",
+        )
     # Taking out a wide frame's columns one by one takes far longer than any model does.
-    if all(map(_holds_numbers, set(getattr(frame, "dtypes", [None])))):
+    if all(map(_holds_numbers, dtypes)):
         return _from_array(np.asarray(frame), names, limits)
 
     import pyarrow as pa
@@ -111,7 +123,7 @@ def _from_frame(frame: Any, names: tuple[str, ...] | None, limits: Limits) -> Ta
     declared: dict[int, Declared] = {
         at: "category" for at in mixed if frame.dtypes.iloc[at] == "category"
     }
-    return Table(table.values, names, {**table.levels, **mixed}, {**table.declared, **declared})
+    return replace(table, levels={**table.levels, **mixed}, declared={**table.declared, **declared})
 
 
 def _holds_numbers(dtype: Any) -> bool:
@@ -137,8 +149,10 @@ def _from_lists(
             limits.check_shape("X", len(rows), width)
         elif len(row) != width:
             raise ragged(index, len(row), first_row, width)
-    values, levels = _matrix(list(chain.from_iterable(rows)), len(rows), width)
-    return Table(values, columns, levels, first_row=first_row)
+    cells = list(chain.from_iterable(rows))
+    booleans = _booleans(cells, width)
+    values, levels = _matrix(cells, len(rows), width)
+    return Table(values, columns, levels, first_row=first_row, booleans=booleans)
 
 
 def _from_objects(
@@ -165,8 +179,16 @@ def _from_objects(
     cells = list(chain.from_iterable(map(dict.values, rows)))
     if not is_even:
         return _placed(rows, cells, names, first_row)
+    booleans = _booleans(cells, len(names))
     values, levels = _matrix(cells, len(rows), len(names))
-    return Table(values, names, levels, is_keyed=True, first_row=first_row)
+    return Table(values, names, levels, is_keyed=True, first_row=first_row, booleans=booleans)
+
+
+def _booleans(cells: list[Any], width: int) -> frozenset[int]:
+    """The columns that start with true or false. Only a fit asks, so a single row is spared."""
+    if len(cells) == width or bool not in map(type, cells[:width]):
+        return frozenset()
+    return frozenset(at for at in range(width) if type(cells[at]) is bool)
 
 
 def _matrix(cells: list[Any], n_rows: int, width: int) -> tuple[FloatArray, dict[int, list[Cell]]]:
@@ -227,6 +249,8 @@ def _plain(cell: Any) -> Any:
         return float(cell)
     if isinstance(cell, datetime.date | np.datetime64):
         return str(cell)
+    if type(cell).__name__ in ("Interval", "Period") and type(cell).__module__.startswith("pandas"):
+        return span_text(cell)
     return Unreadable(quoted([cell]))
 
 

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
+import numpy as np
+
 _EPOCH = datetime(1970, 1, 1)
 _ZONED_EPOCH = _EPOCH.replace(tzinfo=UTC)
 _MONTHS = [
@@ -28,13 +30,17 @@ _SPELLINGS = [
         r"(?P<first>\d\d)\.(?P<second>\d\d)\.(?P<year>\d\d)",
         rf"(?:[a-z]{{3,9}}, )?{_DAY}[- ]?{_NAME}[-, ]*{_YEAR}",
         rf"(?:[a-z]{{3,9}}, )?{_NAME} {_DAY},? {_YEAR}",
-        rf"{_NAME}[- ](?P<year>\d{{4}})",
+        rf"{_NAME}[-/ ](?P<year>\d{{4}})",
+        rf"(?P<year>\d{{4}})[-/ ]{_NAME}",
+        rf"{_NAME}-(?P<year>(?P<day_or_year>\d\d))",
     )
 ]
+_TIMESTAMP = re.compile(r"\s*-?\d{9,}(\.\d*)?\s*")
+_SHORT_DATE = re.compile(r"(\d\d)/(\d\d?)/(\d\d)(?!\d)")
 
 
 class AmbiguousDate(ValueError):
-    """A date such as 01/02/2024, in a column that does not settle which is the day."""
+    """A date that can be read in two ways, such as 01/02/2024. The argument says what is open."""
 
 
 def parse_date(text: str, day_first: bool | None = None) -> float:
@@ -43,11 +49,40 @@ def parse_date(text: str, day_first: bool | None = None) -> float:
     >>> parse_date("1970-01-02"), parse_date("2 Jan 1970 1:00 AM"), parse_date("2/1/70", True)
     (86400.0, 90000.0, 86400.0)
     """
+    # Python would read the digits of 1704121200000 as a time in December 1704.
+    if is_timestamp(text):
+        raise ValueError(text)
     try:
         time = datetime.fromisoformat(text)
     except ValueError:
         time = datetime.fromisoformat(_as_iso(text.strip(), day_first))
     return (time - (_ZONED_EPOCH if time.tzinfo else _EPOCH)).total_seconds()
+
+
+def iso_date(seconds: float) -> str:
+    """The shortest ISO 8601 text for a time.
+
+    >>> iso_date(86400), iso_date(90000)
+    ('1970-01-02', '1970-01-02T01:00')
+    """
+    time = np.datetime64(round(min(max(seconds, -9e12), 9e12) * 1e6), "us")
+    return str(np.datetime_as_string(time, unit="auto"))
+
+
+def is_timestamp(text: str) -> bool:
+    """Whether this is a number so long that it may count seconds, or less, since 1970."""
+    return bool(_TIMESTAMP.fullmatch(text))
+
+
+def may_start_with_year(text: str) -> bool:
+    """Whether a date such as 23/05/17 is also one as yy/mm/dd."""
+    if not (found := _SHORT_DATE.match(text.strip())):
+        return False
+    try:
+        datetime(2000 + int(found[1]), int(found[2]), int(found[3]))
+    except ValueError:
+        return False
+    return True
 
 
 def is_date(text: str) -> bool:
@@ -86,10 +121,14 @@ def _as_iso(text: str, day_first: bool | None) -> str:
     day, month = int(fields.get("day", 1)), int(fields.get("month", 0))
     if name := fields.get("name", "").lower():
         month = next((at for at, each in enumerate(_MONTHS, 1) if each.startswith(name)), 0)
+    if month and 0 < int(fields.get("day_or_year", 0)) <= 31:
+        raise AmbiguousDate("whether the number is a day or a year")
     if "first" in fields:
+        if day_first is None and may_start_with_year(text) and fields["first"] != fields["year"]:
+            raise AmbiguousDate("which is the day, which the month and which the year")
         first, second = int(fields["first"]), int(fields["second"])
         if day_first is None and first != second and 0 < first <= 12 and 0 < second <= 12:
-            raise AmbiguousDate(text)
+            raise AmbiguousDate("which is the day and which the month")
         is_day = first > 12 if day_first is None else day_first
         day, month = (first, second) if is_day else (second, first)
     year, hour = int(fields["year"]), int(fields["hour"] or 0)

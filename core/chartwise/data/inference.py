@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import msgspec
@@ -9,9 +10,9 @@ import numpy as np
 
 from chartwise.data import column_checks
 from chartwise.data.columns import Absent, Columns
-from chartwise.data.dates import day_comes_first, is_date
+from chartwise.data.dates import day_comes_first, is_date, may_start_with_year
 from chartwise.data.levels import Levels
-from chartwise.data.number_formats import MISSING, MISSING_NUMBER, is_number
+from chartwise.data.number_formats import MISSING, MISSING_NUMBER, are_codes, is_number
 from chartwise.data.schema import ColumnType, Missing, Schema
 from chartwise.data.statistics import ColumnStatistics
 from chartwise.data.table import Cell, Table, Unreadable, column_label
@@ -21,6 +22,8 @@ from chartwise.numerics.arrays import FloatArray
 _SAMPLE_ROWS = 500
 _MAX_DISTINCT_SHARE = 0.9
 _MANY_LEVELS = 20
+_MAX_EXACT_INTEGER = 2**53 - 1
+_BLANKS = frozenset({MISSING_NUMBER, *MISSING})
 _AFFIXES = re.compile(r"[$€£¥%()\s]")
 _UNIT = re.compile(r"(?<=[0-9]) ?[^\W\d]{1,6}$")
 
@@ -62,7 +65,8 @@ def infer_schema(table: Table, rules: ColumnRules) -> Inferred:
     if not (width := table.values.shape[1]):
         raise InvalidInput("X has no feature columns; send at least one.", "empty_table")
 
-    stated = {_position(table, "types", name): kind for name, kind in rules.types.items()}
+    columns = Columns(width, table.columns)
+    stated = {_position(columns, "types", name): kind for name, kind in rules.types.items()}
     types = _types(table, rules, stated)
     na = tuple(text.strip() for text in rules.na)
     schema = Schema(
@@ -85,7 +89,7 @@ def infer_schema(table: Table, rules: ColumnRules) -> Inferred:
     if rules.missing == "zero" and statistics.n_filled.min() < len(X):
         X = schema.zeroed(X)[0]
         statistics = ColumnStatistics.of(X)
-    trusted = {*stated, *(_position(table, "keep", name) for name in rules.keep)}
+    trusted = {*stated, *(_position(columns, "keep", name) for name in rules.keep)}
     column_checks.check_columns(table, schema, X, statistics, trusted)
     return Inferred(schema, X, statistics, notes)
 
@@ -94,17 +98,15 @@ def _having(types: list[ColumnType], wanted: ColumnType) -> list[int]:
     return [at for at, kind in enumerate(types) if kind == wanted] if wanted in types else []
 
 
-def _position(table: Table, option: str, name: int | str) -> int:
+def _position(columns: Columns, option: str, name: int | str) -> int:
     """Of the column with this name, or else with this number."""
-    width = table.values.shape[1]
-    if isinstance(name, str) and table.columns:
-        if name in table.columns:
-            return table.columns.index(name)
-        if (at := Columns(width, table.columns).position(name)) is not None:
+    width, names = columns.count, columns.names
+    if isinstance(name, str) and names:
+        if (at := columns.position(name)) is not None:
             return at
     elif str(name).isdecimal() and len(str(name)) < 10 and int(name) < width:
         return int(name)
-    has = quoted(table.columns) if table.columns else f"no names, and columns 0 to {width - 1}"
+    has = quoted(names) if names else f"no names, and columns 0 to {width - 1}"
     raise InvalidInput(
         f"{option} names the column {quoted([name])}, but the features have {has}.",
         "missing_column",
@@ -116,14 +118,15 @@ def _without_covariates(table: Table, rules: ColumnRules) -> tuple[Table, Column
         raise InvalidInput(
             "A projection takes the parts alone; remove the covariates from X.", "invalid_spec"
         )
-    left_out = {_position(table, "covariates", name) for name in rules.covariates}
+    columns = Columns(len(table.columns), table.columns)
+    left_out = {_position(columns, "covariates", name) for name in rules.covariates}
     names = [table.columns[at] for at in sorted(left_out)]
     rules = rules._replace(
         covariates=(),
         types={
-            k: v for k, v in rules.types.items() if _position(table, "types", k) not in left_out
+            k: v for k, v in rules.types.items() if _position(columns, "types", k) not in left_out
         },
-        keep=[name for name in rules.keep if _position(table, "keep", name) not in left_out],
+        keep=[name for name in rules.keep if _position(columns, "keep", name) not in left_out],
         set_aside=(*rules.set_aside, *names),
     )
     return (
@@ -136,7 +139,8 @@ def _without_covariates(table: Table, rules: ColumnRules) -> tuple[Table, Column
 def _types(table: Table, rules: ColumnRules, stated: dict[int, ColumnType]) -> list[ColumnType]:
     types: list[ColumnType] = ["part" if rules.is_compositional else "number"]
     types *= table.values.shape[1]
-    covariates = {_position(table, "covariates", name) for name in rules.covariates}
+    columns = Columns(len(types), table.columns)
+    covariates = {_position(columns, "covariates", name) for name in rules.covariates}
     for at in covariates:
         types[at] = "number"
     undecided = sorted((table.levels.keys() | table.declared.keys()) - stated.keys())
@@ -185,12 +189,17 @@ class _Profile(NamedTuple):
         levels, codes = table.coded(column)
         is_filled = np.fromiter((_is_filled(cell, na) for cell in levels), np.bool_, len(levels))
         codes = codes if is_filled.all() else codes[is_filled[codes]]
-        cells = [levels[code] for code in codes[:: len(codes) // _SAMPLE_ROWS + 1].tolist()]
+        if len(codes) > _SAMPLE_ROWS:
+            # Evenly spaced rows would miss some of the levels that come in turns.
+            codes = np.random.default_rng(0).choice(codes, _SAMPLE_ROWS, replace=False)
+        cells = [levels[code] for code in codes.tolist()]
         if any(isinstance(cell, Unreadable) for cell in cells):
             # Reading it as numbers names the cell.
             return cls([], [], [])
         filled = [cell for cell in cells if isinstance(cell, str | int | float)]
-        distinct = set(filled) - {MISSING_NUMBER, *MISSING}
+        if are_codes(cell for cell in compress(levels, is_filled) if cell not in _BLANKS):
+            return cls(filled, [], [])
+        distinct = set(filled) - _BLANKS
         filled = [cell for cell in filled if cell in distinct] or filled
         numbers = set(filter(_is_amount, distinct))
         dates = {cell for cell in distinct - numbers if is_date(str(cell))}
@@ -211,7 +220,8 @@ class _Profile(NamedTuple):
             return "date"
         distinct = set(map(str, self.cells))
         with_units = [cell for cell in distinct if is_number(_UNIT.sub("", cell))]
-        if len(distinct) > _MANY_LEVELS and len(with_units) > 0.9 * len(distinct):
+        are_amounts = len(with_units) > 0.9 * len(distinct) and any(map(_UNIT.search, distinct))
+        if len(distinct) > _MANY_LEVELS and are_amounts:
             _refuse_text_among_numbers(table, column, rules.na)
         if not (table.columns and table.columns[column] in rules.keep):
             _refuse_identifiers(table, column)
@@ -315,15 +325,26 @@ def _levels(table: Table, column: int, na: Sequence[str]) -> Levels:
         for cell, count in zip(cells, counts, strict=True)
         if count and isinstance(cell, str | int | float) and _is_filled(cell, na)
     ]
+    if any(isinstance(cell, float) and abs(cell) > _MAX_EXACT_INTEGER for cell, _ in seen):
+        raise InvalidInput(
+            f"Column {column_label(column, table.columns)} is a category of numbers too large to "
+            "be told apart exactly. Send its codes as text.",
+            "invalid_column",
+        )
     return Levels.learn(seen, na)
 
 
 def _day_orders(table: Table, columns: list[int]) -> dict[int, bool]:
-    orders = {
-        at: day_comes_first(cell for cell in table.levels.get(at, ()) if isinstance(cell, str))
-        for at in columns
-    }
-    return {at: order for at, order in orders.items() if order is not None}
+    orders = {}
+    for at in columns:
+        texts = [cell for cell in table.levels.get(at, ()) if isinstance(cell, str)]
+        if (order := day_comes_first(texts)) is None:
+            continue
+        # ISO dates say nothing of how the others are written.
+        dates = (text for text in texts if not text[:4].isdigit() and is_date(text))
+        if not all(map(may_start_with_year, dates)):
+            orders[at] = order
+    return orders
 
 
 def _labels(table: Table, columns: Sequence[int]) -> str:

@@ -18,6 +18,8 @@ MARKS = {"point": ".", "comma": ","}
 OTHER_MARK = {".": ",", ",": "."}
 SPACERS = " \u00a0\u202f'’"
 """These, too, separate thousands."""
+PADDED = "0[0-9]+"
+"""A whole number with a leading zero is a code, such as 02134, and not a quantity."""
 
 
 def number_pattern(mark: str, spacers: str) -> str:
@@ -43,6 +45,20 @@ def are_numbers(cells: list[str]) -> list[bool]:
     if _PLAIN_ROW.fullmatch("\n".join(cells)):
         return [True] * len(cells)
     return [cell in MISSING or is_number(cell) for cell in cells]
+
+
+def are_codes(cells: Iterable[object]) -> bool:
+    """Whether these cells are all digits as text, and some have a leading zero.
+
+    >>> are_codes(["02134", "10001"]), are_codes(["0", "10"]), are_codes(["01", "2.5"])
+    (True, False, False)
+    """
+    is_padded = False
+    for cell in cells:
+        if not (isinstance(cell, str) and (text := cell.strip()).isdecimal()):
+            return False
+        is_padded = is_padded or bool(re.fullmatch(PADDED, text))
+    return is_padded
 
 
 def missing_numbers(na: Iterable[str]) -> list[float]:

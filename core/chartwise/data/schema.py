@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
@@ -9,7 +10,7 @@ import msgspec
 import numpy as np
 
 from chartwise.data.columns import Absent, Columns, Unknown
-from chartwise.data.dates import AmbiguousDate, day_comes_first, parse_date
+from chartwise.data.dates import AmbiguousDate, is_timestamp, iso_date, parse_date
 from chartwise.data.levels import Levels
 from chartwise.data.number_formats import MISSING, MISSING_NUMBER, is_number, missing_numbers
 from chartwise.data.table import LARGEST_CELL, Cell, Table, Unreadable, column_label
@@ -63,6 +64,8 @@ class Rows(NamedTuple):
     """How many missing cells of each row became 0."""
     ignored: FloatArray | None = None
     """The numbers in columns that the model does not know."""
+    is_zeroed: BoolArray | None = None
+    """Which cells `zeroed` counts."""
 
 
 class _WrongCell(Exception):
@@ -112,21 +115,27 @@ class Schema(Columns, frozen=True, eq=False, dict=True):
         absent: Absent = "error",
         unknown: Unknown = "error",
         missing: Missing | None = None,
+        omits_zeros: bool = False,
     ) -> Rows:
-        """The table in the model's columns. Only `zero` fills any missing cell in."""
+        """The table in the model's columns. Only `zero` fills any missing cell in.
+
+        A table that `omits_zeros` may lack taxa, whatever `absent` says of other columns.
+        """
         if missing not in _MISSING_RULES:
             raise InvalidInput(
                 f"missing is {quoted([missing])}; it takes {quoted(get_args(Missing))}."
             )
-        X, ignored = self.as_numbers(table, absent, unknown)
+        X, ignored = self.as_numbers(table, absent, unknown, omits_zeros)
         if _is_plainly_finite(X):
             return Rows(X, True, None, ignored)
         self.check_range(table, X)
-        X, zeroed = self.zeroed(X) if missing == "zero" else (X, None)
-        return Rows(X, bool(np.isfinite(X).all()), zeroed, ignored)
+        if missing != "zero":
+            return Rows(X, bool(np.isfinite(X).all()), None, ignored)
+        X, blank = self.zeroed(X)
+        return Rows(X, bool(np.isfinite(X).all()), blank.sum(axis=1), ignored, blank)
 
     def as_numbers(
-        self, table: Table, absent: Absent, unknown: Unknown
+        self, table: Table, absent: Absent, unknown: Unknown, omits_zeros: bool = False
     ) -> tuple[FloatArray, FloatArray | None]:
         """`X` and `ignored`, as `Rows` describes them."""
         places, ignored = self.places(table), None
@@ -135,7 +144,9 @@ class Schema(Columns, frozen=True, eq=False, dict=True):
             X = self._parsed(table, places)
         if places is not None or table.absent is not None:
             places = np.arange(self.count) if places is None else places
-            X, given = self.align(msgspec.structs.replace(table, values=X), places, absent, unknown)
+            parsed = msgspec.structs.replace(table, values=X)
+            optional = self._is_taxon if omits_zeros else None
+            X, given = self.align(parsed, places, absent, unknown, optional)
             if self._typed:
                 np.copyto(X, np.nan, where=~given & ~self.is_numeric)
             if strangers := self.strangers(table, places):
@@ -146,10 +157,10 @@ class Schema(Columns, frozen=True, eq=False, dict=True):
             X = np.where((number == X) & self.is_numeric, np.nan, X)
         return X, ignored
 
-    def zeroed(self, X: FloatArray) -> tuple[FloatArray, IntArray]:
-        """With 0 for each missing number, and how many of those each row had."""
+    def zeroed(self, X: FloatArray) -> tuple[FloatArray, BoolArray]:
+        """With 0 for each missing number, and which cells those are."""
         blank = np.isnan(X) & self.is_numeric
-        return np.where(blank, 0.0, X), blank.sum(axis=1)
+        return np.where(blank, 0.0, X), blank
 
     def refuse_missing(
         self, table: Table, X: FloatArray, remedy: str, columns: IntArray | None = None
@@ -209,13 +220,13 @@ class Schema(Columns, frozen=True, eq=False, dict=True):
     def _holds_dates(self, table: Table, source: int, target: int) -> bool:
         if table.declared.get(source) != "date":
             return False
-        if (kind := self._typed.get(target, "number")) != "date":
+        if (kind := self._typed.get(target, "number")) == "number":
             raise InvalidInput(
-                f"Column {column_label(target, self.names)} holds dates, but the model takes a "
-                f"{kind} there; send {'text' if kind == 'category' else 'numbers'}.",
+                f"Column {column_label(target, self.names)} holds dates, but its type is number. "
+                "Send numbers in the unit that you mean, or make it a date in the spec's types.",
                 "invalid_column",
             )
-        return True
+        return kind == "date"
 
     def _meanings(
         self, table: Table, source: int, target: int, cells: Sequence[Cell]
@@ -228,11 +239,7 @@ class Schema(Columns, frozen=True, eq=False, dict=True):
                 return codes  # type: ignore[return-value]
             read = partial(self._level, levels)
         elif target in self._typed:
-            day_first = self.day_first.get(target)
-            # Only a file's rows are sure to come from one source, in one spelling.
-            if day_first is None and table.file:
-                day_first = day_comes_first(cell for cell in cells if isinstance(cell, str))
-            read = partial(self._date, day_first)
+            read = partial(self._date, self.day_first.get(target))
         else:
             texts = (cell.strip() for cell in cells if isinstance(cell, str))
             has_words = not all(is_number(text) or text == MISSING_NUMBER for text in texts)
@@ -253,20 +260,31 @@ class Schema(Columns, frozen=True, eq=False, dict=True):
     def _level(self, levels: Levels, cell: str | float) -> float:
         if (code := levels.find(cell)) is not None:
             return code
+        if isinstance(cell, str) and cell[4:5] == "-":
+            # Levels that came as native dates match any ISO spelling of the same time.
+            with suppress(ValueError, OverflowError):
+                if (code := levels.find(iso_date(parse_date(cell)))) is not None:
+                    return code
         return math.nan if self._spells_missing(cell) else UNSEEN
 
     def _date(self, day_first: bool | None, cell: str | float) -> float:
+        text = cell if isinstance(cell, str) else f"{cell:.20g}"
         try:
-            return parse_date(cell if isinstance(cell, str) else f"{cell:.15g}", day_first)
+            return parse_date(text, day_first)
         except (ValueError, OverflowError) as error:
             if self._spells_missing(cell):
                 return math.nan
             cause = "which is not a date"
             if isinstance(error, AmbiguousDate):
-                cause = "and the column does not settle which is the day and which the month"
+                cause = f"and the training data does not settle {error}"
+            elif is_timestamp(text):
+                cause = "which is a number, and does not say whether it counts seconds or less"
             elif day_first is not None:
                 cause += f" with the {'day' if day_first else 'month'} first, as the others have it"
-            raise _WrongCell(f", {cause}. Write it as ISO 8601 does: 2024-12-31") from None
+            raise _WrongCell(
+                f", {cause}. Send it as ISO 8601 text: 2024-12-31. If the column is a category, "
+                "say so in the spec's types"
+            ) from None
 
     def _number(self, table: Table, source: int, has_words: bool, cell: str | float) -> float:
         if not isinstance(cell, str):
@@ -278,6 +296,8 @@ class Schema(Columns, frozen=True, eq=False, dict=True):
             return float(text)
         if table.file is None:
             raise _WrongCell("; expected a number or null")
+        if text.isdecimal():
+            return float(text)
         if is_number(text):
             if has_words:
                 # Another of its cells is the cause.
@@ -327,6 +347,13 @@ class Schema(Columns, frozen=True, eq=False, dict=True):
     @cached_property
     def is_numeric(self) -> BoolArray:
         return self._has_type(_NUMERIC)
+
+    @cached_property
+    def _is_taxon(self) -> BoolArray:
+        """The parts, or in a model without any, the numbers named like k__Bacteria."""
+        if (is_part := self._has_type(("part",))).any():
+            return is_part
+        return self.is_numeric & np.array(["__" in name for name in self.names or ()], np.bool_)
 
     @cached_property
     def _na_numbers(self) -> list[float]:

@@ -1,5 +1,6 @@
 """The typed table that every input becomes. What its columns mean is left to a schema."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -7,6 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import msgspec
 import numpy as np
 
+from chartwise.data.dates import iso_date
 from chartwise.errors import InvalidInput, quoted
 from chartwise.numerics.arrays import BoolArray, FloatArray, IntArray
 
@@ -58,6 +60,8 @@ class Table(msgspec.Struct, frozen=True, eq=False):
     file: FileInfo | None = None
     first_row: int = 0
     """Where these rows start in a table that is read in parts, for messages."""
+    booleans: frozenset[int] = frozenset()
+    """Columns whose 1 and 0 stand for true and false."""
 
     def __post_init__(self) -> None:
         n_rows, n_columns = self.values.shape
@@ -71,7 +75,8 @@ class Table(msgspec.Struct, frozen=True, eq=False):
         if column in self.levels:
             return self.levels[column], self.values[:, column].astype(np.int64)
         distinct, codes = np.unique(self.values[:, column], return_inverse=True)
-        return [None if cell != cell else cell for cell in distinct.tolist()], codes
+        spell = iso_date if self.declared.get(column) == "date" else float
+        return [None if cell != cell else spell(cell) for cell in distinct.tolist()], codes
 
     def select(self, columns: Sequence[int]) -> "Table":
         new = {old: at for at, old in enumerate(columns)}
@@ -82,6 +87,7 @@ class Table(msgspec.Struct, frozen=True, eq=False):
             levels={new[at]: cells for at, cells in self.levels.items() if at in new},
             declared={new[at]: kind for at, kind in self.declared.items() if at in new},
             absent=None if self.absent is None else self.absent.take(columns, axis=1),
+            booleans=frozenset(new[at] for at in self.booleans if at in new),
         )
 
     def row_label(self, row: int) -> str:
@@ -150,6 +156,16 @@ def unmasked(values: Any) -> Any:
 def is_missing(value: Any) -> bool:
     """Whether this is None, NaN or pandas' NA, which is neither equal nor unequal to itself."""
     return value is None or not isinstance(same := value == value, bool | np.bool_) or not same
+
+
+def span_text(span: Any) -> str | None:
+    """A pandas interval as its label, and a period as the date on which it starts."""
+    if is_missing(span):
+        return None
+    if hasattr(span, "start_time"):
+        return iso_date(span.start_time.timestamp())
+    # One missing cell turns the ends of a whole column into floats.
+    return re.sub(r"\.0(?=[],)])", "", str(span))
 
 
 def check_names(names: Sequence[str], n_columns: int) -> None:
