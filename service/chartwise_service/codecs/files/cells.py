@@ -14,6 +14,7 @@ from chartwise.data.number_formats import (
     MISSING_NUMBER,
     NUMBERS,
     OTHER_MARK,
+    PADDED,
     SPACERS,
     TRUTHS,
     is_number,
@@ -37,7 +38,8 @@ def read_columns(
 ) -> Table:
     """A column holds numbers if all its cells spell them, unless `is_text` says otherwise.
 
-    Any other keeps its text, without what spells a missing value, unless it `is_verbatim`.
+    Any other keeps its text, without what spells a missing value, unless it `is_verbatim`. So do
+    codes with leading zeros.
     """
     names, first = tuple(raw.names) if raw.has_header else None, raw.n_numbers
     if raw.cells is None:
@@ -66,7 +68,11 @@ def read_columns(
         # The source of a declared category has its own way to say that a cell is missing.
         is_exact = (column := first + others[at]) in declared or is_verbatim(raw.names[column])
         levels[column] = _trimmed(cells, {"", *na} if is_exact else {*MISSING, *na})
-    return Table(_without(na, values, [*levels, *declared]), names, levels, declared)
+    binary = np.compress(~((parsed > 1) | (parsed < 0)).any(axis=0), texts).tolist()
+    booleans = [at for at in binary if _are_truths(raw.cells[at])]
+    booleans += [others[at] for at in rest.booleans] if rest else []
+    values = _without(na, values, [*levels, *declared])
+    return Table(values, names, levels, declared, booleans=frozenset(first + at for at in booleans))
 
 
 def read_labels(raw: RawTable, at: int, verbatim: bool, na: Collection[str] = ()) -> AnyArray:
@@ -85,7 +91,7 @@ def read_labels(raw: RawTable, at: int, verbatim: bool, na: Collection[str] = ()
         if truths.all():
             return values.astype(np.bool_)[codes]
         # As numbers, 007 and 01 would come back under other names.
-        padded = pc.any(pc.match_substring_regex(distinct, "^0[0-9]+$")).as_py()
+        padded = pc.any(pc.match_substring_regex(distinct, f"^{PADDED}$")).as_py()
         if not wrong.any() and not padded:
             return values[codes]
         if wrong.any():
@@ -124,6 +130,19 @@ def are_missing(raw: RawTable, at: int, verbatim: bool, na: Collection[str] = ()
     return _holds(pc.is_in(pc.utf8_trim_whitespace(joined([column]).fill_null("")), spellings))
 
 
+def are_padded(text: Any) -> BoolArray:
+    return _matches(text, PADDED)
+
+
+def _matches(text: Any, pattern: str) -> BoolArray:
+    return _holds(pc.match_substring_regex(text, rf"^\s*{pattern}\s*$").fill_null(False))
+
+
+def _are_truths(column: Any) -> bool:
+    cells = {cell.strip() for cell in column[:_TELLING_ROWS].drop_null().to_pylist()}
+    return bool(cells := cells.difference(MISSING)) and cells <= TRUTHS.keys()
+
+
 def _numbers_among(
     raw: RawTable, texts: list[int], na: Collection[str]
 ) -> tuple[list[int], FloatArray]:
@@ -140,8 +159,12 @@ def _numbers_among(
         ]
     if not texts:
         return [], np.empty((raw.n_rows, 0))
-    values, wrong = _parse(joined([raw.cells[at] for at in texts]), raw, spellings)
-    is_clean = ~wrong.reshape(len(texts), -1).any(axis=1)
+    text, shape = joined([raw.cells[at] for at in texts]), (len(texts), -1)
+    values, wrong = _parse(text, raw, spellings)
+    is_clean = ~wrong.reshape(shape).any(axis=1)
+    if (is_padded := are_padded(text).reshape(shape).any(axis=1)).any():
+        are_digits = _matches(text, "[0-9]+") | np.isnan(values)
+        is_clean &= ~(is_padded & are_digits.reshape(shape).all(axis=1))
     return np.compress(is_clean, texts).tolist(), values.reshape(len(texts), -1)[is_clean].T
 
 

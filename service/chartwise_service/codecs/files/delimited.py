@@ -14,14 +14,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from chartwise.data.number_formats import MARKS, MISSING, TRUTHS, proven_mark
+from chartwise.data.number_formats import MARKS, MISSING, PADDED, TRUTHS, proven_mark
 from chartwise.errors import InvalidInput, LimitExceeded, quoted
 from chartwise.limits import Limits
 from chartwise_service.codecs.errors import Undecodable
-from chartwise_service.codecs.files.cells import read_columns
-from chartwise_service.codecs.files.dialects import DIRECTIVE, MOTHUR_LABELS, UNNAMED
+from chartwise_service.codecs.files.cells import are_padded, read_columns
+from chartwise_service.codecs.files.dialects import DIRECTIVE, MOTHUR_LABELS, UNNAMED, dialect_of
 from chartwise_service.codecs.files.layout import Layout, find_layout
-from chartwise_service.codecs.files.raw_table import RawTable
+from chartwise_service.codecs.files.raw_table import RawTable, joined
 from chartwise_service.codecs.files.skip_rows import (
     has_blank_rows,
     has_comments,
@@ -47,11 +47,13 @@ def read_delimited(
     blanks: Blanks,
     is_ragged: bool = False,
     separator: str | None = None,
+    finds_codes: bool = False,
 ) -> RawTable:
     """Read numbers as numbers where that is quick and sure, and leave the rest as text.
 
     Columns for whose name `is_text` holds stay as they are written. A known `separator` means
-    that we wrote the text, with decimal points.
+    that we wrote the text, with decimal points. `finds_codes` also leaves as text the columns
+    that have a leading zero in any row.
     """
     data = _as_text(data)
     layout = find_layout(data, options, limits, is_text, is_ragged, separator)
@@ -70,16 +72,23 @@ def read_delimited(
     decimal = decimal if separator is None else "."
     usual = "," if layout.separator == ";" else "."
 
-    def read(keeps_blanks: bool) -> RawTable:
+    def read(keeps_blanks: bool, kinds: list[bool] = numeric) -> RawTable:
         rows = data if options.totals is False or not keeps_blanks else without_blank_end(data)
         most_rows = _most_rows(len(numeric), sum(numeric), limits)
         # Counting lines refuses a file before its cells take up memory.
         if len(rows) > most_rows * len(numeric) and _most_lines(rows) > most_rows:
             rows = _without_spare_lines(rows, layout, keeps_blanks, most_rows, limits)
-        cells = _read(rows, layout, tuple(numeric), decimal or usual, keeps_blanks)
+        cells = _read(rows, layout, tuple(kinds), decimal or usual, keeps_blanks)
         numbers, others = (cells, None) if isinstance(cells, np.ndarray) else (None, cells)
         return RawTable(names, numbers, others, layout.names is not None, (), decimal, usual)
 
+    has_samples_in_rows = not (options.transpose or dialect_of(names))
+    if finds_codes and has_samples_in_rows and any(numeric) and _may_have_codes(data, layout):
+        text, columns = read(False, [False] * len(numeric)), np.flatnonzero(numeric).tolist()
+        padded = are_padded(joined([text.column(at) for at in columns]))
+        for at in np.compress(padded.reshape(len(columns), text.n_rows).any(axis=1), columns):
+            numeric[at] = False
+        del text
     raw = read(keeps_blanks=blanks == "missing")
     if blanks == "missing_if_others" and has_blank_rows(data, layout) and _has_missing(raw):
         raw = read(keeps_blanks=True)
@@ -90,6 +99,15 @@ def read_delimited(
     if layout.n_titles:
         raw = raw.noting(f"Lines of text above the header are left out: {layout.n_titles:,}.")
     return raw
+
+
+def _may_have_codes(data: bytes, layout: Layout) -> bool:
+    """One quick pass over the bytes, which spares most files a reading as text."""
+    edge = f"[\r\n{layout.separator}]"
+    offsets = pa.py_buffer(np.array([layout.start, len(data)], np.int64))
+    rows = pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, pa.py_buffer(data)])
+    pattern = f'(^|{edge})[ "]*{PADDED}[ "]*({edge}|$)'
+    return bool(pc.match_substring_regex(rows, pattern)[0].as_py())
 
 
 def _directives(data: bytes, layout: Layout) -> dict[str, dict[str, str]]:

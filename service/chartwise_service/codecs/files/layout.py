@@ -77,7 +77,7 @@ def find_layout(
         names[0] = names[0][1:].strip()
     below = [row for row in rows[at + 1 :] if not row.is_comment or _is_data(row, 2)]
     below = below or [row for row in rows[at + 1 :] if len(row.cells) == len(names)]
-    if header is None and _could_be_data(names, below, bool(options.transpose)):
+    if header is None and _could_be_data(names, below, bool(options.transpose), is_text):
         raise InvalidInput(
             f"The first row ({quoted(names, 4)}) looks like data. Say header=true if it names the "
             "columns, or header=false if it is data.",
@@ -203,7 +203,9 @@ def _mostly_numbers(row: _Row) -> bool:
     return 2 * sum(map(is_number, row.cells[:16])) >= len(row.cells[:16])
 
 
-def _could_be_data(names: list[str], below: list[_Row], transpose: bool) -> bool:
+def _could_be_data(
+    names: list[str], below: list[_Row], transpose: bool, is_text: Callable[[str], bool] | None
+) -> bool:
     if dialect_of(names):
         return False
     if not names[0]:
@@ -217,14 +219,18 @@ def _could_be_data(names: list[str], below: list[_Row], transpose: bool) -> bool
         return any(map(is_number, cells))
     # Names may be years or wavelengths beside a word, but the word would not recur below.
     rows = [row.cells for row in below if len(row.cells) == len(names)]
-    if transpose or not rows or not any(map(is_number, rows[0])):
+    if transpose or not rows:
         return False
+    recurs = (
+        any(name == row[at] for row in rows) for at, name in enumerate(names) if not _is_cell(name)
+    )
+    if not any(map(is_number, rows[0])):
+        # Among text, a column may be named after one of its levels, but most are not.
+        is_expected = is_text is not None and any(map(is_text, names))
+        return not is_expected and 2 * sum(recurs) > len(names)
     pairs = zip(names, rows[0], strict=True)
     if any(is_number(name) != is_number(cell) for name, cell in pairs if cell not in MISSING):
         return False
-    recurs = (
-        name == row[at] for at, name in enumerate(names) if not _is_cell(name) for row in rows
-    )
     return any(recurs) or len({*names}) < len(names) - names.count("")
 
 

@@ -63,6 +63,7 @@ def open_file(
     blanks: Blanks = "spacers",
     *,
     is_ragged: bool = False,
+    finds_codes: bool = False,
 ) -> RawTable:
     """The cells of a file in any format. Add a new format here."""
     container = None
@@ -80,9 +81,10 @@ def open_file(
         from chartwise_service.codecs.files.excel import read_workbook
 
         text, notes = read_workbook(data, options.sheet, limits)
-        raw = read_delimited(text, options, limits, is_text, blanks, is_ragged, ",").noting(*notes)
+        raw = read_delimited(text, options, limits, is_text, blanks, is_ragged, ",", finds_codes)
+        raw = raw.noting(*notes)
     else:
-        raw = read_delimited(data, options, limits, is_text, blanks, is_ragged)
+        raw = read_delimited(data, options, limits, is_text, blanks, is_ragged, None, finds_codes)
     if options.sheet is not None and container != "excel":
         raise InvalidInput("sheet names a sheet of a workbook, but the file is none; leave it out.")
     raw = tidied(raw)
@@ -128,7 +130,11 @@ def _open_samples(
     if not (roles or joins or options.transpose):
         blanks = "missing_if_others" if isinstance(form, TrainingForm) else "missing"
     has_text = texts or joins or hints.set_aside or options.drop
-    raw = open_file(file, options, limits, is_text if has_text else None, blanks)
+    # A model knows which of its columns are codes.
+    is_training = isinstance(form, TrainingForm)
+    raw = open_file(
+        file, options, limits, is_text if has_text else None, blanks, finds_codes=is_training
+    )
     # A BIOM table says itself which way it lies.
     if not raw.is_transposed and feature_tables.has_row_per_feature(raw, options, hints):
         limits.check_shape("The transposed file", len(raw.names) - 2, raw.n_rows - 4)
@@ -203,12 +209,13 @@ def _assign(
             columns = sorted({sheet.require("covariates", name, subject) for name in borrowed})
             table = _side_by_side(table, _typed(sheet.select(columns), options, hints))
     row_names = raw.texts(raw.positions[raw.index[0]]) if raw.is_transposed and raw.index else None
+    named = set(table.columns or ()) if options.keep else set()
     info = FileInfo(row_names, rank, raw.notes + notes, raw.omits_zeros)
     return content | {
         "table" if options.holds == "X" else "scores": msgspec.structs.replace(table, file=info),
         "set_aside": tuple(names_aside) if raw.has_header else (),
         "na": options.na,
-        "keep": [name for name in (*keep, *options.keep) if name in (table.columns or ())],
+        "keep": [name for name in (*keep, *options.keep) if name in named],
     }
 
 
@@ -231,6 +238,7 @@ def _side_by_side(left: Table, right: Table) -> Table:
         left.columns + right.columns,
         {**left.levels, **{first + at: levels for at, levels in right.levels.items()}},
         {**left.declared, **{first + at: kind for at, kind in right.declared.items()}},
+        booleans=left.booleans,
     )
 
 
