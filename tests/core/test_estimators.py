@@ -145,7 +145,7 @@ def test_an_abstention_is_none():
         (ChartClassifier(ridge=-1), FRAME, Y, "spec.ridge"),
         (
             LogisticClassifier(),
-            FRAME.assign(site=FRAME.index.astype(str) + "x"),
+            FRAME.assign(site="x" + FRAME.index.astype(str)),
             Y,
             "'site'.*as ids",
         ),

@@ -73,7 +73,7 @@ def restore(
             owned = store.owned_objects(source)
             with database.write() as connection:
                 store.take_from_trash(connection, {each.key for each in owned})
-            faults = [_damaged(each) for each in _mend(owned, copies, objects)[1]]
+            faults = [_damaged(each) for each in _repair(owned, copies, objects)[1]]
             if faults and not allow_damage:
                 raise Conflict(
                     f"{' '.join(faults[:8])} The database is unchanged. "
@@ -97,9 +97,9 @@ def mend_objects(settings: Settings, folder: Path) -> Findings:
     with _backup(folder) as (_, copies), _existing(settings) as database:
         with database.read() as connection:
             owned = store.owned_objects(connection)
-        mended, failed = _mend(owned, copies, ObjectStore(settings))
+        repaired, failed = _repair(owned, copies, ObjectStore(settings))
         faults = list(map(_damaged, _still_owned(database, failed)))
-    return Findings([f"Put back {mended} objects."], faults)
+    return Findings([f"Put back {repaired} objects."], faults)
 
 
 def verify(settings: Settings) -> Findings:
@@ -178,7 +178,9 @@ def _copy(owned: list[Owned], source: ObjectStore, target: ObjectStore) -> list[
     return failed
 
 
-def _mend(owned: list[Owned], source: ObjectStore, target: ObjectStore) -> tuple[int, list[Owned]]:
+def _repair(
+    owned: list[Owned], source: ObjectStore, target: ObjectStore
+) -> tuple[int, list[Owned]]:
     lacking = [each for each in owned if each.read(target) is None]
     failed = _copy(lacking, source, target)
     return len(lacking) - len(failed), failed

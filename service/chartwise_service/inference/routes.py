@@ -1,8 +1,9 @@
 """The `/v1` routes that use a version, and those about the simplex surface."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
+import msgspec
 from litestar.types import Receive, Scope
 
 from chartwise import Limits, Model
@@ -24,7 +25,7 @@ _ROWS = [[880, 1000, 300, 120], [1000, 850, 400, 110]]
 _COMPOSITIONS = [[1.0, 0.9, 0.3], [0.8, 1.0, 0.4]]
 
 
-class _TableAdapter(NamedTuple):
+class _TableAdapter(msgspec.Struct):
     operation: str
     codec: TableCodec
     limits: Limits

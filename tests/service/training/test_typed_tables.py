@@ -82,7 +82,9 @@ def test_every_format_gives_the_answers_of_json(client, form):
     from_json = client.server.fit(client.name, LOGISTIC, X=rows, y=Y.tolist())
     expected = client.server.use(client.name, "predict", X=rows)["probability"]
 
-    assert client.fit(file, LOGISTIC, target="y")["schema"] == from_json["schema"]
+    schema = client.fit(file, LOGISTIC, target="y")["schema"]
+    assert schema[-1].pop("day_first", None) == {"German": True, "American": False}.get(form)
+    assert schema == from_json["schema"]
     assert client.use("predict?version=2", file)["probability"] == expected
     assert client.use("predict?version=1", file, drop="y")["probability"] == expected
 

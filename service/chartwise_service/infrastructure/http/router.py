@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
+import msgspec
 from litestar.exceptions import MethodNotAllowedException
 from litestar.types import ASGIApp, Receive, Send
 
@@ -20,7 +21,7 @@ Headers = list[tuple[bytes, bytes]]
 _ALLOW = "OPTIONS, POST"
 
 
-class Reply(NamedTuple):
+class Reply(msgspec.Struct):
     body: bytes
     media_type: str
     headers: Headers
@@ -77,7 +78,8 @@ class FastRouter:
         if scope["method"] == "OPTIONS":
             status, body, headers = 204, b"", [(b"allow", _ALLOW.encode())]
         else:
-            status, (body, media_type, headers) = 200, await route.handler(scope, receive)
+            reply = await route.handler(scope, receive)
+            status, body, media_type, headers = 200, reply.body, reply.media_type, reply.headers
             charset = b"; charset=utf-8" if media_type.startswith("text/") else b""
             headers.append((b"content-type", media_type.encode() + charset))
             headers.append((b"content-length", b"%d" % len(body)))

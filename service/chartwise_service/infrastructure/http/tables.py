@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any, Self
 
+import msgspec
 from litestar.types import Receive, Scope
 
 from chartwise.data.hints import NO_HINTS, Hints
@@ -17,11 +18,12 @@ from chartwise_service.infrastructure.http.router import Headers, Reply
 from chartwise_service.infrastructure.settings import Settings
 
 
-class TableCodec:
+class TableCodec(msgspec.Struct):
     """One request's body, and the format that its reply is to have."""
 
-    def __init__(self, payload: codecs.Payload, contract: Contract, media_type: str) -> None:
-        self.payload, self._form, self._media_type = payload, contract.body, media_type
+    payload: codecs.Payload
+    form: type[codecs.Form]
+    media_type: str
 
     @classmethod
     async def read(
@@ -30,14 +32,14 @@ class TableCodec:
         offered = codecs.REPLY_TYPES if contract.gives_files else (codecs.JSON,)
         media_type = codecs.choose_format(header(scope, b"accept"), offered)
         payload = await read_payload(scope, receive, settings.max_body_bytes)
-        return cls(payload, contract, media_type)
+        return cls(payload, contract.body, media_type)
 
     def decoding(self, limits: Limits, hints: Hints = NO_HINTS) -> Work[codecs.Decoded[Any]]:
         payload = self.payload
-        return payload_cost(payload), partial(codecs.decode, payload, self._form, limits, hints)
+        return payload_cost(payload), partial(codecs.decode, payload, self.form, limits, hints)
 
     def encoding(self, outputs: Outputs) -> Work[Reply]:
-        media_type = self._media_type
+        media_type = self.media_type
 
         def encode() -> Reply:
             return Reply(codecs.encode(outputs, media_type), media_type, reply_headers(outputs))
