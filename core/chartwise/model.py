@@ -15,7 +15,7 @@ import numpy as np
 from chartwise import artifact, evaluation
 from chartwise.data.columns import Absent, Unknown
 from chartwise.data.conversion import as_table
-from chartwise.data.dataset import Dataset, as_keys, check_lengths, group_numbers
+from chartwise.data.dataset import NAME_TARGET, Dataset, as_keys, check_lengths, group_numbers
 from chartwise.data.folds import linked_groups
 from chartwise.data.hints import Hints
 from chartwise.data.inference import ColumnRules, Inferred, infer_schema
@@ -23,7 +23,7 @@ from chartwise.data.labels import Classes, as_outcomes
 from chartwise.data.leakage import leakage_warnings
 from chartwise.data.schema import Column, Missing, Rows, Schema, complete_numbers
 from chartwise.data.table import Table
-from chartwise.errors import InvalidInput, UnsupportedOperation, quoted
+from chartwise.errors import InvalidInput, UnsupportedOperation, message, quoted
 from chartwise.kinds.base import ClassifierSpec, Extra, Fit, FitContext, Operation, Spec
 from chartwise.kinds.registry import FITS, as_spec, takes_missing
 from chartwise.limits import DEFAULT_LIMITS, Limits
@@ -158,7 +158,7 @@ class Model:
         evaluation.check_sampling(sampling, prevalence)
         if y is None:
             raise InvalidInput(
-                "Evaluation needs outcomes: send y, or name a file's column in target.",
+                message("Evaluation needs outcomes: {}.", NAME_TARGET),
                 "missing_target",
             )
         if recalibration:
@@ -414,13 +414,18 @@ def _check_rows(
     """Refuse the missing cells that nothing will fill in."""
     if not rows.is_complete:
         if missing == "error":
-            schema.refuse_missing(table, rows.X, "fill it in, since missing is 'error'")
+            schema.refuse_missing(table, rows.X, message("fill it in, since `missing` is 'error'"))
         elif not (may_fill or takes_gaps):
-            remedy = f"this {spec.kind} model does not accept missing values. Fill it in"
+            remedy = message(
+                "this {} model does not accept missing values. Fill it in, or say `missing=zero`",
+                spec.kind,
+            )
             numbers = schema.positions("number", "part")
-            schema.refuse_missing(table, rows.X, f"{remedy}, or say missing=zero", numbers)
+            schema.refuse_missing(table, rows.X, remedy, numbers)
         elif spec.is_compositional:
-            remedy = "a part cannot be filled in. If an empty cell means 0, say missing=zero"
+            remedy = message(
+                "a part cannot be filled in. If an empty cell means 0, say `missing=zero`"
+            )
             schema.refuse_missing(table, rows.X, remedy, schema.positions("part"))
     # The geometry would find a faulty row too, but would not know its name.
     if spec.is_compositional and table.file and table.file.row_names:

@@ -9,7 +9,7 @@ import numpy as np
 from chartwise.data.schema import Schema
 from chartwise.data.statistics import ColumnStatistics
 from chartwise.data.table import Table, column_label
-from chartwise.errors import InvalidInput, quoted
+from chartwise.errors import InvalidInput, column_ref, message, option_ref, quoted
 from chartwise.numerics.arrays import BoolArray, FloatArray, IntArray
 
 # pandas calls its margins All, whereas ALL is a disease.
@@ -103,11 +103,15 @@ def not_parts(table: Table, columns: Sequence[int]) -> InvalidInput:
     numbers = np.array([at for at in range(table.values.shape[1]) if at not in typed], np.int64)
     if typed.issuperset(columns):
         columns = sorted({*columns, *_doubtful_parts(table, table.values, numbers)})
-    names = quoted((at if table.columns is None else table.columns[at] for at in columns), 20)
+    names = column_ref((at if table.columns is None else table.columns[at] for at in columns), 20)
     return InvalidInput(
-        f"The geometry is compositional, but the columns {names} are unlike parts of a whole. "
-        f"List them in the spec's covariates, or {'in drop' if table.file else 'leave them out'}. "
-        "If a column of numbers is a part, name it in keep.",
+        message(
+            "The geometry is compositional, but the columns {} are unlike parts of a whole. "
+            "List them in {}, or {}. If a column of numbers is a part, name it in `keep`.",
+            names,
+            option_ref("covariates", text="the spec's covariates"),
+            message("in `drop`") if table.file else "leave them out",
+        ),
         "invalid_column" if typed.issuperset(columns) else "ambiguous_column",
     )
 
@@ -128,23 +132,32 @@ def _refuse_keys_and_totals(
     checked = [(at, names[at]) for at in np.flatnonzero(is_checked).tolist()]
     if doubtful := [name for _, name in checked if is_key(name)]:
         raise InvalidInput(
-            f"The columns {quoted(doubtful)} hold numbers, but are named like ids or groups. "
-            "Name each in group, id or drop, or in keep if it is a feature.",
+            message(
+                "The columns {} hold numbers, but are named like ids or groups. "
+                "Name each in `group`, `id` or `drop`, or in `keep` if it is a feature.",
+                column_ref(doubtful),
+            ),
             "ambiguous_column",
         )
     for at, name in checked:
         if _COUNTER.fullmatch(name) and _counts_rows(X, at):
             raise InvalidInput(
-                f"Column {quoted([name])} only numbers the rows. Name it in id or drop, or in "
-                "keep if it is a feature.",
+                message(
+                    "Column {} only numbers the rows. Name it in `id` or `drop`, or in `keep` "
+                    "if it is a feature.",
+                    column_ref([name]),
+                ),
                 "ambiguous_column",
             )
         if TOTAL.fullmatch(name) or name == UNASSIGNED:
             others = is_numeric & (np.arange(len(names)) != at)
             if adds_up(X[:, others].T, X[:, at]):
                 raise InvalidInput(
-                    f"Column {quoted([name])} is the sum of the others. Name it in drop, or in "
-                    "keep if it is a feature.",
+                    message(
+                        "Column {} is the sum of the others. Name it in `drop`, or in `keep` "
+                        "if it is a feature.",
+                        column_ref([name]),
+                    ),
                     "ambiguous_column",
                 )
 
@@ -178,9 +191,16 @@ def _refuse_fill_values(
             )
             names = quoted(int(at) if table.columns is None else table.columns[at] for at in same)
             raise InvalidInput(
-                f"{table.row_label(row)}, column {column_label(same[0], table.columns)} is {text}, "
-                "a customary fill value that lies far from all the others. If it marks missing "
-                f"values, say na={text}. If it is data, name the columns {names} in keep.",
+                message(
+                    "{}, column {} is {}, a customary fill value that lies far from all the "
+                    "others. If it marks missing values, say {}. If it is data, name the columns "
+                    "{} in `keep`.",
+                    table.row_label(row),
+                    column_label(same[0], table.columns),
+                    text,
+                    option_ref("na", text),
+                    names,
+                ),
                 "ambiguous_value",
             )
 

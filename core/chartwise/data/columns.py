@@ -1,7 +1,7 @@
 """Matching a table's columns to those that a model was trained on."""
 
 from collections import Counter
-from functools import cached_property
+from functools import cached_property, partial, reduce
 from itertools import repeat
 from typing import Literal, TypeAlias, get_args
 from unicodedata import normalize
@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from chartwise.data.table import Table
-from chartwise.errors import InvalidInput, quoted
+from chartwise.errors import InvalidInput, Message, column_ref, message, quoted
 from chartwise.numerics.arrays import BoolArray, FloatArray, IntArray
 
 Absent: TypeAlias = Literal["error", "zero"]
@@ -68,30 +68,40 @@ class Columns(msgspec.Struct, frozen=True, eq=False, dict=True):
         assert self.names is not None and table.columns is not None
         sources, strangers = np.flatnonzero(places >= 0), self.strangers(table, places)
         X, given = self._gather(table, sources, places[sources])
-        complaints = []
+        complaints = list[Message]()
         is_met = given if optional is None else given | optional
         if absent == "error" and not is_met.all():
             row = int(np.argmin(is_met.all(axis=1)))
-            missing = quoted(self.names[index] for index in np.flatnonzero(~is_met[row]))
+            missing = column_ref(self.names[index] for index in np.flatnonzero(~is_met[row]))
             subject = "X" if table.absent is None else table.row_label(row)
             complaints.append(
-                f"{subject} lacks the columns {missing}; add them, or say absent=zero."
+                message(
+                    "{} lacks the columns {}; add them, or say `absent=zero`.", subject, missing
+                )
             )
         code = "missing_column" if complaints else "unknown_column"
         if strangers and unknown == "error":
-            remedy = "name them in drop or id" if table.file else "remove them"
+            remedy = message("name them in `drop` or `id`") if table.file else "remove them"
+            names = column_ref(table.columns[at] for at in strangers)
             complaints.append(
-                f"The model does not know the columns {quoted(table.columns[i] for i in strangers)}"
-                f"; {remedy}, or say unknown=ignore."
+                message(
+                    "The model does not know the columns {}; {}, or say `unknown=ignore`.",
+                    names,
+                    remedy,
+                )
             )
         if not len(sources) and strangers and table.absent is None:
             if not complaints:
                 code = "missing_column"
-                complaints = [f"X has none of the model's columns, which are {quoted(self.names)}."]
+                complaints = [
+                    message("X has none of the model's columns, which are {}.", quoted(self.names))
+                ]
             if table.file:
-                complaints.append("If the file has a row per feature, say transpose=true.")
+                complaints.append(
+                    message("If the file has a row per feature, say `transpose=true`.")
+                )
         if complaints:
-            raise InvalidInput(" ".join(complaints), code)
+            raise InvalidInput(reduce(partial(message, "{} {}"), complaints), code)
         return X, given
 
     def _check_by_position(self, table: Table) -> None:
@@ -134,7 +144,7 @@ class Columns(msgspec.Struct, frozen=True, eq=False, dict=True):
                 assert table.columns is not None
                 rivals = (table.columns[at] for at in sources[targets == target])
                 raise InvalidInput(
-                    f"The columns {quoted(rivals)} name the same feature; keep one.",
+                    message("The columns {} name the same feature; keep one.", column_ref(rivals)),
                     "repeated_column",
                 )
             np.copyto(X[:, target], table.values[:, source], where=spelled[:, index])

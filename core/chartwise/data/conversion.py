@@ -23,7 +23,7 @@ from chartwise.data.table import (
     span_text,
     unmasked,
 )
-from chartwise.errors import InvalidInput, quoted
+from chartwise.errors import InvalidInput, message, quoted, row_ref
 from chartwise.limits import DEFAULT_LIMITS, Limits
 from chartwise.numerics.arrays import FloatArray
 
@@ -140,8 +140,11 @@ def _from_lists(
     for index, row in enumerate(rows, first_row):
         if not isinstance(row, list | tuple | np.ndarray):
             raise InvalidInput(
-                f"X row {index} is {quoted([row])}; rows must be all lists or all objects. "
-                "Write a single row as [[…]].",
+                message(
+                    "{} is {}; rows must be all lists or all objects. Write a single row as [[…]].",
+                    row_ref(index),
+                    quoted([row]),
+                ),
                 "invalid_table",
             )
         if index == first_row:
@@ -166,7 +169,9 @@ def _from_objects(
     for index, row in enumerate(rows, first_row):
         if not isinstance(row, dict):
             raise InvalidInput(
-                f"X row {index} is not an object; rows must be all lists or all objects.",
+                message(
+                    "{} is not an object; rows must be all lists or all objects.", row_ref(index)
+                ),
                 "invalid_table",
             )
     names = tuple(rows[0])

@@ -10,10 +10,11 @@ import numpy as np
 
 from chartwise.data.labels import as_outcomes
 from chartwise.data.table import LARGEST_CELL, is_missing, unmasked
-from chartwise.errors import InvalidInput, quoted
+from chartwise.errors import InvalidInput, Message, message, quoted, row_ref
 from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray, check_array
 
 # One call on this many entries holds the GIL only briefly.
+NAME_TARGET = message("send y, or name a file's column in `target`")
 _SLICE_ROWS = 16_384
 
 
@@ -104,7 +105,7 @@ class Dataset:
     def require_y(self, kind: str) -> AnyArray:
         if self.y is None:
             raise InvalidInput(
-                f"This {kind} model needs outcomes: send y, or name a file's column in target.",
+                message("This {} model needs outcomes: {}.", kind, NAME_TARGET),
                 "missing_target",
             )
         return self.y
@@ -122,10 +123,10 @@ def check_lengths(n_rows: int, **columns: Sized | None) -> None:
             )
 
 
-def as_keys(name: str, values: Sequence[Any] | AnyArray) -> list[str]:
+def as_keys(name: str | Message, values: Sequence[Any] | AnyArray) -> list[str]:
     """Ids or groups as text, so that 7, 7.0 and "7" name the same thing."""
     if getattr(values, "ndim", 1) != 1:
-        raise InvalidInput(f"{name} must be a flat list, with one entry per row.")
+        raise InvalidInput(message("{} must be a flat list, with one entry per row.", name))
     keys: list[str] = []
     given = values.tolist() if hasattr(values, "tolist") else list(values)
     dtype = getattr(values, "dtype", None)
@@ -138,13 +139,20 @@ def as_keys(name: str, values: Sequence[Any] | AnyArray) -> list[str]:
     return keys
 
 
-def _key(name: str, largest_exact: int, row: int, value: Any) -> str:
+def _key(name: str | Message, largest_exact: int, row: int, value: Any) -> str:
     if is_missing(value) or value == "":
-        raise InvalidInput(f"{name} row {row} is missing; every row needs one.")
+        raise InvalidInput(
+            message("{} {} is missing; every row needs one.", name, row_ref(row, "row"))
+        )
     if isinstance(value, float) and abs(value) >= largest_exact:
         raise InvalidInput(
-            f"{name} row {row} is the float {value:.0f}, and a float cannot hold such large ids "
-            "exactly, so different ones may have become one. Send them as text or as integers.",
+            message(
+                "{} {} is the float {}, and a float cannot hold such large ids exactly, so "
+                "different ones may have become one. Send them as text or as integers.",
+                name,
+                row_ref(row, "row"),
+                f"{value:.0f}",
+            ),
             "inexact_ids",
         )
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
@@ -164,8 +172,12 @@ def _as_weights(given: Any) -> FloatArray:
         raise InvalidInput("weights must be a flat list of numbers.", "invalid_weights") from None
     if (wrong := np.flatnonzero(~((weights >= 0) & (weights <= LARGEST_CELL)))).size:
         raise InvalidInput(
-            f"weights row {wrong[0]} is {quoted([weights[wrong[0]].item()])}; "
-            f"a weight is a number from 0 to {LARGEST_CELL:g}.",
+            message(
+                "weights {} is {}; a weight is a number from 0 to {}.",
+                row_ref(wrong[0], "row"),
+                quoted([weights[wrong[0]].item()]),
+                f"{LARGEST_CELL:g}",
+            ),
             "invalid_weights",
         )
     if not weights.any():

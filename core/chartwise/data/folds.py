@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import Meta
 
 from chartwise.data.dataset import Dataset
-from chartwise.errors import InvalidInput, quoted
+from chartwise.errors import InvalidInput, message, quoted, row_ref
 from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray
 
 MAX_FOLDS = 1000
@@ -59,10 +59,18 @@ def held_out_rows(
         if not fractional and taken_whole.any():
             row = int(np.argmax(taken_whole[strata]))
             copies = "" if groups is None else _GROUPS_NOTE
-            name = quoted([labels[int(y[row])]]) if labels else f"of row {row}"
+            name = (
+                quoted([labels[int(y[row])]]) if labels else message("of {}", row_ref(row, "row"))
+            )
             raise InvalidInput(
-                f"Fold {fold} holds out every row of the class {name}, which leaves none "
-                f"to train on; each class needs {_unit(groups)} in two folds or more.{copies}",
+                message(
+                    "Fold {} holds out every row of the class {}, which leaves none to train on; "
+                    "each class needs {} in two folds or more.{}",
+                    fold,
+                    name,
+                    _unit(groups),
+                    copies,
+                ),
                 f"too_few_{_unit(groups)}",
             )
     return held_out
@@ -173,7 +181,10 @@ def _checked_folds(
     times = np.bincount(np.concatenate(held_out))
     if times.max() > 1:
         raise InvalidInput(
-            f"folds lists row {times.argmax()} more than once; hold each row out once at most.",
+            message(
+                "folds lists {} more than once; hold each row out once at most.",
+                row_ref(times.argmax(), "row"),
+            ),
             "invalid_folds",
         )
     if groups is not None:

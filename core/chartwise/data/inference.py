@@ -13,10 +13,17 @@ from chartwise.data.columns import Absent, Columns
 from chartwise.data.dates import day_comes_first, is_date, may_start_with_year
 from chartwise.data.levels import Levels
 from chartwise.data.number_formats import MISSING, MISSING_NUMBER, are_codes, is_number
-from chartwise.data.schema import ColumnType, Missing, Schema
+from chartwise.data.schema import (
+    SAY_CATEGORY,
+    SPEC_TYPES,
+    UNSETTLED_DECIMAL,
+    ColumnType,
+    Missing,
+    Schema,
+)
 from chartwise.data.statistics import ColumnStatistics
 from chartwise.data.table import Cell, Table, Unreadable, column_label
-from chartwise.errors import InvalidInput, quoted
+from chartwise.errors import InvalidInput, Message, Segment, column_ref, message, option_ref, quoted
 from chartwise.numerics.arrays import FloatArray
 
 _SAMPLE_ROWS = 500
@@ -55,8 +62,11 @@ def infer_schema(table: Table, rules: ColumnRules) -> Inferred:
     notes = table.file.notes if table.file else ()
     if rules.covariates and not rules.is_compositional:
         raise InvalidInput(
-            "spec: covariates lists the columns that are not parts, so it needs a compositional "
-            "geometry. Name one in geometry, or leave covariates out.",
+            message(
+                "{} lists the columns that are not parts, so it needs a compositional geometry. "
+                "Name one in `geometry`, or leave `covariates` out.",
+                option_ref("covariates", text="spec: covariates"),
+            ),
             "invalid_spec",
         )
     if rules.covariates and not rules.predicts:
@@ -108,7 +118,12 @@ def _position(columns: Columns, option: str, name: int | str) -> int:
         return int(name)
     has = quoted(names) if names else f"no names, and columns 0 to {width - 1}"
     raise InvalidInput(
-        f"{option} names the column {quoted([name])}, but the features have {has}.",
+        message(
+            "{} names the column {}, but the features have {}.",
+            option_ref(option),
+            column_ref([name]),
+            has,
+        ),
         "missing_column",
     )
 
@@ -158,16 +173,25 @@ def _types(table: Table, rules: ColumnRules, stated: dict[int, ColumnType]) -> l
         raise column_checks.not_parts(table, unasked)
     if unasked and not rules.predicts:
         raise InvalidInput(
-            f"The columns {_labels(table, unasked)} hold text or dates, which a projection takes "
-            f"only if the spec's types names them.{_if_not_a_feature(table, unasked[0])}",
+            message(
+                "The columns {} hold text or dates, which a projection takes only if {} names "
+                "them.{}",
+                _labels(table, unasked),
+                SPEC_TYPES,
+                _if_not_a_feature(table, unasked[0]),
+            ),
             "invalid_column",
         )
     for at, kind in stated.items():
         may_be_part = rules.is_compositional and at not in covariates
         if kind == "part" and not may_be_part:
             raise InvalidInput(
-                f"spec: types makes {column_label(at, table.columns)} a part, which needs a "
-                "compositional geometry, and a column that is not among the covariates.",
+                message(
+                    "{} makes {} a part, which needs a compositional geometry, and a column that "
+                    "is not among the covariates.",
+                    option_ref("types", text="spec: types"),
+                    column_label(at, table.columns),
+                ),
                 "invalid_spec",
             )
         types[at] = kind
@@ -259,9 +283,13 @@ def _refuse_row_of_text(table: Table, columns: list[int], rules: ColumnRules) ->
         (row,) = found[0]
         cells = [table.levels[at][int(table.values[row, at])] for at in columns]
         raise InvalidInput(
-            f"{table.row_label(row)} has {quoted(cells, 4)} in the columns "
-            f"{_labels(table, columns)}, which otherwise hold numbers. If the row holds units or "
-            "a second header, remove it.",
+            message(
+                "{} has {} in the columns {}, which otherwise hold numbers. If the row holds "
+                "units or a second header, remove it.",
+                table.row_label(row),
+                quoted(cells, 4),
+                _labels(table, columns),
+            ),
             "invalid_column",
         )
 
@@ -272,20 +300,23 @@ def _refuse_text_among_numbers(table: Table, column: int, na: Sequence[str]) -> 
         return
     row, name = (words or texts)[0], column_label(column, table.columns)
     cell = table.levels[column][int(table.values[row, column])]
-    cause = (
+    cause = message(
         "which is not a plain number. Write one there, or leave the cell empty. If that spells a "
-        "missing value, name it in na"
+        "missing value, name it in `na`"
     )
     if not words and table.file:
-        cause = (
-            "and the file does not settle how to read it. Use one decimal mark throughout, and "
-            "say which with decimal=point or decimal=comma"
-        )
+        cause = UNSETTLED_DECIMAL
     elif not words:
-        cause = "which is a number written as text. Send the column's numbers as numbers"
+        cause = message("which is a number written as text. Send the column's numbers as numbers")
     raise InvalidInput(
-        f"{table.row_label(row)}, column {name} is {quoted([cell])}, {cause}. If the column is a "
-        "category, say so in the spec's types.",
+        message(
+            "{}, column {} is {}, {}. If the column is a category, {}.",
+            table.row_label(row),
+            name,
+            quoted([cell]),
+            cause,
+            SAY_CATEGORY,
+        ),
         "invalid_column" if table.file or table.is_keyed else "invalid_cell",
     )
 
@@ -303,18 +334,26 @@ def _refuse_identifiers(table: Table, column: int) -> None:
     else:
         return
     raise InvalidInput(
-        f"Column {column_label(column, table.columns)} holds text that {cause}."
-        f"{_if_not_a_feature(table, column)} If it is a category, say so in the spec's types.",
+        message(
+            "Column {} holds text that {}.{} If it is a category, {}.",
+            column_label(column, table.columns),
+            cause,
+            _if_not_a_feature(table, column),
+            SAY_CATEGORY,
+        ),
         "invalid_column",
     )
 
 
-def _if_not_a_feature(table: Table, column: int) -> str:
+def _if_not_a_feature(table: Table, column: int) -> str | Message:
     if table.file is None:
         return " Leave out of X whatever is not a feature."
     may_be_names = column == 0 and len(table.levels) == 1 < table.values.shape[1]
-    turn = " If the file has a row per feature, say transpose=true." * may_be_names
-    return f" If it is not a feature, name it in drop, or in target, id or group.{turn}"
+    turn = message(" If the file has a row per feature, say `transpose=true`.")
+    return message(
+        " If it is not a feature, name it in `drop`, or in `target`, `id` or `group`.{}",
+        turn if may_be_names else "",
+    )
 
 
 def _levels(table: Table, column: int, na: Sequence[str]) -> Levels:
@@ -327,8 +366,11 @@ def _levels(table: Table, column: int, na: Sequence[str]) -> Levels:
     ]
     if any(isinstance(cell, float) and abs(cell) > _MAX_EXACT_INTEGER for cell, _ in seen):
         raise InvalidInput(
-            f"Column {column_label(column, table.columns)} is a category of numbers too large to "
-            "be told apart exactly. Send its codes as text.",
+            message(
+                "Column {} is a category of numbers too large to be told apart exactly. "
+                "Send its codes as text.",
+                column_label(column, table.columns),
+            ),
             "invalid_column",
         )
     return Levels.learn(seen, na)
@@ -347,5 +389,5 @@ def _day_orders(table: Table, columns: list[int]) -> dict[int, bool]:
     return orders
 
 
-def _labels(table: Table, columns: Sequence[int]) -> str:
-    return quoted(at if table.columns is None else table.columns[at] for at in columns)
+def _labels(table: Table, columns: Sequence[int]) -> Segment:
+    return column_ref(at if table.columns is None else table.columns[at] for at in columns)

@@ -11,7 +11,7 @@ import numpy as np
 
 from chartwise.data.columns import fold
 from chartwise.data.table import LARGEST_CELL, is_missing, unmasked
-from chartwise.errors import InvalidInput, quoted
+from chartwise.errors import InvalidInput, message, quoted, row_ref
 from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray, Outputs
 
 Label: TypeAlias = bool | int | float | str
@@ -29,7 +29,10 @@ def as_outcomes(y: Any) -> AnyArray:
     numbers = values.astype(np.float64)
     if (wrong := np.flatnonzero(~(np.abs(numbers) <= LARGEST_CELL))).size:
         raise InvalidInput(
-            f"y row {wrong[0]} is missing or not finite; every row needs an outcome.",
+            message(
+                "y {} is missing or not finite; every row needs an outcome.",
+                row_ref(wrong[0], "row"),
+            ),
             "invalid_target",
         )
     return numbers
@@ -50,13 +53,17 @@ def _of_one_type(values: list[Any]) -> AnyArray:
     for row, value in enumerate(values):
         if is_missing(value) or (isinstance(value, str) and not value.strip()):
             raise InvalidInput(
-                f"y row {row} is missing; every row needs an outcome.", "invalid_target"
+                message("y {} is missing; every row needs an outcome.", row_ref(row, "row")),
+                "invalid_target",
             )
     for row, value in enumerate(values):
         if not isinstance(value, Real) or abs(value) > LARGEST_CELL:  # type: ignore[operator]
             raise InvalidInput(
-                f"y row {row} is {quoted([value])}; y must be all numbers, all booleans "
-                "or all text.",
+                message(
+                    "y {} is {}; y must be all numbers, all booleans or all text.",
+                    row_ref(row, "row"),
+                    quoted([value]),
+                ),
                 "invalid_target",
             )
     return np.array(values, dtype=np.float64)
@@ -106,8 +113,12 @@ class Classes(msgspec.Struct, frozen=True, dict=True):
         codes = np.fromiter(map(index.__getitem__, values), np.int64, len(values))
         if (wrong := np.flatnonzero(codes < 0)).size:
             raise InvalidInput(
-                f"y row {wrong[0]} is {quoted([values[wrong[0]]])}; "
-                f"the classes are {quoted(self.labels)}.",
+                message(
+                    "y {} is {}; the classes are {}.",
+                    row_ref(wrong[0], "row"),
+                    quoted([values[wrong[0]]]),
+                    quoted(self.labels),
+                ),
                 "unknown_label",
             )
         return codes

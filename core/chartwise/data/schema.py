@@ -14,11 +14,18 @@ from chartwise.data.dates import AmbiguousDate, is_timestamp, iso_date, parse_da
 from chartwise.data.levels import Levels
 from chartwise.data.number_formats import MISSING, MISSING_NUMBER, is_number, missing_numbers
 from chartwise.data.table import LARGEST_CELL, Cell, Table, Unreadable, column_label
-from chartwise.errors import InvalidInput, quoted
+from chartwise.errors import InvalidInput, Message, message, option_ref, quoted
 from chartwise.numerics.arrays import BoolArray, FloatArray, IntArray, check_array
 
 ColumnType: TypeAlias = Literal["number", "category", "date", "part"]
 Missing: TypeAlias = Literal["fill", "error", "zero"]
+
+SAY_CATEGORY = message("say {}", option_ref("types", "category", "so in the spec's types"))
+UNSETTLED_DECIMAL = message(
+    "and the file does not settle how to read it. Use one decimal mark throughout, and say which "
+    "with `decimal=point` or `decimal=comma`"
+)
+SPEC_TYPES = option_ref("types", text="the spec's types")
 
 UNSEEN = -math.inf
 """Stands for a level that no training row had."""
@@ -69,7 +76,10 @@ class Rows(NamedTuple):
 
 
 class _WrongCell(Exception):
-    """A cell that its column cannot hold. The argument says why, and what would mend it."""
+    """A cell that its column cannot hold. `complaint` says why, and what would mend it."""
+
+    def __init__(self, complaint: str | Message) -> None:
+        self.complaint = complaint
 
 
 class Schema(Columns, frozen=True, eq=False, dict=True):
@@ -145,7 +155,7 @@ class Schema(Columns, frozen=True, eq=False, dict=True):
         if places is not None or table.absent is not None:
             places = np.arange(self.count) if places is None else places
             parsed = msgspec.structs.replace(table, values=X)
-            optional = self._is_taxon if omits_zeros else None
+            optional = self.is_taxon if omits_zeros else None
             X, given = self.align(parsed, places, absent, unknown, optional)
             if self._typed:
                 np.copyto(X, np.nan, where=~given & ~self.is_numeric)
@@ -163,7 +173,7 @@ class Schema(Columns, frozen=True, eq=False, dict=True):
         return np.where(blank, 0.0, X), blank
 
     def refuse_missing(
-        self, table: Table, X: FloatArray, remedy: str, columns: IntArray | None = None
+        self, table: Table, X: FloatArray, remedy: str | Message, columns: IntArray | None = None
     ) -> None:
         """Name the first missing cell among `columns`, or among all."""
         blank = np.isnan(X) if columns is None else np.isnan(X)[:, columns]
@@ -171,10 +181,10 @@ class Schema(Columns, frozen=True, eq=False, dict=True):
             return
         row, at = map(int, np.unravel_index(blank.argmax(), blank.shape))
         column = column_label(at if columns is None else columns[at], self.names)
-        cause = f"{table.row_label(row)}, column {column} is missing"
+        cause = message("{}, column {} is missing", table.row_label(row), column)
         if X.shape[1] > 1 and np.isnan(X[row]).all():
-            cause = f"{table.row_label(row)} has nothing but missing values"
-        raise InvalidInput(f"{cause}; {remedy}.", "gap_not_allowed")
+            cause = message("{} has nothing but missing values", table.row_label(row))
+        raise InvalidInput(message("{}; {}.", cause, remedy), "gap_not_allowed")
 
     def validate(self) -> None:
         if self.names is not None and not len(set(self.names)) == len(self.names) == self.count:
@@ -222,8 +232,12 @@ class Schema(Columns, frozen=True, eq=False, dict=True):
             return False
         if (kind := self._typed.get(target, "number")) == "number":
             raise InvalidInput(
-                f"Column {column_label(target, self.names)} holds dates, but its type is number. "
-                "Send numbers in the unit that you mean, or make it a date in the spec's types.",
+                message(
+                    "Column {} holds dates, but its type is number. Send numbers in the unit that "
+                    "you mean, or make it a date in {}.",
+                    column_label(target, self.names),
+                    SPEC_TYPES,
+                ),
                 "invalid_column",
             )
         return kind == "date"
@@ -253,7 +267,7 @@ class Schema(Columns, frozen=True, eq=False, dict=True):
             except _WrongCell as wrong:
                 rows = np.flatnonzero(table.coded(source)[1] == len(meanings))
                 if rows.size:
-                    raise _refusal(table, int(rows[0]), source, cell, str(wrong)) from None
+                    raise _refusal(table, int(rows[0]), source, cell, wrong.complaint) from None
                 meanings.append(math.nan)
         return meanings
 
@@ -282,8 +296,11 @@ class Schema(Columns, frozen=True, eq=False, dict=True):
             elif day_first is not None:
                 cause += f" with the {'day' if day_first else 'month'} first, as the others have it"
             raise _WrongCell(
-                f", {cause}. Send it as ISO 8601 text: 2024-12-31. If the column is a category, "
-                "say so in the spec's types"
+                message(
+                    ", {}. Send it as ISO 8601 text: 2024-12-31. If the column is a category, {}",
+                    cause,
+                    SAY_CATEGORY,
+                )
             ) from None
 
     def _number(self, table: Table, source: int, has_words: bool, cell: str | float) -> float:
@@ -302,13 +319,12 @@ class Schema(Columns, frozen=True, eq=False, dict=True):
             if has_words:
                 # Another of its cells is the cause.
                 return math.nan
-            raise _WrongCell(
-                ", and the file does not settle how to read it. Use one decimal mark throughout, "
-                "and say which with decimal=point or decimal=comma"
-            )
+            raise _WrongCell(message(", {}", UNSETTLED_DECIMAL))
         raise _WrongCell(
-            ", which is not a number. Write a plain number there, or leave the cell empty. "
-            "If that spells a missing value, name it in na"
+            message(
+                ", which is not a number. Write a plain number there, or leave the cell empty. "
+                "If that spells a missing value, name it in `na`"
+            )
         )
 
     def _spells_missing(self, cell: str | float) -> bool:
@@ -322,8 +338,13 @@ class Schema(Columns, frozen=True, eq=False, dict=True):
         for column in np.flatnonzero((reach > LARGEST_CELL) & ~self._has_type(("category",)))[:1]:
             row = int(np.argmax(np.abs(X[:, column]) > LARGEST_CELL))
             raise InvalidInput(
-                f"{table.row_label(row)}, column {column_label(column, self.names)} is "
-                f"{X[row, column]}; cells must lie within ±{LARGEST_CELL:g}.",
+                message(
+                    "{}, column {} is {}; cells must lie within ±{}.",
+                    table.row_label(row),
+                    column_label(column, self.names),
+                    X[row, column],
+                    f"{LARGEST_CELL:g}",
+                ),
                 "invalid_cell",
             )
 
@@ -349,7 +370,7 @@ class Schema(Columns, frozen=True, eq=False, dict=True):
         return self._has_type(_NUMERIC)
 
     @cached_property
-    def _is_taxon(self) -> BoolArray:
+    def is_taxon(self) -> BoolArray:
         """The parts, or in a model without any, the numbers named like k__Bacteria."""
         if (is_part := self._has_type(("part",))).any():
             return is_part
@@ -384,7 +405,9 @@ def _is_float(text: str) -> bool:
     return True
 
 
-def _refusal(table: Table, row: int, column: int, cell: Cell, complaint: str) -> InvalidInput:
-    place = f"{table.row_label(row)}, column {column_label(column, table.columns)}"
+def _refusal(
+    table: Table, row: int, column: int, cell: Cell, complaint: str | Message
+) -> InvalidInput:
+    place = message("{}, column {}", table.row_label(row), column_label(column, table.columns))
     code = "invalid_column" if table.file or table.is_keyed else "invalid_cell"
-    return InvalidInput(f"{place} is {quoted([cell])}{complaint}.", code)
+    return InvalidInput(message("{} is {}{}.", place, quoted([cell]), complaint), code)

@@ -9,7 +9,15 @@ import msgspec
 import numpy as np
 
 from chartwise.data.dates import iso_date
-from chartwise.errors import InvalidInput, quoted
+from chartwise.errors import (
+    InvalidInput,
+    Message,
+    Segment,
+    column_ref,
+    id_ref,
+    message,
+    row_ref,
+)
 from chartwise.numerics.arrays import BoolArray, FloatArray, IntArray
 
 # Sums of squares of such cells stay finite in a table of any permitted size.
@@ -90,11 +98,11 @@ class Table(msgspec.Struct, frozen=True, eq=False):
             booleans=frozenset(new[at] for at in self.booleans if at in new),
         )
 
-    def row_label(self, row: int) -> str:
+    def row_label(self, row: int) -> Message:
         """Name a row for a message."""
         if self.file and self.file.row_names:
-            return f"The sample {quoted([self.file.row_names[row]])}"
-        return f"X row {self.first_row + row}"
+            return message("The sample {}", id_ref([self.file.row_names[row]]))
+        return message("{}", row_ref(self.first_row + row))
 
 
 def stacked(tables: Sequence[Table]) -> Table:
@@ -136,14 +144,13 @@ def _with_all_columns(tables: Sequence[Table]) -> tuple[list[Table], BoolArray |
     return widened, absent if absent.any() else None
 
 
-def column_label(column: int, names: Sequence[str] | None) -> str:
-    return str(column) if names is None else quoted([names[column]])
+def column_label(column: int, names: Sequence[str] | None) -> Segment:
+    return column_ref([column if names is None else names[column]])
 
 
 def ragged(row: int, n_cells: int, other_row: int, width: int) -> InvalidInput:
-    return InvalidInput(
-        f"X row {row} has {n_cells} cells, but row {other_row} has {width}.", "ragged_rows"
-    )
+    rows = row_ref(row), n_cells, row_ref(other_row, "row"), width
+    return InvalidInput(message("{} has {} cells, but {} has {}.", *rows), "ragged_rows")
 
 
 def unmasked(values: Any) -> Any:
@@ -177,6 +184,8 @@ def check_names(names: Sequence[str], n_columns: int) -> None:
     if len(set(names)) < n_columns:
         repeated = (name for name, count in Counter(names).items() if count > 1)
         raise InvalidInput(
-            f"Column names {quoted(repeated)} are repeated; give each column its own name.",
+            message(
+                "Column names {} are repeated; give each column its own name.", column_ref(repeated)
+            ),
             "repeated_column",
         )

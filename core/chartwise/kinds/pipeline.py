@@ -9,7 +9,7 @@ import numpy as np
 
 from chartwise.data.dataset import ColumnMap, Dataset, Origin
 from chartwise.data.labels import Classes
-from chartwise.errors import InvalidInput, LimitExceeded
+from chartwise.errors import InvalidInput, LimitExceeded, message, row_ref
 from chartwise.kinds.base import ClassifierSpec, Extra, Fit, FitContext, Index, Operation, Spec
 from chartwise.kinds.steps import FIT_OF_STEP, StepFit, StepSpec
 from chartwise.numerics.arrays import FloatArray, IntArray, Outputs
@@ -153,7 +153,9 @@ def _fit_step(index: int, spec: Spec, data: Dataset, context: FitContext) -> Fit
     try:
         return FIT_OF_STEP[type(spec)].train(spec, data, context)
     except InvalidInput as error:
-        raise InvalidInput(f"Step {index} ({spec.kind}): {error}", error.code) from None
+        raise InvalidInput(
+            message("Step {} ({}): {}", index, spec.kind, error.message), error.code
+        ) from None
 
 
 def _passes_on(fit: Fit) -> bool:
@@ -219,6 +221,7 @@ def _refit(
         fits, passed = _fit_earlier([spec.for_other_rows() for spec in specs], context, training)
         return passed, _pass_on(tuple(fits), held_out, training.n_covariates)
     except InvalidInput as error:
+        # Only the text is kept, since a row of a fold is not that row of the table.
         raise InvalidInput(f"On the rows of one fold: {error}", error.code) from None
 
 
@@ -233,7 +236,11 @@ def _pass_on(steps: tuple[Fit, ...], X: FloatArray, n_covariates: int = 0) -> Fl
         X = np.ascontiguousarray(step.project(X)["scores"])
         if step.takes_gaps and (unscored := np.flatnonzero(np.isnan(X).any(axis=1))).size:
             raise InvalidInput(
-                f"X row {unscored[0]} has too many gaps for the {step.spec.kind} step to score it; "
-                "fill some of its cells, or leave it out."
+                message(
+                    "{} has too many gaps for the {} step to score it; fill some of its cells, "
+                    "or leave it out.",
+                    row_ref(unscored[0]),
+                    step.spec.kind,
+                )
             )
     return X

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from chartwise.data.table import LARGEST_CELL
-from chartwise.errors import InvalidInput
+from chartwise.errors import InvalidInput, Message, Segment, message, row_ref
 from chartwise.numerics.arrays import FloatArray, check_array
 from chartwise.numerics.compilation import entry_point, inlined
 
@@ -117,7 +117,7 @@ class Geometry(msgspec.Struct, frozen=True, eq=False):
         inverse_scale = _UNSCALED if self.inverse_scale is None else self.inverse_scale
         row = _prepare_rows(X, transform, self.pseudocount, center, inverse_scale, prepared)
         if row >= 0:
-            raise _not_a_composition(X[row], f"X row {first_row + row}")
+            raise _not_a_composition(X[row], row_ref(first_row + row))
         return prepared
 
     def validate(self, n_features: int) -> None:
@@ -143,7 +143,7 @@ class Geometry(msgspec.Struct, frozen=True, eq=False):
 
 
 def check_compositions(
-    X: FloatArray, label: Callable[[int], str] = "X row {}".format
+    X: FloatArray, label: Callable[[int], Segment | Message] = row_ref
 ) -> FloatArray:
     """Return the row totals, or refuse the first row that is not a composition."""
     totals: FloatArray = X.sum(axis=1)
@@ -157,12 +157,16 @@ def proportions(X: FloatArray) -> FloatArray:
     return X / check_compositions(X)[:, None]
 
 
-def _not_a_composition(values: FloatArray, label: str) -> InvalidInput:
+def _not_a_composition(values: FloatArray, label: Segment | Message) -> InvalidInput:
     fault = "has no positive total"
     if (negative := values[values < 0]).size:
         fault = f"has the negative value {negative[0]:g}"
     return InvalidInput(
-        f"{label} {fault}; counts and proportions need non-negative rows with a positive total.",
+        message(
+            "{} {}; counts and proportions need non-negative rows with a positive total.",
+            label,
+            fault,
+        ),
         "invalid_composition",
     )
 

@@ -14,7 +14,7 @@ from msgspec import Meta
 
 from chartwise.data.dataset import Dataset
 from chartwise.data.table import column_label
-from chartwise.errors import InvalidInput
+from chartwise.errors import InvalidInput, message, row_ref
 from chartwise.kinds.base import Count, FitContext, Index
 from chartwise.limits import Limits
 from chartwise.numerics.arrays import FloatArray, IntArray, Outputs, check_array
@@ -193,8 +193,8 @@ def listed_reference(
     ):
         if wrong.size:
             row, column = divmod(int(wrong[0]), X.shape[1])
-            cell = f"X row {row}, column {column_label(column, features)}"
-            raise InvalidInput(f"spec: {name} lists {cell} {fault}.", "invalid_spec")
+            cell = message("{}, column {}", row_ref(row), column_label(column, features))
+            raise InvalidInput(message("spec: {} lists {} {}.", name, cell, fault), "invalid_spec")
     if len(flat) == np.count_nonzero(~np.isnan(X)):
         raise InvalidInput(f"spec: {name} lists every observed cell; leave some.", "invalid_spec")
     return flat

@@ -15,7 +15,7 @@ from chartwise.calibration import LogisticMap, fit_logistic_map
 from chartwise.data.dataset import Dataset
 from chartwise.data.duplicates import with_duplicates_grouped
 from chartwise.data.labels import Label
-from chartwise.errors import InvalidInput, quoted
+from chartwise.errors import InvalidInput, message, quoted, row_ref
 from chartwise.kinds.base import Extra, FitContext, Operation, Share
 from chartwise.limits import Limits
 from chartwise.numerics.arrays import (
@@ -393,8 +393,11 @@ def _check_training_data(
     check_stored_size(int(n_axes + 3 * len(labels)) * n_features, limits)
     if (fractions := np.flatnonzero(outcomes.strata % 1)).size:
         raise InvalidInput(
-            f"y row {fractions[0]} is a fraction; a discriminant needs each row in one class. "
-            "Kinds 'logistic' and 'chart' take fractions.",
+            message(
+                "y {} is a fraction; a discriminant needs each row in one class. "
+                "Kinds 'logistic' and 'chart' take fractions.",
+                row_ref(fractions[0], "row"),
+            ),
             "invalid_target",
         )
     if spec.method in _DECISION_METHODS and len(labels) > 2:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from chartwise_service.cli import kernels
-from chartwise_service.cli.remote.failures import Refused, printable, reworded
+from chartwise_service.cli.remote.failures import Refused, printable
 from chartwise_service.cli.remote.options import (
     FILE,
     FILE_OPTIONS,
@@ -57,7 +57,7 @@ def inspect(as_json: bool, **options: Any) -> None:
     try:
         found = inspect_table(decode(payload, TrainingForm, Limits()))
     except ChartwiseError as error:
-        raise Refused(str(error)) from None
+        raise Refused.of(error) from None
     click.echo(json.dumps(msgspec.to_builtins(found)) if as_json else _report(found))
 
 
@@ -84,7 +84,7 @@ def _report(found: "Inspection") -> str:
         if count > _MAX_ALIKE
     ]
     if found.warnings:
-        lines += ["", *(f"Note: {reworded(note)}" for note in found.warnings)]
+        lines += ["", *(f"Note: {printable(note)}" for note in found.warnings)]
     return "\n".join(lines)
 
 

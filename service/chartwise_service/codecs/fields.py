@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import inspect
 
-from chartwise.errors import InvalidInput, quoted
+from chartwise.errors import InvalidInput, message, option_ref, quoted
 from chartwise.limits import Limits
 from chartwise_service.codecs.forms import FileOptions, Form
 from chartwise_service.codecs.json import as_member, decode_member
@@ -29,7 +29,9 @@ class Field(NamedTuple):
         try:
             return decode_member(name, member, self.decoder, limits)
         except InvalidInput as error:
-            raise InvalidInput(f"{error}{self._choices()}", error.code) from None
+            raise InvalidInput(
+                message("{}{}", error.message, self._choices()), error.code
+            ) from None
 
     def from_text(self, name: str, text: str, limits: Limits) -> Any:
         """Read a field as it is typed in a query string or a form."""
@@ -44,7 +46,14 @@ class Field(NamedTuple):
             return msgspec.convert(given, self.annotation, strict=False)
         except (msgspec.ValidationError, csv.Error, UnicodeError) as error:
             raise InvalidInput(
-                f"{name} is {quoted([text])}: {error!s:.200}.{self._choices()}", "invalid_field"
+                message(
+                    "{} is {}: {}.{}",
+                    option_ref(name),
+                    quoted([text]),
+                    f"{error!s:.200}",
+                    self._choices(),
+                ),
+                "invalid_field",
             ) from None
 
     def _choices(self) -> str:

@@ -26,7 +26,7 @@ import simdjson
 
 from chartwise.data.conversion import as_table
 from chartwise.data.table import Table, ragged, stacked
-from chartwise.errors import ChartwiseError, InvalidInput, LimitExceeded, quoted
+from chartwise.errors import ChartwiseError, InvalidInput, LimitExceeded, message, quoted, row_ref
 from chartwise.limits import Limits
 from chartwise.numerics.arrays import FloatArray
 from chartwise_service.codecs.errors import Undecodable
@@ -323,7 +323,11 @@ def read_rows(name: str, member: Member, features: list[str] | None, limits: Lim
         width = part.values.shape[1]
         if parts and (part.columns is None) != (parts[0].columns is None):
             raise InvalidInput(
-                f"X row {n_rows} is unlike row 0; rows must be all lists or all objects.",
+                message(
+                    "{} is unlike {}; rows must be all lists or all objects.",
+                    row_ref(n_rows),
+                    row_ref(0, "row"),
+                ),
                 "invalid_table",
             )
         if part.columns is not None:

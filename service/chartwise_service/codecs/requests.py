@@ -10,7 +10,7 @@ from chartwise.data.conversion import as_table
 from chartwise.data.dataset import as_keys, check_lengths
 from chartwise.data.hints import NO_HINTS, Hints
 from chartwise.data.table import Table
-from chartwise.errors import InvalidInput
+from chartwise.errors import InvalidInput, message
 from chartwise.limits import Limits
 from chartwise_service.codecs.bodies import json_body, open_body
 from chartwise_service.codecs.fields import MATRICES, ROLES, Schema, given_twice, schema_of
@@ -208,7 +208,9 @@ def _check_complete(decoded: Decoded[F], schema: Schema, limits: Limits) -> None
     if decoded.table and decoded.scores:
         raise InvalidInput("Send exactly one of X and scores.")
     if "y" in schema.fields and "spec" not in schema.fields and decoded.y is None:
-        raise InvalidInput("Send y, or name a file's column in target.", "missing_target")
+        raise InvalidInput(
+            message("Send y, or name a file's column in `target`."), "missing_target"
+        )
     if table is not None:
         check_lengths(
             len(table.values),
@@ -219,7 +221,9 @@ def _check_complete(decoded: Decoded[F], schema: Schema, limits: Limits) -> None
         )
     elif "ids" in schema.fields:
         if decoded.ids is None:
-            raise InvalidInput("Send ids, or name a file's column in id.", "missing_field")
+            raise InvalidInput(
+                message("Send ids, or name a file's column in `id`."), "missing_field"
+            )
         limits.check_shape("ids", len(decoded.ids), 1)
         if len(decoded.y) != len(decoded.ids):
             raise InvalidInput(

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from chartwise.errors import ChartwiseError
+from chartwise.errors import ChartwiseError, Message, Segment
 
 
 class NotFound(ChartwiseError):
@@ -43,21 +43,24 @@ class FitFailed(ChartwiseError):
     code = "fit_failed"
 
 
-class Failure(msgspec.Struct, frozen=True):
+class Failure(msgspec.Struct, frozen=True, omit_defaults=True):
     """An error in a form that can cross between processes, and wait in the database."""
 
     error_class: str
     code: str
     detail: str
+    segments: tuple[Segment, ...] = ()
+    """They hold the row, id, column and option, if the error names any."""
 
 
 def as_failure(error: ChartwiseError) -> Failure:
-    return Failure(type(error).__name__, error.code, str(error))
+    return Failure(type(error).__name__, error.code, error.detail, error.segments)
 
 
 def as_error(failure: Failure) -> ChartwiseError:
     classes = {each.__name__: each for each in _descendants(ChartwiseError)}
-    return classes.get(failure.error_class, FitFailed)(failure.detail, failure.code)
+    detail = Message(failure.segments) or failure.detail
+    return classes.get(failure.error_class, FitFailed)(detail, failure.code)
 
 
 def _descendants(base: type[ChartwiseError]) -> Iterator[type[ChartwiseError]]:

@@ -16,7 +16,7 @@ from chartwise.data.conversion import as_table
 from chartwise.data.number_formats import MISSING, is_number
 from chartwise.data.schema import UNSEEN, Missing
 from chartwise.data.table import Table
-from chartwise.errors import quoted
+from chartwise.errors import column_ref, message, quoted
 from chartwise.numerics.arrays import BoolArray, Outputs
 from chartwise.preprocessing.encoder import Rule
 from chartwise_service import codecs
@@ -113,7 +113,7 @@ def typed_row(model: Model, cells: Sequence[str], absent: Absent) -> Table:
             row.append(float(cell) if is_numeric else cell)
         except ValueError:
             raise InvalidInput(
-                f"The column {quoted([name])} needs a number, not {quoted([cell])}."
+                message("The column {} needs a number, not {}.", column_ref([name]), quoted([cell]))
             ) from None
     return as_table([[*row, *cells[schema.count :]]], model.features, model.limits)
 

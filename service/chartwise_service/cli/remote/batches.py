@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from contextlib import closing
-from functools import partial
 from itertools import chain, pairwise
 from typing import IO, Any
 
@@ -11,7 +10,7 @@ import msgspec
 
 from chartwise import ChartwiseError
 from chartwise_service.cli.remote.connection import Connection
-from chartwise_service.cli.remote.failures import Refused
+from chartwise_service.cli.remote.failures import Refused, Rows
 from chartwise_service.cli.remote.requests import as_form, model_path
 from chartwise_service.cli.remote.spool import Spool
 from chartwise_service.cli.remote.tables import Preparer, as_fields
@@ -22,7 +21,6 @@ from chartwise_service.registry.records import Facts
 
 _MAX_CELLS = 1 << 21
 _HEADER = re.compile(rb'(?:"[^"]*"|[^"\n])*+\n')
-_ROW = re.compile(r"^X row (\d+)")
 
 
 class Batches:
@@ -51,22 +49,21 @@ class Batches:
         hints = self._facts.hints
         if missing := self._fields.get("missing"):
             hints = msgspec.structs.replace(hints, missing_is_zero=missing == "zero")
-        read = partial(read_in_parts, file, metadata, self._file_options, hints)
-        preparer = Preparer(self._facts, file, read)
+        parts = read_in_parts(file, metadata, self._file_options, hints)
+        preparer = Preparer(self._facts)
         try:
             with closing(Spool(preparer.columns)) as spool:
-                for part, following in pairwise(chain(read(), [None])):
+                for part, following in pairwise(chain(parts, [None])):
                     assert part is not None
-                    if part.table.file and part.table.file.omits_zeros:
-                        self._fields.setdefault("absent", "zero")
-                    chosen = self._facts.spec | self._fields
-                    table = preparer.prepare(part.table, chosen["absent"], chosen["unknown"])
+                    table = preparer.prepare(
+                        part.table, self._fields.get("absent"), self._fields.get("unknown")
+                    )
                     is_whole = following is None and not self.n_rows
                     yield from self._answer_part(part._replace(table=table), spool, is_whole)
                 for batch in spool.shuffled(self._batch_rows(0)):
                     self._record(batch)
         except ChartwiseError as error:
-            raise Refused(str(error)) from None
+            raise Refused.of(error) from None
 
     def _batch_rows(self, n_columns: int) -> int:
         return min(self._max_rows, max(_MAX_CELLS // max(n_columns, self._facts.n_features), 1))
@@ -85,7 +82,7 @@ class Batches:
                 if refusal.status == 413 and size > 1:
                     self._max_rows = size // 2
                     continue
-                raise _in_file(refusal, batch) from None
+                raise _in_file(refusal, _rows(batch)) from None
             if records_later:
                 spool.add(batch)
             header = _HEADER.match(text)
@@ -98,7 +95,7 @@ class Batches:
             self._send(batch, {"include": None})
         except Refused as refusal:
             if refusal.status != 413 or not (half := len(batch.table.values) // 2):
-                raise
+                raise _in_file(refusal, Rows(None, batch.ids)) from None
             self._record(batch.take(0, half))
             self._record(batch.take(half))
 
@@ -113,9 +110,12 @@ class Batches:
         return reply.content
 
 
-def _in_file(refusal: Refused, batch: Part) -> Refused:
+def _rows(batch: Part) -> Rows:
+    if batch.table.file and batch.table.file.row_names:
+        return Rows(None, batch.table.file.row_names)
+    return Rows(batch.first_row, batch.ids)
+
+
+def _in_file(refusal: Refused, rows: Rows) -> Refused:
     """The server knows a row only by its place in the batch."""
-    detail, table = refusal.detail, batch.table
-    if table.file and table.file.row_names:
-        detail = _ROW.sub(lambda row: table.row_label(int(row[1])), detail)
-    return type(refusal)(detail, refusal.status, batch.first_row)
+    return type(refusal)(refusal.problem, refusal.status, rows)

@@ -73,10 +73,10 @@ class Connection:
                 response.stream = httpx.ByteStream(b"")
                 if response.is_success:
                     return response
-                detail = _detail(response)
+                problem = _problem(response)
                 if response.status_code not in _PASSING:
-                    raise self._refusal(response, detail)
-                cause = detail or f"{self._url} answers {response.status_code}."
+                    raise self._refusal(response, problem)
+                cause = problem.get("detail") or f"{self._url} answers {response.status_code}."
                 pause = _pause(response.headers.get("Retry-After", ""))
             if is_first := deadline is None:
                 deadline = time.monotonic() + self._patience
@@ -87,13 +87,13 @@ class Connection:
                 click.echo(f"{cause} Trying again for up to {self._patience:g} s.", err=True)
             time.sleep(pause)
 
-    def _refusal(self, response: httpx.Response, detail: str | None) -> click.ClickException:
+    def _refusal(self, response: httpx.Response, problem: dict[str, Any]) -> click.ClickException:
         status = response.status_code
         if status in (401, 403):
-            return KeyRefused(detail or f"{self._url} refuses the key.", status)
-        if detail is None and status == 413:
-            detail = f"A proxy at {self._url} refuses a body of this size."
-        return self._not_chartwise(response) if detail is None else Refused(detail, status)
+            return KeyRefused(problem or {"detail": f"{self._url} refuses the key."}, status)
+        if not problem and status == 413:
+            problem = {"detail": f"A proxy at {self._url} refuses a body of this size."}
+        return Refused(problem, status) if problem else self._not_chartwise(response)
 
     def _not_chartwise(self, response: httpx.Response) -> Unreachable:
         target = f" to {response.headers['location']!r}" if response.has_redirect_location else ""
@@ -103,10 +103,12 @@ class Connection:
         )
 
 
-def _detail(response: httpx.Response) -> str | None:
+def _problem(response: httpx.Response) -> dict[str, Any]:
+    """It is empty if the response holds none."""
     with suppress(ValueError, LookupError, TypeError):
-        return str(response.json()["detail"])
-    return None
+        problem: dict[str, Any] = response.json()
+        return problem | {"detail": str(problem["detail"])}
+    return {}
 
 
 def _pause(retry_after: str) -> float:

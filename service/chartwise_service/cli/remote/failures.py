@@ -1,56 +1,64 @@
-"""How a command fails: its exit code, and the API's messages in the command line's terms."""
+"""How a command fails: its exit code, and the API's errors in the command line's terms."""
 
-import re
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import click
 
-from chartwise_service.row_numbers import shifted
+if TYPE_CHECKING:
+    from chartwise import ChartwiseError
 
 EXIT_CODES = (
     "Exit codes: 0 done; 1 refused; 2 wrong usage; 3 the server is down or busy, so try again "
     "later; 4 the key is missing, wrong or too weak."
 )
-_QUOTED = re.compile(r"""((?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"))""")
-_FIELD = re.compile(
-    r"\b(absent|unknown|missing|na|rank|sheet|header|decimal|totals|transpose|verbatim|overwrite"
-    r"|force|record)=(true\b|false\b)?"
-)
-_NAMES = r"(?:target|id|group|weight|drop|keep|na)\b"
-# Where a word is the name of an option, and not plain English.
-_OPTIONS = re.compile(
-    rf"(?<=\bin ){_NAMES}(?:(?:, | or ){_NAMES})*"
-    r"|(?:^|(?<=\. ))(?:target|id|group|weight|drop|keep|rank|sheet)"
-    r"(?= (?:names|needs|is|chooses)\b)"
-    r"|(?<=leave )transpose(?= out)"
-)
-_SPEC_OPTIONS = {
-    "say so in the spec's types": "say --type COLUMN=category",
-    "the spec's types": "--type",
-    "spec: types": "--type",
-    "types names": "--type names",
-    "the spec's covariates": "--covariate",
-    "spec: covariates": "--covariate",
-    "covariates names": "--covariate names",
-    "leave covariates out": "leave --covariate out",
-    "Name one in geometry": "Name one with --set geometry=NAME",
-    "the option sheet": "--sheet",
-    "since missing is": "since --missing is",
+# An option is otherwise the flag of the same name.
+_FLAGS = {"types": "--type", "covariates": "--covariate", "geometry": "--set geometry=NAME"}
+_SWITCHES = ("header", "totals", "transpose", "force", "overwrite")
+# The API's remedies for these do not apply here.
+_BY_CODE = {
+    "unauthenticated": "The server needs a valid key; set CHARTWISE_API_KEY, or say --key.",
+    "missing_target": "The model needs outcomes; name their column in --target.",
 }
-_REWORDED = {
-    'Send "force": true': "Say --force",
-    "send y, or name a file's column": "name a column",
-    "Send a valid key, as 'Authorization: Bearer KEY'.": (
-        "The server needs a valid key; set CHARTWISE_API_KEY, or say --key."
-    ),
-}
+
+
+class Rows(NamedTuple):
+    """Which of the file's rows a request held."""
+
+    first: int | None = 0
+    """None if only their ids tell: they are the file's columns, or have been shuffled."""
+    ids: Sequence[str] | None = None
+
+    def name(self, row: int) -> str:
+        key = f"{self.ids[row]!r:.200}" if self.ids else None
+        if self.first is None:
+            return f"The sample {key}"
+        return f"data row {self.first + row + 1}" + (f" (id {key})" if key else "")
+
+
+_WHOLE_FILE = Rows()
 
 
 class Refused(click.ClickException):
-    """The service, or its reader of files, says no."""
+    """The service, or its reader of files, says no. `problem` is as in the API."""
 
-    def __init__(self, detail: str, status: int = 422, first_row: int = 0) -> None:
-        super().__init__(reworded(detail, first_row))
-        self.detail, self.status = detail, status
+    def __init__(
+        self, problem: Mapping[str, Any], status: int = 422, rows: Rows = _WHOLE_FILE
+    ) -> None:
+        segments = problem.get("segments") or [{"text": problem["detail"]}]
+        text = "".join(_worded(segment, rows) for segment in segments)
+        if rows.first is not None and any("row" in segment for segment in segments):
+            text += " Data row 1 is the first below the header."
+        super().__init__(printable(_BY_CODE.get(problem.get("code", ""), text)))
+        self.problem, self.status = problem, status
+
+    @classmethod
+    def of(cls, error: "ChartwiseError") -> Self:
+        import msgspec
+
+        segments = msgspec.to_builtins(error.segments)
+        return cls({"code": error.code, "detail": error.detail, "segments": segments})
 
 
 class KeyRefused(Refused):
@@ -66,26 +74,18 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def reworded(detail: str, first_row: int = 0) -> str:
-    """An error or a warning with flags in place of fields, and with rows counted from 1."""
-    message = shifted(detail, first_row + 1, "data row")
-    if message != detail:
-        message += " Data row 1 is the first below the header."
-    for old, new in _REWORDED.items():
-        message = message.replace(old, new)
-    # Users' values stand in quotes, and stay as they are.
-    pieces = _QUOTED.split(message)
-    pieces[::2] = map(_with_flags, pieces[::2])
-    return printable("".join(pieces))
+def _worded(segment: Mapping[str, Any], rows: Rows) -> str:
+    if "row" in segment:
+        return rows.name(segment["row"])
+    if "option" in segment:
+        return _flag(segment["option"], segment.get("value"))
+    return str(segment["text"])
 
 
-def _with_flags(text: str) -> str:
-    for old, new in _SPEC_OPTIONS.items():
-        text = text.replace(old, new)
-    text = _OPTIONS.sub(lambda names: re.sub(r"\b(?!or\b)(?=\w)", "--", names[0]), text)
-    return _FIELD.sub(_flag, text)
-
-
-def _flag(field: re.Match[str]) -> str:
-    name = field[1]
-    return {"true": f"--{name}", "false": f"--no-{name}"}.get(field[2], f"--{name} ")
+def _flag(option: str, value: str | None) -> str:
+    if option in _SWITCHES:
+        return f"--no-{option}" if value == "false" else f"--{option}"
+    flag = _FLAGS.get(option, f"--{option}")
+    if value is None:
+        return flag
+    return f"{flag} COLUMN={value}" if option == "types" else f"{flag} {shlex.quote(value)}"

@@ -8,7 +8,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 import click
 
-from chartwise_service.cli.remote.failures import Refused, reworded
+from chartwise_service.cli.remote.failures import Refused, printable
 from chartwise_service.cli.remote.options import (
     FILE,
     FILE_OPTIONS,
@@ -100,12 +100,12 @@ def _make_version(
     except KeyboardInterrupt:
         job = service.json("DELETE", f"/v1/jobs/{job['id']}")
     if job["state"] == "failed":
-        raise Refused(job["error"]["detail"])
+        raise Refused(job["error"])
     if job["state"] != "succeeded":
         raise click.ClickException("The job was cancelled, and made no version.")
     version = service.json("GET", model_path(model, "versions", job["version"]))
     for warning in version["warnings"]:
-        click.echo(f"Warning: {reworded(warning)}", err=True)
+        click.echo(f"Warning: {printable(warning)}", err=True)
     click.echo(json.dumps(version) if as_json else _announcement(version))
 
 

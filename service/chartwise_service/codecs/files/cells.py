@@ -21,8 +21,19 @@ from chartwise.data.number_formats import (
     missing_numbers,
     number_pattern,
 )
+from chartwise.data.schema import UNSETTLED_DECIMAL
 from chartwise.data.table import Cell, Table
-from chartwise.errors import InvalidInput, quoted
+from chartwise.errors import (
+    InvalidInput,
+    Message,
+    Segment,
+    column_ref,
+    id_ref,
+    message,
+    option_ref,
+    quoted,
+    row_ref,
+)
 from chartwise.numerics.arrays import AnyArray, BoolArray, FloatArray, IntArray
 from chartwise_service.codecs.files.raw_table import RawTable, joined
 
@@ -97,7 +108,7 @@ def read_labels(raw: RawTable, at: int, verbatim: bool, na: Collection[str] = ()
         if wrong.any():
             numbers = _holds(pc.match_substring_regex(distinct, "|".join(NUMBERS.values())))
             if 2 * (numbers | truths)[codes].sum() > len(codes):
-                remedy = f"If its labels are text, say verbatim={raw.names[at]:.80}."
+                remedy = message("If its labels are text, say {}.", _verbatim(raw.names[at]))
                 raise InvalidInput(_complaint(raw, at, wrong[codes], remedy), "invalid_target")
     return np.array(listed(distinct), dtype=object)[codes]
 
@@ -105,7 +116,9 @@ def read_labels(raw: RawTable, at: int, verbatim: bool, na: Collection[str] = ()
 def read_keys(raw: RawTable, at: int, verbatim: bool) -> list[str]:
     """Ids or groups, as they are written."""
     if pa.types.is_floating(raw.column(at).type):
-        return as_keys(f"Column {quoted([raw.names[at]])},", raw.column(at).to_numpy())
+        return as_keys(
+            message("Column {},", column_ref([raw.names[at]])), raw.column(at).to_numpy()
+        )
     text = _filled_text(raw, at, verbatim)
     # pandas writes whole numbers so once their column has had a missing value.
     if not verbatim and pc.any(pc.ends_with(text, ".0")).as_py():
@@ -214,16 +227,17 @@ def _decimal_mark(text: Any) -> str | None:
     return "." if for_point >= for_comma else ","
 
 
-def _complaint(raw: RawTable, at: int, wrong: BoolArray, remedy: str) -> str:
+def _complaint(raw: RawTable, at: int, wrong: BoolArray, remedy: str | Message) -> Message:
     row = int(wrong.argmax())
     cell = raw.rows([row]).texts(at)[0]
-    start = f"Column {quoted([raw.names[at]])} has {quoted([cell])} {_place(raw, row)}"
+    start = message(
+        "Column {} has {} {}", column_ref([raw.names[at]]), quoted([cell]), _place(raw, row)
+    )
     if is_number(cell):
-        return (
-            f"{start}, and the file does not settle how to read it. Use one decimal mark "
-            "throughout, and say which with decimal=point or decimal=comma."
-        )
-    return f"{start}, which is not a number. If the row holds units, remove it. {remedy}"
+        return message("{}, {}.", start, UNSETTLED_DECIMAL)
+    return message(
+        "{}, which is not a number. If the row holds units, remove it. {}", start, remedy
+    )
 
 
 def _filled_text(raw: RawTable, at: int, verbatim: bool, na: Collection[str] = ()) -> Any:
@@ -238,20 +252,30 @@ def _refuse_missing(raw: RawTable, at: int, missing: BoolArray) -> None:
     if missing.any():
         row, name = int(missing.argmax()), raw.names[at]
         cell = raw.column(at)[row].as_py()
-        hint = ""
+        hint = Message()
         if isinstance(cell, str) and cell.strip() in MISSING[1:]:
-            hint = f" If {quoted([cell])} is a value, say verbatim={name:.80}."
+            hint = message(" If {} is a value, say {}.", quoted([cell]), _verbatim(name))
         raise InvalidInput(
-            f"Column {quoted([name])} has no value {_place(raw, row)}; "
-            f"fill it in or remove the row.{hint}",
+            message(
+                "Column {} has no value {}; fill it in or remove the row.{}",
+                column_ref([name]),
+                _place(raw, row),
+                hint,
+            ),
             "missing_value",
         )
 
 
-def _place(raw: RawTable, row: int) -> str:
+def _verbatim(name: str) -> Segment:
+    return option_ref("verbatim", name, f"verbatim={name:.80}")
+
+
+def _place(raw: RawTable, row: int) -> Message:
     if raw.is_transposed and raw.index:
-        return f"for the sample {quoted(raw.rows([row]).texts(raw.positions[raw.index[0]]))}"
-    return f"in row {row}"
+        return message(
+            "for the sample {}", id_ref(raw.rows([row]).texts(raw.positions[raw.index[0]]))
+        )
+    return message("in {}", row_ref(row, "row"))
 
 
 def _holds(condition: Any) -> BoolArray:

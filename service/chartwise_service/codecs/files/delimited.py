@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from chartwise.data.number_formats import MARKS, MISSING, PADDED, TRUTHS, proven_mark
-from chartwise.errors import InvalidInput, LimitExceeded, quoted
+from chartwise.errors import InvalidInput, LimitExceeded, column_ref, message, quoted
 from chartwise.limits import Limits
 from chartwise_service.codecs.errors import Undecodable
 from chartwise_service.codecs.files.cells import are_padded, read_columns
@@ -265,6 +265,9 @@ def _refuse_open_quote(data: bytes, raw: RawTable) -> None:
         text = last[-1].as_py()
         if "\n" in text.rstrip() and not data[-4096:].rstrip(b"\r\n \t,;").endswith(b'"'):
             raise Undecodable(
-                f"A quote opens before {quoted([text])} in the column {quoted(raw.names[-1:])}, "
-                "and never closes."
+                message(
+                    "A quote opens before {} in the column {}, and never closes.",
+                    quoted([text]),
+                    column_ref(raw.names[-1:]),
+                )
             )

@@ -12,7 +12,7 @@ from xml.parsers import expat
 
 import orjson
 
-from chartwise.errors import InvalidInput, LimitExceeded, quoted
+from chartwise.errors import InvalidInput, LimitExceeded, message, option_ref, quoted
 from chartwise.limits import Limits
 from chartwise_service.codecs.bodies import check_file_shape, check_unpacked
 from chartwise_service.codecs.errors import Undecodable, UnsupportedMediaType
@@ -54,7 +54,9 @@ def _named_sheet(sheets: list[_Worksheet], name: str) -> _Worksheet:
         for sheet in sheets:
             if fold(sheet.name) == fold(name):
                 return sheet
-    raise InvalidInput(f"sheet is {quoted([name])}, but the workbook has {_names(sheets)}.")
+    raise InvalidInput(
+        message("`sheet` is {}, but the workbook has {}.", quoted([name]), _names(sheets))
+    )
 
 
 def _only_sheet(sheets: list[_Worksheet], notes: list[str]) -> _Worksheet:
@@ -64,8 +66,12 @@ def _only_sheet(sheets: list[_Worksheet], notes: list[str]) -> _Worksheet:
     visible = [sheet for sheet in filled if sheet.is_visible]
     if len(visible) != 1:
         raise InvalidInput(
-            f"The workbook has data in the {'' if visible else 'hidden '}sheets "
-            f"{_names(visible or filled)}; choose one with the option sheet."
+            message(
+                "The workbook has data in the {} {}; choose one with {}.",
+                "sheets" if visible else "hidden sheets",
+                _names(visible or filled),
+                option_ref("sheet", text="the option sheet"),
+            )
         )
     if hidden := [sheet for sheet in filled if not sheet.is_visible]:
         notes.append(f"Hidden sheets were left out: {_names(hidden)}.")

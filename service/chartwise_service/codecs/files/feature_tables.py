@@ -12,7 +12,7 @@ from chartwise.data.column_checks import TOTAL, UNASSIGNED
 from chartwise.data.columns import fold
 from chartwise.data.hints import Hints
 from chartwise.data.number_formats import MISSING, MISSING_NUMBER, TRUTHS, are_numbers, is_number
-from chartwise.errors import InvalidInput, quoted
+from chartwise.errors import InvalidInput, column_ref, message, quoted
 from chartwise_service.codecs.files import dialects
 from chartwise_service.codecs.files.cells import read_columns
 from chartwise_service.codecs.files.dialects import QIIME, Dialect, dialect_of
@@ -178,8 +178,11 @@ def _check_samples(samples: RawTable, options: FileOptions) -> None:
         raise InvalidInput("The file has no samples beside its first column.", "empty_table")
     if 2 * sum(map(bool, map(dialects.DNA.fullmatch, samples.names))) > len(samples.names):
         raise InvalidInput(
-            f"Transposed, the file would have DNA sequences as its samples, such as "
-            f"{quoted(samples.names[:1])}. DADA2 writes a row per sample, so leave transpose out.",
+            message(
+                "Transposed, the file would have DNA sequences as its samples, such as {}. "
+                "DADA2 writes a row per sample, so leave `transpose` out.",
+                quoted(samples.names[:1]),
+            ),
             "ambiguous_header",
         )
 
@@ -196,14 +199,20 @@ def _check_samples(samples: RawTable, options: FileOptions) -> None:
     ]
     if 0 < len(texts) < len(samples.names):
         raise InvalidInput(
-            f"The file has a row per feature, so its columns are samples, but {quoted(texts)} "
-            "hold text. Name each in drop.",
+            message(
+                "The file has a row per feature, so its columns are samples, but {} hold text. "
+                "Name each in `drop`.",
+                column_ref(texts),
+            ),
             "invalid_column",
         )
     # The last column becomes the last row, where a total is looked for.
     for name in filter(TOTAL.fullmatch, samples.names[:-1] if options.totals is None else ()):
         raise InvalidInput(
-            f"The column {quoted([name])} would become a sample. Name it in drop, or say "
-            "totals=false if it is one.",
+            message(
+                "The column {} would become a sample. Name it in `drop`, or say `totals=false` "
+                "if it is one.",
+                column_ref([name]),
+            ),
             "ambiguous_totals",
         )

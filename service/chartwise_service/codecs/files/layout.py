@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from chartwise.data.number_formats import MISSING, TRUTHS, are_numbers, is_number
-from chartwise.errors import InvalidInput, quoted
+from chartwise.errors import InvalidInput, message, quoted
 from chartwise.limits import Limits
 from chartwise_service.codecs.errors import Undecodable
 from chartwise_service.codecs.files.dialects import HASH_HEADER, dialect_of
@@ -79,8 +79,11 @@ def find_layout(
     below = below or [row for row in rows[at + 1 :] if len(row.cells) == len(names)]
     if header is None and _could_be_data(names, below, bool(options.transpose), is_text):
         raise InvalidInput(
-            f"The first row ({quoted(names, 4)}) looks like data. Say header=true if it names the "
-            "columns, or header=false if it is data.",
+            message(
+                "The first row ({}) looks like data. Say `header=true` if it names the columns, "
+                "or `header=false` if it is data.",
+                quoted(names, 4),
+            ),
             "ambiguous_header",
         )
     if not below:

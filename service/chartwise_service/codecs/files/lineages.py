@@ -10,7 +10,7 @@ import numpy as np
 
 from chartwise.data.column_checks import UNASSIGNED
 from chartwise.data.table import Table
-from chartwise.errors import InvalidInput, quoted
+from chartwise.errors import message, InvalidInput, message, quoted
 from chartwise_service.codecs.files.dialects import (
     LINEAGE_START,
     RANK_PREFIXES,
@@ -65,8 +65,11 @@ def at_rank(
         if wanted or rank is None:
             return AtRank(table)
         raise InvalidInput(
-            f"rank needs features that are lineages, such as 'k__Bacteria;p__Firmicutes', or a "
-            f"column of their taxonomy, but the file has {quoted(names, 4)}.",
+            message(
+                "`rank` needs features that are lineages, such as 'k__Bacteria;p__Firmicutes', "
+                "or a column of their taxonomy, but the file has {}.",
+                quoted(names, 4),
+            ),
             "invalid_field",
         )
     paths = {at: _path(lineage) for at, lineage in spelled.items()}
@@ -136,7 +139,11 @@ def _one_rank(table: Table, paths: dict[int, list[_Taxon]], rank: str | None) ->
     chosen = _SPECIES if _SPECIES in present else present[-1]
     if rank is not None and (chosen := RANKS.index(rank)) not in present:
         raise InvalidInput(
-            f"rank is {rank!r}, but the file stacks {quoted(RANKS[each] for each in present)}.",
+            message(
+                "`rank` is {}, but the file stacks {}.",
+                quoted([rank]),
+                quoted(RANKS[each] for each in present),
+            ),
             "invalid_field",
         )
     kept = [
@@ -146,7 +153,7 @@ def _one_rank(table: Table, paths: dict[int, list[_Taxon]], rank: str | None) ->
     ]
     note = (
         f"The file stacks several ranks. It is read at the rank {RANKS[chosen]}, which leaves out "
-        f"{len(names) - len(kept):,} of its {len(names):,} features. rank chooses another."
+        f"{len(names) - len(kept):,} of its {len(names):,} features. The option rank chooses another."
     )
     return AtRank(table.select(kept), RANKS[chosen], (note,))
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from chartwise.errors import InvalidInput, quoted
+from chartwise.errors import InvalidInput, column_ref, id_ref, message, quoted
 from chartwise_service.codecs.files.cells import are_missing, read_keys
 from chartwise_service.codecs.files.dialects import MISSING_TERMS
 from chartwise_service.codecs.files.raw_table import RawTable, tidied
@@ -27,7 +27,8 @@ def key_column(raw: RawTable, sheet: RawTable, id_column: int | None) -> int:
     if pa.types.is_string(raw.column(0).type):
         return 0
     raise InvalidInput(
-        "metadata is joined by sample id; name the file's column of ids in id.", "missing_column"
+        message("metadata is joined by sample id; name the file's column of ids in `id`."),
+        "missing_column",
     )
 
 
@@ -44,8 +45,12 @@ def join(
     rows, times = dict(zip(ids, range(len(ids)), strict=True)), Counter(ids)
     for sample in (sample for sample in samples if times[sample] > 1):
         raise InvalidInput(
-            f"metadata has two rows for the sample {quoted([sample])}; keep one. If its column "
-            f"{quoted([sheet.names[at]])} does not hold the sample ids, name the right one in id.",
+            message(
+                "metadata has two rows for the sample {}; keep one. If its column {} does not hold "
+                "the sample ids, name the right one in `id`.",
+                id_ref([sample]),
+                column_ref([sheet.names[at]]),
+            ),
             "repeated_sample",
         )
     target = None
@@ -58,9 +63,14 @@ def join(
         are_few = n_matches < max(_MIN_MATCHES, min(_MIN_SUBSET, len(lacking)))
         if target is None or are_few or n_matches <= min(len(lacking), len(spare)):
             raise InvalidInput(
-                f"metadata lacks the samples {quoted(lacking, 3)}, and matches {n_matches:,} of "
-                f"the file's {len(own):,}. Its column {quoted([sheet.names[at]])} has "
-                f"{quoted(spare or rows, 3)}. Spell the ids alike in both.",
+                message(
+                    "metadata lacks the samples {}, and matches {}. Its column {} has {}. "
+                    "Spell the ids alike in both.",
+                    id_ref(lacking, 3),
+                    f"{n_matches:,} of the file's {len(own):,}",
+                    column_ref([sheet.names[at]]),
+                    quoted(spare or rows, 3),
+                ),
                 "missing_sample",
             )
     if target is not None:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from chartwise.data.arrow import NUMERIC, as_matrix, listed, plain
 from chartwise.data.columns import fold
 from chartwise.data.table import check_names
-from chartwise.errors import InvalidInput, quoted
+from chartwise.errors import InvalidInput, column_ref, message, option_ref, quoted
 from chartwise.numerics.arrays import FloatArray
 from chartwise_service.codecs.files.dialects import MOTHUR_LABELS, UNNAMED
 from chartwise_service.codecs.text import FORMULA_SIGNS
@@ -123,8 +123,13 @@ class RawTable:
     def require(self, option: str, name: str, subject: str = "the file") -> int:
         if (at := self.find(name)) is None:
             raise InvalidInput(
-                f"{option} names the column {quoted([name])}, but {subject} has "
-                f"{quoted(self.names)}.",
+                message(
+                    "{} names the column {}, but {} has {}.",
+                    option_ref(option),
+                    column_ref([name]),
+                    subject,
+                    quoted(self.names),
+                ),
                 "missing_column",
             )
         return at
@@ -162,8 +167,12 @@ def tidied(raw: RawTable) -> RawTable:
         index = ("Group", "label", "numOtus")
     if "" in names:
         raise InvalidInput(
-            f"Column {names.index('')}, counting from 0, holds values but has no name in the "
-            f"header ({quoted(names)}); name it or remove it.",
+            message(
+                "Column {}, counting from 0, holds values but has no name in the header ({}); "
+                "name it or remove it.",
+                column_ref([names.index("")]),
+                quoted(names),
+            ),
             "invalid_column",
         )
     check_names(names, len(names))

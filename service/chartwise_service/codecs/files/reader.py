@@ -17,7 +17,7 @@ from chartwise.data.column_checks import is_key
 from chartwise.data.columns import fold
 from chartwise.data.hints import Hints
 from chartwise.data.table import FileInfo, Table
-from chartwise.errors import InvalidInput, quoted
+from chartwise.errors import InvalidInput, column_ref, message, quoted
 from chartwise.limits import Limits
 from chartwise_service.codecs.fields import ROLES
 from chartwise_service.codecs.files import cells, feature_tables, metadata, totals
@@ -86,7 +86,9 @@ def open_file(
     else:
         raw = read_delimited(data, options, limits, is_text, blanks, is_ragged, None, finds_codes)
     if options.sheet is not None and container != "excel":
-        raise InvalidInput("sheet names a sheet of a workbook, but the file is none; leave it out.")
+        raise InvalidInput(
+            message("`sheet` names a sheet of a workbook, but the file is none; leave it out.")
+        )
     raw = tidied(raw)
     if not raw.n_rows or not raw.names:
         raise InvalidInput("The file has no rows; send at least one.", "empty_table")
@@ -168,8 +170,11 @@ def _assign(
     aside = {*own.values(), *(raw.require("drop", name) for name in options.drop)}
     if both := kept & aside:
         raise InvalidInput(
-            f"The columns {quoted(raw.names[at] for at in sorted(both))} are named both in "
-            "keep and in another option; a column is a feature or it is not."
+            message(
+                "The columns {} are named both in `keep` and in another option; a column is a "
+                "feature or it is not.",
+                column_ref(raw.names[at] for at in sorted(both)),
+            )
         )
     index = {raw.positions[name] for name in raw.index if name in raw.positions} - kept
     if (unused := index - aside - {key}) and not raw.is_transposed:
@@ -201,7 +206,10 @@ def _assign(
                 names_aside.append(sheet.names[at])
             elif own[role] != key and sheet.find(name) is not None:
                 raise InvalidInput(
-                    f"Both the file and metadata have the column {quoted([name])}; keep one.",
+                    message(
+                        "Both the file and metadata have the column {}; keep one.",
+                        column_ref([name]),
+                    ),
                     "repeated_column",
                 )
         if borrowed:
@@ -264,8 +272,11 @@ def _read_outcomes(
         y_at = 1 - id_at if y_at is None and id_at is not None else y_at
     if id_at is None or y_at is None or id_at == y_at:
         raise InvalidInput(
-            f"The file has the columns {quoted(raw.names)}; name the one with the ids in id, "
-            "and the one with the outcomes in target.",
+            message(
+                "The file has the columns {}; name the one with the ids in `id`, and the one with "
+                "the outcomes in `target`.",
+                quoted(raw.names),
+            ),
             "missing_column",
         )
     return {

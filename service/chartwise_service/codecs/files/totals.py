@@ -8,12 +8,12 @@ from chartwise.data.column_checks import MIN_ROWS, TOTAL, adds_up
 from chartwise.data.columns import fold
 from chartwise.data.hints import Hints
 from chartwise.data.table import Table
-from chartwise.errors import InvalidInput, quoted
+from chartwise.errors import InvalidInput, message, quoted
 from chartwise.numerics.arrays import FloatArray
 from chartwise_service.codecs.files.cells import read_columns
 from chartwise_service.codecs.files.raw_table import RawTable
 
-_SAY_TOTALS = "Say totals=true to leave it out, or totals=false if it is data."
+_SAY_TOTALS = message("Say `totals=true` to leave it out, or `totals=false` if it is data.")
 
 
 def without_totals_row(
@@ -36,7 +36,8 @@ def without_totals_row(
             if is_category:
                 return raw
             raise InvalidInput(
-                f"The last row is labelled {quoted([label])}. {_SAY_TOTALS}", "ambiguous_totals"
+                message("The last row is labelled {}. {}", quoted([label]), _SAY_TOTALS),
+                "ambiguous_totals",
             )
     return raw.rows(slice(-1)).noting("The last row holds totals, and is left out.")
 
@@ -47,12 +48,15 @@ def refuse_bare_totals_row(table: Table) -> None:
     values = only_numbers(table)
     if _is_sum(values[-1], values[:-1]):
         raise InvalidInput(
-            f"The last row is the sum of the rows above it. {_SAY_TOTALS}", "ambiguous_totals"
+            message("The last row is the sum of the rows above it. {}", _SAY_TOTALS),
+            "ambiguous_totals",
         )
     if _is_sum(values[0], values[1:]):
         raise InvalidInput(
-            "The first row is the sum of the rows below it. Remove it, or say totals=false if it "
-            "is data.",
+            message(
+                "The first row is the sum of the rows below it. Remove it, or say `totals=false` "
+                "if it is data."
+            ),
             "ambiguous_totals",
         )
 

@@ -7,13 +7,14 @@ import msgspec
 from litestar import Request, Response
 from litestar.exceptions import HTTPException
 
-from chartwise.errors import ChartwiseError, InvalidInput, LimitExceeded, quoted
+from chartwise.errors import ChartwiseError, InvalidInput, LimitExceeded, Segment, quoted
 from chartwise_service.codecs.errors import NotAcceptable, Undecodable, UnsupportedMediaType
 from chartwise_service.codecs.media import JSON
 from chartwise_service.infrastructure import errors
 from chartwise_service.infrastructure.logs import log
 
 MEDIA_TYPE = "application/problem+json"
+_NAMED = ("row", "id", "column", "option")
 _STATUSES: dict[type[ChartwiseError], int] = {
     Undecodable: 400,
     errors.Unauthenticated: 401,
@@ -30,21 +31,34 @@ _STATUSES: dict[type[ChartwiseError], int] = {
 }
 
 
-class Problem(msgspec.Struct):
-    """An error. `code` is stable, and `detail` names the cause and the remedy."""
+class Problem(msgspec.Struct, omit_defaults=True):
+    """An error. `code` is stable, and `detail` names the cause and the remedy.
+
+    `row`, `id`, `column` and `option` are the first of each that it names. `segments` is `detail`
+    in pieces, with all that it names.
+    """
 
     type: str
     title: str
     status: int
     code: str
     detail: str
+    row: int | None = None
+    id: str | None = None
+    column: str | int | None = None
+    option: str | None = None
+    segments: tuple[Segment, ...] = ()
 
 
-class ProtocolError(msgspec.Struct):
-    """An error under `/v2`, whose clients show `error`. `code` is as in a problem."""
+class ProtocolError(msgspec.Struct, omit_defaults=True):
+    """An error under `/v2`, whose clients show `error`. The other fields are as in a problem."""
 
     error: str
     code: str
+    row: int | None = None
+    id: str | None = None
+    column: str | int | None = None
+    option: str | None = None
 
 
 def is_protocol(path: str) -> bool:
@@ -52,16 +66,18 @@ def is_protocol(path: str) -> bool:
 
 
 def as_problem(error: Exception) -> Problem:
+    named: dict[str, Any] = {}
     if isinstance(error, ChartwiseError):
         status = next((_STATUSES[base] for base in type(error).mro() if base in _STATUSES), 500)
-        code, detail = error.code, str(error)
+        code, detail = error.code, error.detail
+        named = {name: getattr(error, name) for name in (*_NAMED, "segments")}
     elif isinstance(error, HTTPException):
         status, detail = error.status_code, error.detail
         code = HTTPStatus(status).name.lower()
     else:
         status, code = 500, "internal_error"
         detail = "The request failed through a fault in chartwise; the server's log has details."
-    return Problem("about:blank", HTTPStatus(status).phrase, status, code, detail)
+    return Problem("about:blank", HTTPStatus(status).phrase, status, code, detail, **named)
 
 
 def report(request: Request[Any, Any, Any], error: Exception) -> tuple[Problem, dict[str, str]]:
@@ -88,5 +104,7 @@ def problem_response(request: Request[Any, Any, Any], error: Exception) -> Respo
     problem, headers = report(request, error)
     body, media_type = msgspec.json.encode(problem), MEDIA_TYPE
     if is_protocol(request.scope["path"]):
-        body, media_type = msgspec.json.encode(ProtocolError(problem.detail, problem.code)), JSON
+        named = {name: getattr(problem, name) for name in _NAMED}
+        body = msgspec.json.encode(ProtocolError(problem.detail, problem.code, **named))
+        media_type = JSON
     return Response(body, status_code=problem.status, media_type=media_type, headers=headers)
