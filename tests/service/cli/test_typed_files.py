@@ -1,13 +1,21 @@
 import json
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 
+from chartwise.errors import (
+    InvalidInput,
+    column_ref,
+    message,
+    option_ref,
+    row_ref,
+)
 from chartwise_service.cli.remote import batches
-from chartwise_service.cli.remote.failures import reworded
+from chartwise_service.cli.remote.failures import Refused
 from chartwise_service.codecs.files.chunked_reader import read_in_parts
 from tests.service.cli.test_remote import one_request, run
 from tests.service.codecs.test_biom import as_hdf5, as_json, as_qza
@@ -79,19 +87,47 @@ def test_a_typed_file_is_answered_and_recorded_as_by_one_request(server, model, 
     assert given == one_request(server, model, path, id="sample", record="required")
 
 
-def test_the_last_row_settles_the_dates_above_it(server, model, tmp_path):
+def test_the_last_row_does_not_settle_the_dates_above_it(server, model, tmp_path):
     rows = customers(300, 1).assign(joined="01/02/2024")
-    rows.to_csv(path := tmp_path / "new.csv", index=False)
-    assert "does not settle" in run(server.url, "predict", model, path, exit_code=1).stderr
-
     rows.loc[299, "joined"] = "13/02/2024"
-    rows.to_csv(path, index=False)
-    assert answers(server, model, path) == one_request(server, model, path)
+    rows.to_csv(path := tmp_path / "new.csv", index=False)
 
-    rows.loc[3, "joined"] = "02/13/2024"
-    rows.to_csv(path, index=False)
     refusal = run(server.url, "predict", model, path, exit_code=1).stderr
-    assert "data row 300, column 'joined' is '13/02/2024'" in refusal
+
+    assert "data row 1, column 'joined' is '01/02/2024'" in refusal
+    assert "does not settle" in refusal
+
+
+@pytest.mark.parametrize(
+    ("column", "cell", "expected"),
+    [
+        ("joined", "row 2", "data row 251 (id 's250'), column 'joined' is 'row 2'"),
+        ("sample", None, "Column 'sample' has no value in data row 251;"),
+    ],
+)
+def test_a_row_is_named_as_in_the_whole_file(server, model, column, cell, expected):
+    rows = customers(300, 1).astype(object)
+    rows.loc[250, column] = cell
+    rows.to_csv("new.csv", index=False)
+    options = ["--id", "sample", "--batch-rows", 17, "--record", "off"]
+
+    assert expected in run(server.url, "predict", model, "new.csv", *options, exit_code=1).stderr
+
+
+def test_a_row_goes_by_its_id_once_metadata_has_left_samples_out():
+    rows = customers(60, 1).astype(object)
+    rows.loc[50, "age"] = "tall"
+    files = {
+        "file": rows[["sample", "age"]].to_csv(index=False).encode(),
+        "metadata": rows[["sample", "y"]][10:].to_csv(index=False).encode(),
+    }
+    for name, content in files.items():
+        Path(name).write_bytes(content)
+
+    options = ["--metadata", "metadata", "--target", "y", "--id", "sample"]
+    refusal = run(NOWHERE, "inspect", "file", *options, exit_code=1).stderr
+
+    assert "The sample 's50', column 'age' is 'tall'" in refusal
 
 
 def test_flags_say_what_is_missing_and_what_becomes_of_it(server, model, tmp_path):
@@ -151,6 +187,21 @@ def test_a_profile_may_omit_zeros_and_a_faulty_sample_is_named(server, name, tmp
     assert "The sample 's2'" in run(server.url, "project", name, "empty.tsv", exit_code=1).stderr
 
 
+def test_a_profile_may_not_omit_a_covariate(server, name, tmp_path):
+    taxa = [f"k__Bacteria|s__{letter}" for letter in "abc"]
+    X = np.random.default_rng(4).uniform(1, 50, (40, 4)).tolist()
+    spec = {"kind": "logistic", "geometry": "hellinger", "covariates": ["age"]}
+    server.fit(name, spec, X=X, y=[0, 1] * 20, features=[*taxa, "age"])
+    profile = f"#mpa_v30\n#clade_name\tNCBI_tax_id\trelative_abundance\n{taxa[0]}\t2|1\t60\n"
+    (path := tmp_path / "profile.txt").write_text(profile + f"{taxa[2]}\t2|3\t40\n")
+
+    refusal = run(server.url, "predict", name, path, exit_code=1).stderr
+    given = answers(server, name, path, "--absent", "zero")
+
+    assert "lacks the columns 'age';" in refusal
+    assert given == one_request(server, name, path, absent="zero")
+
+
 def test_a_file_is_inspected_without_a_server(server, tmp_path):
     rows = customers(200, 0).rename(columns={"age": "\x1b[2Jage"}).replace("pro", "\x1b[1mpro")
     rows.to_csv(path := tmp_path / "train.csv", index=False)
@@ -169,18 +220,22 @@ def test_a_file_is_inspected_without_a_server(server, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("message", "expected"),
+    ("detail", "expected"),
     [
-        ("say na=-9999, or missing=zero", "say --na -9999, or --missing zero"),
-        ("name the columns 'put in keep' in keep.", "name the columns 'put in keep' in --keep."),
-        ("at the rank genus. rank chooses another.", "at the rank genus. --rank chooses another."),
-        ("sheet is 'na=1', but", "--sheet is 'na=1', but"),
         (
-            "List them in the spec's covariates, or in drop.",
-            "List them in --covariate, or in --drop.",
+            message("say {}, or `missing=zero`", option_ref("na", "-9999")),
+            "say --na -9999, or --missing zero",
         ),
-        ("say so in the spec's types.", "say --type COLUMN=category."),
+        (message("`header=true` or `header=false`"), "--header or --no-header"),
+        (
+            message("name {} in `keep`", column_ref(["row 1 in keep"])),
+            "name 'row 1 in keep' in --keep",
+        ),
+        (message("say {}", option_ref("verbatim", "a b")), "say --verbatim 'a b'"),
+        (message("`covariates` or `types=category`"), "--covariate or --type COLUMN=category"),
+        (message("{}.", row_ref(0)), "data row 1. Data row 1 is the first below the header."),
+        ("X row 3 says na=1\x1b", r"X row 3 says na=1\x1b"),
     ],
 )
-def test_options_are_named_as_flags(message, expected):
-    assert reworded(message) == expected
+def test_only_what_an_error_names_is_reworded(detail, expected):
+    assert Refused.of(InvalidInput(detail)).message == expected

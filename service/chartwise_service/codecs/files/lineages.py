@@ -153,7 +153,8 @@ def _one_rank(table: Table, paths: dict[int, list[_Taxon]], rank: str | None) ->
     ]
     note = (
         f"The file stacks several ranks. It is read at the rank {RANKS[chosen]}, which leaves out "
-        f"{len(names) - len(kept):,} of its {len(names):,} features. The option rank chooses another."
+        f"{len(names) - len(kept):,} of its {len(names):,} features. The option rank "
+        "chooses another."
     )
     return AtRank(table.select(kept), RANKS[chosen], (note,))
 

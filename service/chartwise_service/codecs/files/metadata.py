@@ -7,7 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from chartwise.errors import InvalidInput, column_ref, id_ref, message, quoted
+from chartwise.errors import (
+    InvalidInput,
+    column_ref,
+    id_ref,
+    message,
+    quoted,
+)
 from chartwise_service.codecs.files.cells import are_missing, read_keys
 from chartwise_service.codecs.files.dialects import MISSING_TERMS
 from chartwise_service.codecs.files.raw_table import RawTable, tidied
@@ -88,9 +94,13 @@ def join(
             f"{n_left:,} of the file's {len(samples):,} samples are left out, as metadata gives "
             f"them no {quoted([options.target])}."
         )
-    sheet = sheet.rows([rows[samples[row]] for row in kept])
-    # Its rows are in another order now, so messages go by their ids.
-    return raw, replace(sheet, index=(sheet.names[at],), is_transposed=True)
+        raw = raw if raw.is_transposed else _by_ids(raw, key)
+    return raw, _by_ids(sheet.rows([rows[samples[row]] for row in kept]), at)
+
+
+def _by_ids(raw: RawTable, key: int) -> RawTable:
+    """For rows that have lost their numbers in the file, so that messages go by their ids."""
+    return replace(raw, index=(raw.names[key],), is_transposed=True)
 
 
 def _first_name(sheet: RawTable) -> str:
