@@ -10,7 +10,7 @@ import numpy as np
 
 from chartwise.data.column_checks import UNASSIGNED
 from chartwise.data.table import Table
-from chartwise.errors import message, InvalidInput, message, quoted
+from chartwise.errors import InvalidInput, message, quoted
 from chartwise_service.codecs.files.dialects import (
     LINEAGE_START,
     RANK_PREFIXES,
