@@ -44,7 +44,7 @@ class Contents(msgspec.Struct, frozen=True, eq=False):
             raise ValueError("its columns do not match its model")
         self.schema.validate()
         if self.encoder is not None:
-            self.encoder.validate(self.schema, self.fit.n_features, self.fit.takes_gaps)
+            self.encoder.validate(self.schema, self.fit.n_features, self.fit.accepts_missing)
         elif not self.schema.is_numeric.all():
             raise ValueError("categories and dates need an encoder")
         if self.recalibration and not self.fit.label_classes:

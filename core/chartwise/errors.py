@@ -1,4 +1,4 @@
-"""Errors that a caller can mend. Each has a stable `code`, and a message that names the cause."""
+"""Errors that a caller can fix. Each has a stable `code`, and a message that names the cause."""
 
 import copy
 import re
@@ -127,18 +127,18 @@ def row_ref(row: SupportsInt, label: str = "X row") -> Segment:
     return Segment(f"{label} {int(row)}", row=int(row))
 
 
-def id_ref(ids: Iterable[str], most: int = 8) -> Segment:
+def id_ref(ids: Iterable[str], max_shown: int = 8) -> Segment:
     """Ids or samples, listed as by `quoted`. The first is the one that is named."""
     ids = list(ids)
-    return Segment(quoted(ids, most), id=_carried(ids[0]) if ids else None)
+    return Segment(quoted(ids, max_shown), id=_carried(ids[0]) if ids else None)
 
 
-def column_ref(columns: Iterable[Any], most: int = 8) -> Segment:
+def column_ref(columns: Iterable[Any], max_shown: int = 8) -> Segment:
     """Columns by name or position, listed as by `quoted`. The first is the one that is named."""
     listed = [column if isinstance(column, str) else int(column) for column in columns]
     first = listed[0] if listed else None
     return Segment(
-        quoted(listed, most), column=_carried(first) if isinstance(first, str) else first
+        quoted(listed, max_shown), column=_carried(first) if isinstance(first, str) else first
     )
 
 
@@ -164,14 +164,14 @@ def _shifted(segment: Segment, n_rows: int) -> Segment:
     return row_ref(segment.row + n_rows, segment.text.removesuffix(f" {segment.row}"))
 
 
-def quoted(values: Iterable[object], most: int = 8) -> str:
+def quoted(values: Iterable[object], max_shown: int = 8) -> str:
     """List users' values in a message, without letting them make it long.
 
-    >>> quoted("abc", most=2)
+    >>> quoted("abc", max_shown=2)
     "'a', 'b' and 1 more"
     """
     remaining = iter(values)
-    shown = ", ".join(_shortened(repr(value)) for value in islice(remaining, most))
+    shown = ", ".join(_shortened(repr(value)) for value in islice(remaining, max_shown))
     hidden = sum(1 for _ in remaining)
     return f"{shown} and {hidden} more" if hidden else shown
 

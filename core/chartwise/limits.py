@@ -16,13 +16,13 @@ class Limits:
 
     def check_shape(self, name: str, n_rows: int, n_columns: int) -> None:
         """Refuse an input or a result of this shape, before it is built."""
-        for unit, count, most in (
+        for unit, count, limit in (
             ("rows", n_rows, self.rows),
             ("columns", n_columns, self.columns),
             ("cells", n_rows * n_columns, self.cells),
         ):
-            if count > most:
-                raise LimitExceeded(f"{name} has {count:,} {unit}; the limit is {most:,}.")
+            if count > limit:
+                raise LimitExceeded(f"{name} has {count:,} {unit}; the limit is {limit:,}.")
 
 
 DEFAULT_LIMITS = Limits()

@@ -224,7 +224,7 @@ class Model:
         else:
             table = as_table(scores, limits=self.limits)
             given, used = chosen_scores(table, n_components, components, n_scores)
-            if not self.fit.takes_gaps:
+            if not self.fit.accepts_missing:
                 complete_numbers(Table(given), "scores need a number in every cell")
         self.limits.check_shape("The result", len(given), self.fit.n_features)
         return self._table(self.fit.reconstruct(given, used))
@@ -293,7 +293,7 @@ class Model:
         rows = schema.read(table, absent or fit.spec.absent, unknown, missing, omits_zeros)
         if operation != "impute" and (table.file or not rows.is_complete):
             may_fill = encoder is not None and fit.spec.outcome_type is not None
-            _check_rows(table, schema, rows, fit.spec, missing, may_fill, fit.takes_gaps)
+            _check_rows(table, schema, rows, fit.spec, missing, may_fill, fit.accepts_missing)
         diagnostics: Outputs = {}
         if unknown == "ignore" and fit.is_compositional:
             diagnostics["unknown_share"] = _ignored_share(rows, schema)
@@ -409,13 +409,13 @@ def _check_rows(
     spec: Spec,
     missing: Missing | None,
     may_fill: bool,
-    takes_gaps: bool,
+    accepts_missing: bool,
 ) -> None:
     """Refuse the missing cells that nothing will fill in."""
     if not rows.is_complete:
         if missing == "error":
             schema.refuse_missing(table, rows.X, message("fill it in, since `missing` is 'error'"))
-        elif not (may_fill or takes_gaps):
+        elif not (may_fill or accepts_missing):
             remedy = message(
                 "this {} model does not accept missing values. Fill it in, or say `missing=zero`",
                 spec.kind,

@@ -43,7 +43,7 @@ class Columns(msgspec.Struct, frozen=True, eq=False, dict=True):
                 places[source] = target
         return places
 
-    def strangers(self, table: Table, places: IntArray) -> list[int]:
+    def unknown_places(self, table: Table, places: IntArray) -> list[int]:
         """The table's columns that are neither the model's nor set aside."""
         names, others = table.columns or (), np.flatnonzero(places < 0).tolist()
         return [at for at in others if fold(names[at]) not in self._set_aside]
@@ -66,7 +66,7 @@ class Columns(msgspec.Struct, frozen=True, eq=False, dict=True):
                 f"{quoted(get_args(Absent))}, and unknown takes {quoted(get_args(Unknown))}."
             )
         assert self.names is not None and table.columns is not None
-        sources, strangers = np.flatnonzero(places >= 0), self.strangers(table, places)
+        sources, unknown_places = np.flatnonzero(places >= 0), self.unknown_places(table, places)
         X, given = self._gather(table, sources, places[sources])
         complaints = list[Message]()
         is_met = given if optional is None else given | optional
@@ -80,9 +80,9 @@ class Columns(msgspec.Struct, frozen=True, eq=False, dict=True):
                 )
             )
         code = "missing_column" if complaints else "unknown_column"
-        if strangers and unknown == "error":
+        if unknown_places and unknown == "error":
             remedy = message("name them in `drop` or `id`") if table.file else "remove them"
-            names = column_ref(table.columns[at] for at in strangers)
+            names = column_ref(table.columns[at] for at in unknown_places)
             complaints.append(
                 message(
                     "The model does not know the columns {}; {}, or say `unknown=ignore`.",
@@ -90,7 +90,7 @@ class Columns(msgspec.Struct, frozen=True, eq=False, dict=True):
                     remedy,
                 )
             )
-        if not len(sources) and strangers and table.absent is None:
+        if not len(sources) and unknown_places and table.absent is None:
             if not complaints:
                 code = "missing_column"
                 complaints = [

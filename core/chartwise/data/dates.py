@@ -74,7 +74,7 @@ def is_timestamp(text: str) -> bool:
     return bool(_TIMESTAMP.fullmatch(text))
 
 
-def may_start_with_year(text: str) -> bool:
+def _may_start_with_year(text: str) -> bool:
     """Whether a date such as 23/05/17 is also one as yy/mm/dd."""
     if not (found := _SHORT_DATE.match(text.strip())):
         return False
@@ -99,12 +99,18 @@ def day_comes_first(texts: Iterable[str]) -> bool | None:
     >>> day_comes_first(["01/02/2024", "13/02/2024"]), day_comes_first(["01/02/2024"])
     (True, None)
     """
-    for text in texts:
-        # Most dates start with their year.
-        if not text[:4].isdigit() and "first" in (fields := _fields(text.strip())):
-            first, second = int(fields["first"]), int(fields["second"])
-            if (first > 12) != (second > 12):
-                return first > 12
+    # Most dates start with their year.
+    spelled = {text: _fields(text.strip()) for text in texts if not text[:4].isdigit()}
+    dates = {text: fields for text, fields in spelled.items() if "first" in fields}
+    if all(map(_may_start_with_year, dates)):
+        # Days take many values, and more than years do.
+        n_first, n_last = (len({each[at] for each in dates.values()}) for at in ("first", "year"))
+        if n_first <= max(n_last, 12):
+            return None
+    for fields in dates.values():
+        first, second = int(fields["first"]), int(fields["second"])
+        if (first > 12) != (second > 12):
+            return first > 12
     return None
 
 
@@ -124,7 +130,7 @@ def _as_iso(text: str, day_first: bool | None) -> str:
     if month and 0 < int(fields.get("day_or_year", 0)) <= 31:
         raise AmbiguousDate("whether the number is a day or a year")
     if "first" in fields:
-        if day_first is None and may_start_with_year(text) and fields["first"] != fields["year"]:
+        if day_first is None and _may_start_with_year(text) and fields["first"] != fields["year"]:
             raise AmbiguousDate("which is the day, which the month and which the year")
         first, second = int(fields["first"]), int(fields["second"])
         if day_first is None and first != second and 0 < first <= 12 and 0 < second <= 12:

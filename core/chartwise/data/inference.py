@@ -10,7 +10,7 @@ import numpy as np
 
 from chartwise.data import column_checks
 from chartwise.data.columns import Absent, Columns
-from chartwise.data.dates import day_comes_first, is_date, may_start_with_year
+from chartwise.data.dates import day_comes_first, is_date
 from chartwise.data.levels import Levels
 from chartwise.data.number_formats import MISSING, MISSING_NUMBER, are_codes, is_number
 from chartwise.data.schema import (
@@ -377,16 +377,11 @@ def _levels(table: Table, column: int, na: Sequence[str]) -> Levels:
 
 
 def _day_orders(table: Table, columns: list[int]) -> dict[int, bool]:
-    orders = {}
-    for at in columns:
-        texts = [cell for cell in table.levels.get(at, ()) if isinstance(cell, str)]
-        if (order := day_comes_first(texts)) is None:
-            continue
-        # ISO dates say nothing of how the others are written.
-        dates = (text for text in texts if not text[:4].isdigit() and is_date(text))
-        if not all(map(may_start_with_year, dates)):
-            orders[at] = order
-    return orders
+    orders = {
+        at: day_comes_first(cell for cell in table.levels.get(at, ()) if isinstance(cell, str))
+        for at in columns
+    }
+    return {at: order for at, order in orders.items() if order is not None}
 
 
 def _labels(table: Table, columns: Sequence[int]) -> Segment:

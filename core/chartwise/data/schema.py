@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from chartwise.data.columns import Absent, Columns, Unknown
-from chartwise.data.dates import AmbiguousDate, is_timestamp, iso_date, parse_date
+from chartwise.data.dates import AmbiguousDate, day_comes_first, is_timestamp, iso_date, parse_date
 from chartwise.data.levels import Levels
 from chartwise.data.number_formats import MISSING, MISSING_NUMBER, is_number, missing_numbers
 from chartwise.data.table import LARGEST_CELL, Cell, Table, Unreadable, column_label
@@ -76,7 +76,7 @@ class Rows(NamedTuple):
 
 
 class _WrongCell(Exception):
-    """A cell that its column cannot hold. `complaint` says why, and what would mend it."""
+    """A cell that its column cannot hold. `complaint` says why, and how to correct it."""
 
     def __init__(self, complaint: str | Message) -> None:
         self.complaint = complaint
@@ -159,8 +159,8 @@ class Schema(Columns, frozen=True, eq=False, dict=True):
             X, given = self.align(parsed, places, absent, unknown, optional)
             if self._typed:
                 np.copyto(X, np.nan, where=~given & ~self.is_numeric)
-            if strangers := self.strangers(table, places):
-                numbers = [at for at in strangers if at not in table.levels]
+            if unknown_places := self.unknown_places(table, places):
+                numbers = [at for at in unknown_places if at not in table.levels]
                 ignored = table.values[:, [at for at in numbers if at not in table.declared]]
                 ignored = ignored.clip(-LARGEST_CELL, LARGEST_CELL)
         for number in self._na_numbers:
@@ -253,7 +253,11 @@ class Schema(Columns, frozen=True, eq=False, dict=True):
                 return codes  # type: ignore[return-value]
             read = partial(self._level, levels)
         elif target in self._typed:
-            read = partial(self._date, self.day_first.get(target))
+            day_first = self.day_first.get(target)
+            # Only a file's rows are sure to come from one source, in one spelling.
+            if day_first is None and table.file:
+                day_first = day_comes_first(cell for cell in cells if isinstance(cell, str))
+            read = partial(self._date, day_first)
         else:
             texts = (cell.strip() for cell in cells if isinstance(cell, str))
             has_words = not all(is_number(text) or text == MISSING_NUMBER for text in texts)
@@ -290,7 +294,7 @@ class Schema(Columns, frozen=True, eq=False, dict=True):
                 return math.nan
             cause = "which is not a date"
             if isinstance(error, AmbiguousDate):
-                cause = f"and the training data does not settle {error}"
+                cause = f"and the column does not settle {error}"
             elif is_timestamp(text):
                 cause = "which is a number, and does not say whether it counts seconds or less"
             elif day_first is not None:

@@ -61,9 +61,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             raise InvalidInput(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        rows, fewest_columns = X, 2 if "dineof" in self._kinds() else 1
+        rows, min_columns = X, 2 if "dineof" in self._kinds() else 1
         if not _is_typed(X):
-            rows = self._as_array(X, ensure_min_samples=2, ensure_min_features=fewest_columns)
+            rows = self._as_array(X, ensure_min_samples=2, ensure_min_features=min_columns)
         target = getattr(y, "name", None)
         outcomes = _as_column(y) if needs_y else None
         if outcomes is not None:
@@ -112,7 +112,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return X
 
     def _as_array(self, X: Any, **checks: Any) -> Any:
-        finite = "allow-nan" if self._takes_gaps() else True
+        finite = "allow-nan" if self._accepts_missing() else True
         return check_array(
             unmasked(X),
             dtype=np.float64,
@@ -128,18 +128,20 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         for step in steps if steps and isinstance(steps, list | tuple) else [self]:
             yield step.get("kind") if isinstance(step, dict) else getattr(step, "kind", None)
 
-    def _takes_gaps(self) -> bool:
+    def _accepts_missing(self) -> bool:
         kinds, missing = list(self._kinds()), getattr(self, "missing", None)
         fit, last = _FIT_OF_KIND.get(kinds[0]), _SPEC_OF_KIND.get(kinds[-1])
         is_filled = missing == "zero" or (last is not None and last.outcome_type is not None)
-        return missing != "error" and (is_filled or (fit is not None and fit.takes_gaps is True))
+        return missing != "error" and (
+            is_filled or (fit is not None and fit.accepts_missing is True)
+        )
 
     def _needs_y(self) -> bool:
         return any(kind not in _UNSUPERVISED for kind in self._kinds())
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = self._takes_gaps()
+        tags.input_tags.allow_nan = self._accepts_missing()
         tags.target_tags.required = self._needs_y()
         return tags
 

@@ -1,4 +1,4 @@
-"""Projections, and the filling of gaps."""
+"""Projections, and the imputation of missing values."""
 
 from typing import Any
 
@@ -38,7 +38,7 @@ class PcaTransformer(ReversibleProjection):
 
 
 class EofTransformer(ReversibleProjection):
-    """Empirical orthogonal functions of a table with gaps."""
+    """Empirical orthogonal functions of a table with missing values."""
 
     kind = "eof"
 
@@ -68,12 +68,12 @@ class PipelineTransformer(Projection):
 
 
 class DineofImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type: ignore[misc]
-    """Fills gaps from the components that best predict held-out cells."""
+    """Fills missing values from the components that best predict held-out cells."""
 
     kind = "dineof"
 
     def transform(self, X: Any) -> FloatArray:
-        """The rows with their gaps filled, in the training columns' order."""
+        """The rows with missing values filled in, in the training columns' order."""
         rows = self._rows(X)
         filled: FloatArray = self.model_.impute(rows)["X"]
         return filled

@@ -84,8 +84,8 @@ class Fit(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, tag_fi
     to them. They may run on several threads at once.
     """
 
-    takes_gaps: ClassVar[bool] = False
-    """Whether every operation accepts gaps. `impute` always does."""
+    accepts_missing: ClassVar[bool] = False
+    """Whether every operation accepts missing values. `impute` always does."""
 
     spec: Spec
     n_features: Count

@@ -89,8 +89,8 @@ class PipelineFit(Fit, frozen=True, kw_only=True, tag="pipeline"):
         return self.steps[-1]
 
     @property
-    def takes_gaps(self) -> bool:  # type: ignore[override]
-        return self.steps[0].takes_gaps
+    def accepts_missing(self) -> bool:  # type: ignore[override]
+        return self.steps[0].accepts_missing
 
     @property
     def operations(self) -> frozenset[Operation]:
@@ -234,10 +234,10 @@ def _pass_on(steps: tuple[Fit, ...], X: FloatArray, n_covariates: int = 0) -> Fl
             X = np.nan_to_num(step.impute(X))
             continue
         X = np.ascontiguousarray(step.project(X)["scores"])
-        if step.takes_gaps and (unscored := np.flatnonzero(np.isnan(X).any(axis=1))).size:
+        if step.accepts_missing and (unscored := np.flatnonzero(np.isnan(X).any(axis=1))).size:
             raise InvalidInput(
                 message(
-                    "{} has too many gaps for the {} step to score it; fill some of its cells, "
+                    "{} has too few values for the {} step to score it; fill some of its cells, "
                     "or leave it out.",
                     row_ref(unscored[0]),
                     step.spec.kind,

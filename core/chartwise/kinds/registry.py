@@ -20,7 +20,7 @@ AnyFit: TypeAlias = StepFit | PipelineFit
 
 def takes_missing(spec: Spec) -> bool:
     """Whether the model, or a pipeline's first step, deals with missing cells itself."""
-    return FITS[type(spec.steps[0] if isinstance(spec, PipelineSpec) else spec)].takes_gaps
+    return FITS[type(spec.steps[0] if isinstance(spec, PipelineSpec) else spec)].accepts_missing
 
 
 def as_spec(spec: Any) -> Spec:

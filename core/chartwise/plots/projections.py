@@ -191,7 +191,7 @@ def component_label(fit: Projection, index: int, separator: str = " ") -> str:
 def _scores(figure: "StyledFigure", subject: Subject[Projection], options: ScoresOptions) -> None:
     fit = subject.fit
     single = len(options.components or range(fit.n_scores)) == 1
-    is_field = fit.takes_gaps and fit.training.sample_y is None
+    is_field = fit.accepts_missing and fit.training.sample_y is None
     view = options.view or ("series" if single or is_field else "pairs")
     if view == "pairs" and single:
         raise bad_option("view", view, "'series', as pairs need two components")

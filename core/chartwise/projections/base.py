@@ -211,9 +211,9 @@ class Projection(Fit, frozen=True, kw_only=True):
         check_array("sdev", self.sdev, (self.n_scores,))
         if not 1 <= self.n_scores <= self.n_features or self.sdev.min() < 0:
             raise ValueError("there must be 1 to n_features components, with no negative sdev")
-        if self.scaling.empty.size and not self.takes_gaps:
+        if self.scaling.empty.size and not self.accepts_missing:
             raise ValueError("only kinds that accept missing values have empty columns")
-        self.training.validate(self.n_scores, self.n_features, allow_nan=self.takes_gaps)
+        self.training.validate(self.n_scores, self.n_features, allow_nan=self.accepts_missing)
 
     def reconstruct(self, scores: FloatArray, components: IntArray) -> FloatArray:
         return self._inverse_transform(scores, self.patterns[components])

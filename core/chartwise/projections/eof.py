@@ -36,7 +36,7 @@ _DEFAULT_COMPONENTS = 10
 class GappyProjection(Projection, frozen=True, kw_only=True):
     """A projection that accepts missing values in training and in every operation."""
 
-    takes_gaps: ClassVar[bool] = True
+    accepts_missing: ClassVar[bool] = True
 
     spec: CenteringSpec
     total_variance: float

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from chartwise import InvalidInput, Model
+from chartwise.errors import message
 from chartwise.numerics.arrays import Outputs
 from chartwise_service.codecs import Decoded, forms
 from chartwise_service.inference.micro_batcher import MicroBatcher, can_share
@@ -55,7 +56,9 @@ class Inference:
         operation, request = await self._executor.run(*adapter.request(model))
         ids = request.ids
         if operation == "predict" and ids is None and request.fields.record == "required":
-            raise InvalidInput("record=required needs ids, one for each row.", "missing_field")
+            raise InvalidInput(
+                message("`record=required` needs ids, one for each row."), "missing_field"
+            )
         if operation in ("predict", "project"):
             answers = await self._score(version, operation, request, is_counted)
         else:

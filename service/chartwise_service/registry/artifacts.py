@@ -32,9 +32,9 @@ class BrokenVersion(Unavailable):
 def store_model(database: Database, objects: ObjectStore, model: Model, description: str) -> Draft:
     buffer = io.BytesIO()
     model.save(buffer)
-    if (size := buffer.tell()) > (most := model.limits.artifact_bytes):
+    if (size := buffer.tell()) > (limit := model.limits.artifact_bytes):
         raise LimitExceeded(
-            f"The fitted model takes {size:,} bytes; the limit is {most:,}. "
+            f"The fitted model takes {size:,} bytes; the limit is {limit:,}. "
             "Send a smaller table, or raise CHARTWISE_MAX_TRAINING_BYTES.",
             "artifact_too_large",
         )

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from chartwise import Model
 from chartwise.data.table import column_label
-from chartwise.errors import quoted
+from chartwise.errors import message, option_ref, quoted
 from chartwise_service.infrastructure.database.engine import Database
 from chartwise_service.infrastructure.errors import Conflict, PreconditionFailed
 from chartwise_service.infrastructure.logs import log
@@ -129,7 +129,11 @@ def _page(found: list[T], limit: int, cursor_of: Callable[[T], object]) -> Page[
 
 def _in_use(subject: str, aliases: tuple[str, ...]) -> Conflict:
     return Conflict(
-        f"{subject} is in use as {quoted(aliases)}; move or remove the alias, or say force=true.",
+        message(
+            "{} is in use as {}; move or remove the alias, or say `force=true`.",
+            subject,
+            quoted(aliases),
+        ),
         "alias_in_use",
     )
 
@@ -189,9 +193,15 @@ class Aliases:
                 old, new = (store.facts(connection, each) for each in (current, entry))
                 if differences := "; ".join(_differences(old, new)):
                     raise Conflict(
-                        f"Version {entry.version} would break callers of '{alias}' "
-                        f"(version {current.version}): {differences}. "
-                        'Send "force": true to promote it anyway.',
+                        message(
+                            "Version {} would break callers of '{}' (version {}): {}. "
+                            "Send {} to promote it anyway.",
+                            entry.version,
+                            alias,
+                            current.version,
+                            differences,
+                            option_ref("force", "true", '"force": true'),
+                        ),
                         "incompatible_version",
                     )
             store.move_alias(connection, index, alias, entry.version, forced=force)

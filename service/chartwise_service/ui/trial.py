@@ -159,7 +159,7 @@ def describe(model: Model, row: Table, form: RowForm, answers: dict[str, dict[st
     is_absent, ignored = np.zeros(schema.count, np.bool_), []
     if (places := schema.places(row)) is not None and row.columns:
         is_absent = ~np.isin(np.arange(schema.count), places)
-        ignored = [row.columns[at] for at in schema.strangers(row, places)]
+        ignored = [row.columns[at] for at in schema.unknown_places(row, places)]
 
     def named(where: BoolArray) -> list[str | int]:
         return [schema.names[at] if schema.names else at for at in np.flatnonzero(where).tolist()]

@@ -145,6 +145,13 @@ def test_dates_that_can_be_read_in_two_ways(cells, message):
     assert fit(cells, "category").schema[1].n_levels == len(cells)
 
 
+def test_two_digit_years_are_told_from_days_by_their_few_values():
+    days = pd.date_range("2020-01-01", "2023-12-31", freq="17D")
+    assert fit(list(days.strftime("%d/%m/%y"))).schema[1].day_first is True
+    with pytest.raises(InvalidInput, match="which the year"):
+        fit(list(days.strftime("%y/%m/%d")))
+
+
 def test_one_date_settles_where_the_year_is():
     assert fit(["23/05/17", "22/11/98"]).schema[1].day_first is True
     assert fit(["05/23/17", "11/02/03"]).schema[1].day_first is False

@@ -68,7 +68,7 @@ def test_a_version_is_fitted_listed_and_promoted(server, model):
     run(server.url, "promote", model, "latest", "--force")
 
     assert f"chartwise promote {model} 2" in second.stdout
-    assert "drops the columns 'b, c'. Say --force" in refusal.stderr
+    assert "drops the columns 'b, c'. Send --force" in refusal.stderr
     listed = json.loads(run(server.url, "versions", model, "--json").stdout)[1]
     assert listed["spec"].items() >= {"ridge": 3, "kernel": "tricube"}.items()
     last_line = run(server.url, "versions", model).stdout.splitlines()[-1].split()

@@ -87,15 +87,19 @@ def test_a_typed_file_is_answered_and_recorded_as_by_one_request(server, model, 
     assert given == one_request(server, model, path, id="sample", record="required")
 
 
-def test_the_last_row_does_not_settle_the_dates_above_it(server, model, tmp_path):
+def test_the_last_row_settles_the_dates_above_it(server, model, tmp_path):
     rows = customers(300, 1).assign(joined="01/02/2024")
-    rows.loc[299, "joined"] = "13/02/2024"
     rows.to_csv(path := tmp_path / "new.csv", index=False)
+    assert "does not settle" in run(server.url, "predict", model, path, exit_code=1).stderr
 
+    rows.loc[299, "joined"] = "13/02/2024"
+    rows.to_csv(path, index=False)
+    assert answers(server, model, path) == one_request(server, model, path)
+
+    rows.loc[3, "joined"] = "02/13/2024"
+    rows.to_csv(path, index=False)
     refusal = run(server.url, "predict", model, path, exit_code=1).stderr
-
-    assert "data row 1, column 'joined' is '01/02/2024'" in refusal
-    assert "does not settle" in refusal
+    assert "data row 300, column 'joined' is '13/02/2024'" in refusal
 
 
 @pytest.mark.parametrize(

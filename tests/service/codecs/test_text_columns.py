@@ -51,12 +51,19 @@ def test_booleans_are_no_parts(way):
         inspect(WRITERS[way](frame), spec='{"geometry": "hellinger"}')
 
 
-@pytest.mark.parametrize("others", ["", "13/01/2024\n", "01/13/2024\n"])
-def test_a_date_never_depends_on_its_batch(others):
+def test_only_its_own_file_settles_the_order_of_a_date():
     days = pd.DataFrame({"t": pd.date_range("2024-01-01", periods=40)})
     model = chartwise.fit({"kind": "logistic", "ridge": 1}, days, np.arange(40) % 2)
+
+    def first_answer(rows):
+        return model.predict(send(f"t\n{rows}\n", hints=model.hints).table)["probability"][0]
+
+    assert first_answer("01/12/2024\n13/01/2024") == first_answer("2024-12-01")
+    assert first_answer("01/12/2024\n01/13/2024") == first_answer("2024-01-12")
     with pytest.raises(InvalidInput, match=r"'01/12/2024'.*does not settle.*ISO 8601"):
-        model.predict(send(f"t\n01/12/2024\n{others}", hints=model.hints).table)
+        first_answer("01/12/2024")
+    with pytest.raises(InvalidInput, match="does not settle"):
+        model.predict([{"t": "01/12/2024"}, {"t": "13/01/2024"}])
 
 
 def test_a_first_row_of_text_that_recurs_is_data():

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 from itertools import chain, pairwise
 from typing import IO, Any
 
@@ -49,11 +50,11 @@ class Batches:
         hints = self._facts.hints
         if missing := self._fields.get("missing"):
             hints = msgspec.structs.replace(hints, missing_is_zero=missing == "zero")
-        parts = read_in_parts(file, metadata, self._file_options, hints)
-        preparer = Preparer(self._facts)
+        read = partial(read_in_parts, file, metadata, self._file_options, hints)
+        preparer = Preparer(self._facts, file, read)
         try:
             with closing(Spool(preparer.columns)) as spool:
-                for part, following in pairwise(chain(parts, [None])):
+                for part, following in pairwise(chain(read(), [None])):
                     assert part is not None
                     table = preparer.prepare(
                         part.table, self._fields.get("absent"), self._fields.get("unknown")

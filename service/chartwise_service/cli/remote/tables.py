@@ -1,30 +1,35 @@
 """A file's parts as tables that mean the same to the server, whichever rows share a request."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import compress
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
 from chartwise.data.columns import Absent, Unknown
+from chartwise.data.dates import AmbiguousDate, day_comes_first, iso_date, parse_date
 from chartwise.data.schema import Schema
 from chartwise.data.table import Cell, Table, Unreadable
 from chartwise.numerics.arrays import FloatArray, IntArray
+from chartwise_service.codecs.files.chunked_reader import Part
 from chartwise_service.codecs.npy import write_npy
 from chartwise_service.registry.records import Facts
 
 
 class Preparer:
-    """Does what needs to know the file. Levels and dates are left to the server to read."""
+    """Does what takes more of the file than a batch. Levels are left to the server to match."""
 
-    def __init__(self, facts: Facts) -> None:
+    def __init__(self, facts: Facts, file: IO[bytes], read: Callable[[], Iterator[Part]]) -> None:
         self._types = tuple(column.type for column in facts.schema or ())
         self.columns = Schema(
             facts.n_features, facts.features, facts.set_aside, self._types or None
         )
         self._na, self._spec = facts.read_options.na, facts.spec
+        self._file, self._read = file, read
+        self._settled = {at for at, c in enumerate(facts.schema or ()) if c.day_first is not None}
+        self._day_first: dict[int, bool | None] = {}
 
     def prepare(self, table: Table, absent: Absent | None, unknown: Unknown | None) -> Table:
         """With text only in the model's categories and dates, and the zeros of a profile."""
@@ -58,10 +63,35 @@ class Preparer:
                 values[:, at] = Schema(1, column.columns, na=self._na).read(column).X[:, 0]
                 levels.pop(at, None)
                 declared.pop(at, None)
+            elif kind == "date" and at in levels and target not in self._settled:
+                levels[at] = self._dates(table, at)
         names = table.columns or self.columns.names
         table = replace(table, values=values, columns=names, levels=levels, declared=declared)
         kept = [at for at in range(values.shape[1]) if at not in unused]
         return table.select(kept) if unused else table
+
+    def _dates(self, table: Table, at: int) -> Sequence[Cell]:
+        """With dates such as 01/02/2024 in ISO 8601, if the file settles which is the day."""
+        cells = table.levels[at]
+        if at not in self._day_first:
+            if (found := _day_first(table, at)) is not None:
+                self._day_first[at] = found
+            elif any(map(_is_ambiguous, cells)):
+                self._day_first[at] = self._look_ahead(at)
+        if (day_first := self._day_first.get(at)) is None:
+            return cells
+        column = _column(table, at)
+        schema = Schema(1, column.columns, types=("date",), day_first={0: day_first}, na=self._na)
+        schema.read(column)
+        return [_as_iso(str(cell), day_first) if _is_ambiguous(cell) else cell for cell in cells]
+
+    def _look_ahead(self, at: int) -> bool | None:
+        position = self._file.tell()
+        self._file.seek(0)
+        orders = (_day_first(part.table, at) for part in self._read())
+        found = next((order for order in orders if order is not None), None)
+        self._file.seek(position)
+        return found
 
 
 def as_fields(table: Table) -> dict[str, Any]:
@@ -100,3 +130,24 @@ def _as_timestamps(seconds: FloatArray) -> Any:
 def _column(table: Table, at: int) -> Table:
     """One column, under the name that messages know it by."""
     return replace(table.select([at]), columns=(table.columns[at] if table.columns else str(at),))
+
+
+def _day_first(table: Table, at: int) -> bool | None:
+    return day_comes_first(cell for cell in table.levels.get(at, ()) if isinstance(cell, str))
+
+
+def _is_ambiguous(cell: Cell) -> bool:
+    try:
+        if isinstance(cell, str) and not cell[:4].isdigit():
+            parse_date(cell)
+    except (ValueError, OverflowError) as error:
+        return isinstance(error, AmbiguousDate)
+    return False
+
+
+def _as_iso(text: str, day_first: bool) -> str:
+    try:
+        return iso_date(parse_date(text, day_first))
+    except (ValueError, OverflowError):
+        # It spells a missing value, as 01/02/0000 may.
+        return text

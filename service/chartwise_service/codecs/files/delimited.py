@@ -74,10 +74,10 @@ def read_delimited(
 
     def read(keeps_blanks: bool, kinds: list[bool] = numeric) -> RawTable:
         rows = data if options.totals is False or not keeps_blanks else without_blank_end(data)
-        most_rows = _most_rows(len(numeric), sum(numeric), limits)
+        max_rows = _max_rows(len(numeric), sum(numeric), limits)
         # Counting lines refuses a file before its cells take up memory.
-        if len(rows) > most_rows * len(numeric) and _most_lines(rows) > most_rows:
-            rows = _without_spare_lines(rows, layout, keeps_blanks, most_rows, limits)
+        if len(rows) > max_rows * len(numeric) and _max_lines(rows) > max_rows:
+            rows = _without_spare_lines(rows, layout, keeps_blanks, max_rows, limits)
         cells = _read(rows, layout, tuple(kinds), decimal or usual, keeps_blanks)
         numbers, others = (cells, None) if isinstance(cells, np.ndarray) else (None, cells)
         return RawTable(names, numbers, others, layout.names is not None, (), decimal, usual)
@@ -230,13 +230,13 @@ def _may_have_blank_rows(cells: Any) -> bool:
     return bool(pc.any(reduce(pc.and_, blanks())).as_py())
 
 
-def _most_lines(data: bytes) -> int:
+def _max_lines(data: bytes) -> int:
     """Line ends, and a few other control characters, counted quickly."""
     codes = (np.frombuffer(lines, np.uint8) for lines in whole_lines(data))
     return sum(int(np.count_nonzero((part >= ord("\n")) & (part <= ord("\r")))) for part in codes)
 
 
-def _most_rows(width: int, n_numeric: int, limits: Limits) -> int:
+def _max_rows(width: int, n_numeric: int, limits: Limits) -> int:
     # Up to four columns of a file at the limit have roles, and are not features.
     n_features = max(n_numeric, width - 4, 1)
     limits.check_shape("The file", 1, n_features)
@@ -244,15 +244,15 @@ def _most_rows(width: int, n_numeric: int, limits: Limits) -> int:
 
 
 def _without_spare_lines(
-    data: bytes, layout: Layout, keeps_blanks: bool, most_rows: int, limits: Limits
+    data: bytes, layout: Layout, keeps_blanks: bool, max_rows: int, limits: Limits
 ) -> bytes:
     kept, n_rows = [data[: layout.start]], 0
     for rows in without_clutter(data, layout, keeps_blanks):
         kept.append(rows)
         n_rows += max(rows.count(b"\n"), rows.count(b"\r"))
-        if n_rows > most_rows + 2:
+        if n_rows > max_rows + 2:
             raise LimitExceeded(
-                f"The file has over {most_rows:,} rows of {len(layout.first_row):,} columns; the "
+                f"The file has over {max_rows:,} rows of {len(layout.first_row):,} columns; the "
                 f"limits are {limits.rows:,} rows and {limits.cells:,} cells."
             )
     return b"".join(kept)

@@ -79,7 +79,7 @@ def _only_sheet(sheets: list[_Worksheet], notes: list[str]) -> _Worksheet:
 
 
 def _names(sheets: list[_Worksheet]) -> str:
-    return quoted((sheet.name for sheet in sheets), most=30)
+    return quoted((sheet.name for sheet in sheets), max_shown=30)
 
 
 def _as_csv(sheet: _Worksheet, notes: list[str], limits: Limits) -> bytes:

@@ -17,7 +17,7 @@ def is_padded(data: bytes, layout: Layout) -> bool:
     sample = data[layout.start : layout.start + _SAMPLE_BYTES]
     if layout.separator != " ":
         return f'{layout.separator} "'.encode() in _QUOTED.sub(b'"', sample)
-    # Otherwise, two spaces have a gap between them.
+    # Otherwise, two spaces have an empty cell between them.
     lines = sample.splitlines()[: -1 if len(sample) == _SAMPLE_BYTES else None] or [sample]
     rows = (_QUOTED.sub(b"x", line) for line in lines if line.strip() and line[:1] != b"#")
     return any(row.count(b" ") + 1 != len(layout.first_row) for row in rows)
@@ -75,7 +75,7 @@ def _empty_row(separator: str, width: int) -> str:
 def _clutter(separator: str, spared_width: int | None) -> re.Pattern[bytes]:
     """Matches a line of clutter, or captures a row with quotes, whose cells may span lines."""
     s = re.escape(separator)
-    # A lone "" is a gap in a table of one column.
+    # A lone "" is a missing value in a table of one column.
     blank = rf'[ \t{s}]*+|(?:""{s})++(?:"")?'
     spared = f"(?!{_empty_row(separator, spared_width)})" if spared_width else ""
     # Neither an id such as #12 nor a spreadsheet's #N/A or #DIV/0! starts a comment.
