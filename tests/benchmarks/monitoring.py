@@ -14,8 +14,7 @@ import numpy as np
 
 from chartwise_service.infrastructure.database.engine import Database
 from chartwise_service.infrastructure.settings import Settings
-from chartwise_service.monitoring.store import clock, predictions, streams
-from chartwise_service.monitoring.store.ledger import Ledger
+from chartwise_service.monitoring.store import Ledger, clock, predictions, streams
 from chartwise_service.monitoring.store.predictions import as_key
 from tests.benchmarks.load import CORES, SERVER_CORE, on_cores, run_wrk
 from tests.benchmarks.serving import SPECS

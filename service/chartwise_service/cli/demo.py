@@ -6,8 +6,8 @@ from scipy.special import expit
 import chartwise
 from chartwise.calibration import log_odds
 from chartwise.numerics.arrays import FloatArray
+from chartwise_service.monitoring.prediction_log import Batch, write
 from chartwise_service.monitoring.store import clock, streams
-from chartwise_service.monitoring.writing import Batch, write
 from chartwise_service.registry.records import Entry
 from chartwise_service.services import Services
 

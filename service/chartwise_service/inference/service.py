@@ -46,7 +46,7 @@ class Inference:
         self, cache: ModelCache, executor: BoundedExecutor, monitoring: Monitoring
     ) -> None:
         self._cache, self._executor, self._batcher = cache, executor, MicroBatcher()
-        self._traffic, self._recording = monitoring.metrics.traffic, monitoring.recording
+        self._traffic, self._record = monitoring.metrics.traffic, monitoring.record
 
     async def infer(
         self, name: str, ref: Ref, adapter: Adapter[R_co], *, is_counted: bool = True
@@ -66,7 +66,7 @@ class Inference:
             answers = await self._executor.run(rows_of_work * model.row_cost, call)
         outputs = {"model": entry.model, "version": entry.version, **answers}
         if operation == "predict" and ids is not None:
-            outputs |= await self._recording.record(entry, model, request, outputs)
+            outputs |= await self._record(entry, model, request, outputs)
         if operation != "evaluate" and (row_ids := request.row_ids) is not None:
             outputs["ids"] = row_ids
         return await self._executor.run(*adapter.reply(model, outputs), admitted=True)

@@ -17,10 +17,9 @@ from chartwise_service.infrastructure.errors import Unavailable
 from chartwise_service.infrastructure.logs import log
 from chartwise_service.infrastructure.names import check_name
 from chartwise_service.infrastructure.object_store import ObjectStore
-from chartwise_service.monitoring.judging import open_watch
+from chartwise_service.monitoring.monitor import Watch
 from chartwise_service.monitoring.replies import Erasure
-from chartwise_service.monitoring.store import predictions, staged, streams
-from chartwise_service.monitoring.store.ledger import Ledger
+from chartwise_service.monitoring.store import Ledger, predictions, staged, streams
 from chartwise_service.monitoring.store.predictions import JUDGED, as_key
 from chartwise_service.registry.artifacts import read_artifact
 from chartwise_service.registry.catalog import Catalog
@@ -96,7 +95,7 @@ def _erase_ids(connection: sa.Connection, model: str, ids: list[bytes]) -> tuple
         rows = take(found, found["version_id"] == stream.version_id)
         if len(rows["made_at"]):
             predictions.delete(connection, stream.version_id, rows["made_at"].tolist())
-            watch = open_watch(connection, stream)
+            watch = Watch(connection, stream)
             watch.replace(rows, None)
             watch.save()
     pairs = zip(found["position"].tolist(), found["label"], strict=True)

@@ -1,27 +1,147 @@
-"""Taking a batch of outcomes: all of it, or none. Every call blocks."""
+"""Joining outcomes to recorded predictions. A batch is stored atomically. Every call blocks.
 
+One long transaction would keep predictions from being recorded. So a large batch is checked and
+staged in chunks, accepted by updating one row, and then applied in chunks. Once accepted it cannot
+fail, and any replica can finish it.
+"""
+
+import math
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+import msgspec
 import numpy as np
 import sqlalchemy as sa
 
 from chartwise.data.hints import NO_HINTS, Hints
-from chartwise.data.labels import as_outcomes
+from chartwise.data.labels import Classes, as_outcomes
 from chartwise.errors import InvalidInput, UnsupportedOperation, quoted
-from chartwise.numerics.arrays import AnyArray
+from chartwise.evaluation import came_true
+from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray
+from chartwise_service.infrastructure.database.bulk import Rows, take
 from chartwise_service.infrastructure.errors import Conflict, Unavailable
 from chartwise_service.infrastructure.names import PRODUCTION, check_name
-from chartwise_service.monitoring import staging
-from chartwise_service.monitoring.judging import Judge, label_text
-from chartwise_service.monitoring.labelling import STEP_IDS, Labelling
+from chartwise_service.monitoring.monitor import Watch
 from chartwise_service.monitoring.replies import Receipt
-from chartwise_service.monitoring.store import clock, staged
-from chartwise_service.monitoring.store.ledger import Ledger
-from chartwise_service.monitoring.store.predictions import as_key
+from chartwise_service.monitoring.store import Ledger, clock, predictions, staged, streams
+from chartwise_service.monitoring.store.predictions import (
+    IN_TURN,
+    JUDGED,
+    LEFT_OUT,
+    OVERDUE,
+    as_key,
+)
+from chartwise_service.monitoring.store.staged import StagedBatch
+from chartwise_service.monitoring.store.streams import Stream
 from chartwise_service.registry import store as registry_store
 from chartwise_service.registry.records import Entry, Facts
+
+STEP_IDS = 2000
+"""The most ids that are labelled under the lock at a time."""
+_COLUMNS = (*JUDGED, "version_id", "class_index", "label")
+
+
+class Judge(msgspec.Struct, frozen=True):
+    """Turns labels into the numbers that one version's answers are held against."""
+
+    classes: Classes | None
+    """None for a regression."""
+
+    @classmethod
+    def of(cls, connection: sa.Connection, version_id: int) -> "Judge":
+        facts = registry_store.facts_by_id(connection, version_id)
+        if facts is None or facts.classes is None:
+            return cls(None)
+        positive = None if facts.positive is None else facts.classes.index(facts.positive)
+        return cls(Classes(facts.classes, positive))
+
+    def outcomes(self, class_indices: IntArray, y: AnyArray) -> FloatArray:
+        """NaN for a label that means nothing to this version."""
+        with suppress(InvalidInput):
+            return self.checked(class_indices, y)
+        outcomes = np.full(len(y), np.nan)
+        for row in range(len(y)):
+            with suppress(InvalidInput):
+                outcomes[row] = self.checked(class_indices[row : row + 1], y[row : row + 1])[0]
+        return outcomes
+
+    def checked(self, class_indices: IntArray, y: AnyArray) -> FloatArray:
+        if self.classes is not None:
+            return came_true(self.classes, np.array(self.classes.labels, object)[class_indices], y)
+        if y.dtype == object:
+            raise InvalidInput(
+                f"y row 0 is {quoted(y[:1])}; a regression's outcomes are numbers.",
+                "invalid_target",
+            )
+        return y.astype(np.float64)
+
+
+def label_text(label: Any) -> str:
+    return msgspec.json.encode(label).decode()
+
+
+class Labelling:
+    """What these labels would change on each version. The keys are distinct."""
+
+    def __init__(
+        self, connection: sa.Connection, model: str, keys: Sequence[bytes], labels: AnyArray
+    ) -> None:
+        self._connection, self._labels = connection, labels
+        self.known, self.changed, self._understood = np.zeros((3, len(keys)), np.bool_)
+        self._changes: list[tuple[Stream, Rows]] = []
+        found = predictions.find(connection, model, "id_key", keys, _COLUMNS)
+        for stream in streams.list_streams(connection, model=model):
+            rows = take(found, found["version_id"] == stream.version_id)
+            if stream.version is None or not len(at := rows["position"]):
+                continue
+            judge = Judge.of(connection, stream.version_id)
+            rows["new"] = judge.outcomes(rows["class_index"], labels[at])
+            self.known[at] = True
+            self._understood[at[~np.isnan(rows["new"])]] = True
+            if (differs := rows["label"] != labels[at].astype(object)).any():
+                self.changed[at[differs]] = True
+                self._changes.append((stream, take(rows, differs)))
+
+    def check(self, ids: Sequence[str], *, overwrite: bool) -> None:
+        for position in np.flatnonzero(self.known & ~self._understood).tolist():
+            raise InvalidInput(
+                f"The outcome of {quoted([ids[position]])} is {self._shown(position)}, "
+                "which is not a class of any version that predicted it.",
+                "unknown_label",
+            )
+        for _, rows in [] if overwrite else self._changes:
+            for position, earlier in zip(rows["position"], rows["label"], strict=True):
+                if earlier is not None:
+                    raise Conflict(
+                        f"The id {quoted([ids[position]])} already has the outcome "
+                        f"{quoted([earlier])}, not {self._shown(position)}. "
+                        "Leave it out, or set overwrite to replace it.",
+                        "conflicting_outcome",
+                    )
+
+    def write(self, received_at: int) -> None:
+        for stream, old in self._changes:
+            watch = Watch(self._connection, stream, received_at)
+            standing = old["standing"].copy()
+            is_first = np.isnan(old["outcome"]) & (standing == IN_TURN)
+            standing[is_first & watch.is_overdue(old)] = OVERDUE
+            standing[np.isnan(old["new"])] = LEFT_OUT
+            outcomes = np.where(standing == LEFT_OUT, np.nan, old["new"])
+            columns = (
+                old["version_id"].tolist(),
+                old["made_at"].tolist(),
+                standing.tolist(),
+                map(label_text, self._labels[old["position"]].tolist()),
+                [None if outcome != outcome else outcome for outcome in outcomes.tolist()],
+            )
+            predictions.set_outcomes(self._connection, list(zip(*columns, strict=True)))
+            watch.replace(old, old | {"standing": standing, "outcome": outcomes})
+            watch.save()
+
+    def _shown(self, position: int) -> str:
+        return quoted([self._labels.item(position)])
 
 
 class Outcomes:
@@ -65,7 +185,7 @@ class Outcomes:
             raise
         # It is durable now. What an outage leaves, the watcher or the next report applies.
         with suppress(Unavailable):
-            staging.finish(ledger, model)
+            finish_staged_batches(ledger, model)
 
 
 class _Batch:
@@ -83,7 +203,7 @@ class _Batch:
     ) -> Labelling:
         ids, labels = [self._ids[row] for row in rows], self._labels[rows]
         keys = list(map(as_key, ids))
-        staging.claim(connection, self.model, keys, labels, batch_id)
+        _resolve_overlaps(connection, self.model, keys, labels, batch_id)
         labelling = Labelling(connection, self.model, keys, labels)
         labelling.check(ids, overwrite=self._overwrite)
         self._unknown[rows], self._changed[rows] = ~labelling.known, labelling.changed
@@ -151,3 +271,67 @@ def _checked_labels(connection: sa.Connection, name: str, labels: AnyArray) -> A
     raise refusal or UnsupportedOperation(
         f"No version of '{name}' can predict, so it takes no outcomes."
     )
+
+
+def _resolve_overlaps(
+    connection: sa.Connection,
+    model: str,
+    keys: Sequence[bytes],
+    labels: AnyArray,
+    own: int | None = None,
+) -> None:
+    """Settle what other batches say of these ids.
+
+    An accepted batch came first, so its outcomes are applied. An open one that differs is refused.
+    """
+    for batch in staged.batches(connection, model):
+        if batch.id == own or batch.state == "refused":
+            continue
+        theirs = staged.among(connection, batch.id, keys)
+        if batch.state == "accepted":
+            _unstage(connection, batch, theirs)
+        else:
+            ours = dict(zip(keys, labels.tolist(), strict=True))
+            if [ours[key] for key in _keys(theirs)] != theirs["label"].tolist():
+                staged.decide(connection, batch.id, "refused")
+
+
+def finish_staged_batches(
+    ledger: Ledger, model: str | None = None, deadline: float = math.inf
+) -> None:
+    """Apply the accepted batches of a model, or of all, and clear away those that have failed."""
+    with ledger.read() as connection:
+        batches = staged.batches(connection, model)
+        gone = {
+            b.model for b in batches if not registry_store.model_index(connection, b.model).entries
+        }
+    for batch in batches:
+        if batch.state != "open":
+            _drain(ledger, batch, deadline)
+        elif batch.expires_at < clock.now() or batch.model in gone:
+            with ledger.locked(batch.model) as connection:
+                staged.decide(connection, batch.id, "refused")
+
+
+def _drain(ledger: Ledger, batch: StagedBatch, deadline: float) -> None:
+    after = b""
+    while time.monotonic() < deadline:
+        with ledger.locked(batch.model, in_turns=True) as connection:
+            rows = staged.following(connection, batch.id, after, STEP_IDS)
+            _unstage(connection, batch, rows)
+            if len(rows["id_key"]) < STEP_IDS:
+                staged.close_batch(connection, batch.id)
+                return
+        after = max(_keys(rows))
+
+
+def _unstage(connection: sa.Connection, batch: StagedBatch, rows: Rows) -> None:
+    keys = _keys(rows)
+    if keys and batch.state == "accepted":
+        labels = as_outcomes(rows["label"].tolist())
+        Labelling(connection, batch.model, keys, labels).write(batch.received_at)
+    staged.remove(connection, batch.id, keys)
+
+
+def _keys(rows: Rows) -> list[bytes]:
+    return list(map(bytes.fromhex, rows["id_key"]))

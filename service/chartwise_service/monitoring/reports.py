@@ -1,42 +1,113 @@
-"""Judging a version by its records. Every call blocks."""
+"""Calibration, history, drift and comparison reports on a version's records. Every call blocks."""
 
-from datetime import datetime
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from itertools import count
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-from chartwise.calibration import BrierDifference, compute_report
+from chartwise.calibration import BrierDifference, Histogram, compute_report
 from chartwise.calibration.comparison import loss_difference, top_label_losses
 from chartwise.errors import InvalidInput, UnsupportedOperation, quoted
 from chartwise.evaluation import TOP_LABEL_NOTE
 from chartwise.numerics.arrays import FloatArray
-from chartwise_service.infrastructure.database.bulk import take
+from chartwise_service.infrastructure.database.bulk import Rows, joined, take
 from chartwise_service.infrastructure.names import Ref, check_name
-from chartwise_service.monitoring import staging
-from chartwise_service.monitoring.drift import drift_of
-from chartwise_service.monitoring.history import periods_of
-from chartwise_service.monitoring.metrics import Baseline, MonitoringMetrics
-from chartwise_service.monitoring.reading import Records, Span, read
+from chartwise_service.monitoring.metrics import Baseline, MonitoringMetrics, Traffic
+from chartwise_service.monitoring.monitor import Spans, State, Tally, count_pending
+from chartwise_service.monitoring.outcomes import finish_staged_batches
 from chartwise_service.monitoring.replies import (
     Calibration,
     Comparison,
     Drift,
     History,
     Overview,
+    Period,
+    Signal,
     Waiting,
 )
-from chartwise_service.monitoring.state import Spans, State
-from chartwise_service.monitoring.store import policies
-from chartwise_service.monitoring.store.ledger import Ledger
+from chartwise_service.monitoring.scheduler import Watcher
+from chartwise_service.monitoring.store import Ledger, clock, predictions, streams
+from chartwise_service.monitoring.store.clock import microseconds
 from chartwise_service.monitoring.store.predictions import JUDGED, LEFT_OUT
-from chartwise_service.monitoring.tally import count_pending
-from chartwise_service.monitoring.watcher import Watcher
 from chartwise_service.registry import store as registry_store
 from chartwise_service.registry.records import Entry, Version, as_time
+
+# Turning this many rows into arrays holds the GIL for a millisecond or two.
+_PART_ROWS = 4000
 
 PERIODS = 40
 _REPORTED = (*JUDGED, "status")
 _FLAGS = ("fallback", "out_of_support")
+_HOUR, _DAY = 3600, 86_400
+_ROUND_SECONDS = (1, 5, 15, 60, 300, 900, _HOUR, 3 * _HOUR, 6 * _HOUR, 12 * _HOUR, _DAY, 2 * _DAY)
+_WEEK = 7 * _DAY
+# The alert rules in deploy/prometheus use the same numbers.
+_MIN_ROWS = 200
+_LARGEST_RISE = 0.1
+_LARGEST_MOVED_SHARE = 0.25
+
+
+class Span(msgspec.Struct, frozen=True):
+    """The predictions from `since` to before `until` that are at least `min_age` seconds old."""
+
+    since: datetime | None = None
+    until: datetime | None = None
+    min_age: float | None = None
+
+    def bounds(self) -> tuple[int, int]:
+        after = 0 if self.since is None else _stored(self.since) - 1
+        up_to = clock.NEVER if self.until is None else _stored(self.until) - 1
+        if self.since is not None and after > up_to:
+            raise InvalidInput("since is later than until; swap them.")
+        if self.min_age:
+            up_to = min(up_to, clock.now() - microseconds(self.min_age))
+        return after, up_to
+
+
+class Records(NamedTuple):
+    rows: Rows
+    """In order of time. `status` is an index, and `group_key` a number that a group shares."""
+    statuses: list[str]
+
+
+def read(
+    ledger: Ledger, entry: Entry, span: Span, columns: Sequence[str], against: Entry | None = None
+) -> Records:
+    """Each part has a transaction of its own, as a long one would keep SQLite's log growing."""
+    after, up_to = span.bounds()
+    with ledger.read() as connection:
+        last_at = streams.last_time(connection, entry.id, entry.model, entry.version)
+    up_to, other = min(up_to, last_at or 0), against and against.id
+    codes: dict[str, int] = defaultdict(count().__next__)
+    parts = []
+    while True:
+        with ledger.read() as connection:
+            rows = predictions.between(
+                connection, entry.id, after, up_to, _PART_ROWS, columns, against=other or None
+            )
+        times = rows["made_at"]
+        if "status" in rows:
+            rows["status"] = np.fromiter(map(codes.__getitem__, rows["status"]), np.uint8)
+        if "group_key" in rows:
+            # A row without a group stands alone.
+            keys = zip(rows["group_key"], times.tolist(), strict=True)
+            rows["group_key"] = np.fromiter((hash(key or at) for key, at in keys), np.int64)
+        for name in rows.keys() & {"standing", "fallback", "out_of_support"}:
+            rows[name] = rows[name].astype(np.int8)
+        parts.append(rows)
+        if len(times) < _PART_ROWS:
+            return Records(joined(parts), list(codes))
+        after = int(times[-1])
+
+
+def _stored(time: datetime) -> int:
+    """A time without a zone is in UTC."""
+    return microseconds((time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp())
 
 
 class Reports:
@@ -109,7 +180,7 @@ class Reports:
 
     def _version(self, name: str, ref: Ref) -> tuple[Entry, Version]:
         """With every accepted outcome in its records."""
-        staging.finish(self._ledger, check_name(name))
+        finish_staged_batches(self._ledger, check_name(name))
         with self._ledger.read() as connection:
             index = registry_store.model_index(connection, name)
             entry = index.resolve(ref)
@@ -126,7 +197,7 @@ class Reports:
         self, version: Version, span: Span, state: State, records: Records
     ) -> Calibration:
         with self._ledger.read() as connection:
-            wait = Spans.of(policies.settings_of(connection, version.model)).wait
+            wait = Spans.of(streams.settings_of(connection, version.model)).wait
         rows, statuses = records
         paired, left_out = ~np.isnan(rows["outcome"]), rows["standing"] == LEFT_OUT
         at, shown = state.waiting_at, state.shown
@@ -200,3 +271,86 @@ def _time(microseconds: int | None) -> datetime | None:
 
 def _shown(time: datetime) -> str:
     return f"{time:%Y-%m-%d %H:%M:%S} UTC"
+
+
+def periods_of(rows: Rows, statuses: Sequence[str], most: int) -> list[Period]:
+    """At most this many periods, of the shortest round length that allows it."""
+    times = rows["made_at"]
+    if not len(times):
+        return []
+    first, last = int(times[0]) // 10**6, int(times[-1]) // 10**6
+    weeks = _WEEK * math.ceil((last - first + 1) / (most - 1) / _WEEK)
+    length = next((s for s in _ROUND_SECONDS if last // s - first // s < most), weeks)
+    edges = length * np.arange(first // length, last // length + 2)
+    starts = np.searchsorted(times, edges * 10**6).tolist()
+    periods = []
+    for index, since in enumerate(edges[:-1].tolist()):
+        within = take(rows, slice(*starts[index : index + 2]))
+        periods.append(
+            Period(
+                since=as_time(since),
+                until=as_time(since + length),
+                status_shares=status_shares(within, statuses),
+                **Tally.exact_figures(within)._asdict(),
+            )
+        )
+    return periods
+
+
+def status_shares(rows: Rows, statuses: Sequence[str]) -> dict[str, float]:
+    counts = np.bincount(rows["status"], minlength=len(statuses)).tolist()
+    n = len(rows["status"])
+    return {name: count / n for name, count in sorted(zip(statuses, counts, strict=True)) if count}
+
+
+def drift_of(
+    entry: Entry,
+    rows: Rows,
+    statuses: Sequence[str],
+    baseline: Baseline,
+    traffic: Traffic | None,
+    *,
+    has_probabilities: bool,
+) -> Drift:
+    n, signals, notes = len(rows["status"]), {}, []
+    # Older records of other kinds than charts do not say.
+    if (rows["out_of_support"] >= 0).any():
+        for name in ("fallback", "out_of_support"):
+            signals[name] = _signal(n, int(rows[name].sum()), baseline.shares.get(name))
+    if "outlier" in baseline.shares:
+        counts = (traffic.projected, traffic.flagged["outlier"]) if traffic else (0, 0)
+        signals["outlier"] = _signal(*counts, baseline.shares["outlier"])
+        notes.append(
+            "Projections are not recorded, so outlier covers what this replica has projected "
+            "since it started, whatever the time range."
+        )
+    histogram = None
+    if has_probabilities:
+        histogram = Histogram.of(rows["value"][~np.isnan(rows["value"])])
+        if baseline.histogram is None:
+            notes.append("This version has no validation figures to hold its probabilities to.")
+        elif answered := sum(histogram.counts):
+            moved = float(
+                np.abs(np.subtract(histogram.shares, baseline.histogram.shares)).sum() / 2
+            )
+            drifting = answered >= _MIN_ROWS and moved > _LARGEST_MOVED_SHARE
+            signals["probabilities"] = Signal(answered, moved, 0.0, drifting)
+    if any(signal.n < _MIN_ROWS for signal in signals.values()):
+        notes.append(f"No signal counts as drifting on fewer than {_MIN_ROWS} rows.")
+    return Drift(
+        model=entry.model,
+        version=entry.version,
+        n=n,
+        drifting=any(signal.drifting for signal in signals.values()),
+        signals=signals,
+        status_shares=status_shares(rows, statuses),
+        expected_status_shares=baseline.status_shares,
+        histogram=histogram,
+        expected_histogram=baseline.histogram,
+        notes=tuple(notes),
+    )
+
+
+def _signal(n: int, count: int, expected: float | None) -> Signal:
+    drifting = n >= _MIN_ROWS and expected is not None and count / n > expected + _LARGEST_RISE
+    return Signal(n, count / n if n else None, expected, drifting)

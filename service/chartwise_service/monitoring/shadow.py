@@ -11,7 +11,7 @@ from chartwise.numerics.arrays import Outputs
 from chartwise_service.codecs import Decoded, PredictForm
 from chartwise_service.infrastructure.logs import log
 from chartwise_service.monitoring.metrics import MonitoringMetrics
-from chartwise_service.monitoring.recorder import NotRecorded, Receipt, Recorder
+from chartwise_service.monitoring.prediction_log import NotRecorded, Receipt, Recorder
 from chartwise_service.registry.cache import ModelCache
 from chartwise_service.registry.catalog import Catalog
 from chartwise_service.registry.records import Entry

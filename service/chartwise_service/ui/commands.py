@@ -10,7 +10,7 @@ from litestar.types import Scope
 
 from chartwise_service.infrastructure.http.requests import address_of
 from chartwise_service.infrastructure.names import PRODUCTION
-from chartwise_service.monitoring.reading import Span
+from chartwise_service.monitoring.reports import Span
 from chartwise_service.registry.records import ListedVersion
 from chartwise_service.ui import columns
 

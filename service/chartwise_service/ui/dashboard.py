@@ -11,8 +11,8 @@ from chartwise.errors import quoted
 from chartwise.plots import monitoring
 from chartwise.plots.validation import class_words
 from chartwise_service.infrastructure.errors import NotFound
-from chartwise_service.monitoring.reading import Span
 from chartwise_service.monitoring.replies import Overview
+from chartwise_service.monitoring.reports import Span
 from chartwise_service.monitoring.service import Monitoring
 from chartwise_service.registry.records import Version
 from chartwise_service.ui.plots.service import Plots

@@ -32,8 +32,8 @@ from chartwise_service.infrastructure.http.requests import (
 )
 from chartwise_service.infrastructure.keys import Access
 from chartwise_service.infrastructure.names import parse_ref
-from chartwise_service.monitoring.queries import parse_span_query
-from chartwise_service.monitoring.reading import Span
+from chartwise_service.monitoring.reports import Span
+from chartwise_service.monitoring.routes import parse_span_query
 from chartwise_service.registry.cache import ModelCache
 from chartwise_service.ui import columns, links, trial
 from chartwise_service.ui.dashboard import Dashboard

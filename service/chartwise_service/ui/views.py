@@ -6,7 +6,7 @@ import sqlalchemy as sa
 from chartwise.calibration import AlarmStatus
 from chartwise_service.infrastructure.database.engine import Database
 from chartwise_service.infrastructure.names import LATEST, PRODUCTION, Ref, check_name
-from chartwise_service.monitoring.state import State
+from chartwise_service.monitoring.monitor import State
 from chartwise_service.monitoring.store import streams
 from chartwise_service.registry import store as registry_store
 from chartwise_service.registry.records import AliasMove, Entry, ListedVersion, ModelIndex, Version

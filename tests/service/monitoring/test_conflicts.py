@@ -12,9 +12,9 @@ import chartwise
 from chartwise.calibration import hashed_order
 from chartwise_service.codecs.media import ARROW, CSV, JSON
 from chartwise_service.infrastructure.settings import Settings
+from chartwise_service.monitoring.prediction_log import Batch, write
 from chartwise_service.monitoring.store import clock
 from chartwise_service.monitoring.store.predictions import as_key
-from chartwise_service.monitoring.writing import Batch, write
 from chartwise_service.services import Services
 from tests.components import eventually
 from tests.service.monitoring.watching import LOGISTIC, Watched, new_ids, rows

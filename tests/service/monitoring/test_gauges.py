@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import chartwise
 from chartwise.calibration import compute_report
 from chartwise_service.infrastructure.settings import Settings
-from chartwise_service.monitoring.tally import Tally
+from chartwise_service.monitoring.monitor import Tally
 from chartwise_service.services import Services
 from tests.components import eventually
 from tests.service.monitoring.watching import LOGISTIC, Watched, new_ids, rows

@@ -10,10 +10,9 @@ import chartwise
 from chartwise_service.infrastructure.database import bulk
 from chartwise_service.infrastructure.database.engine import Database
 from chartwise_service.infrastructure.settings import Settings
-from chartwise_service.monitoring.reading import Span
-from chartwise_service.monitoring.store import clock, predictions, streams
-from chartwise_service.monitoring.store.ledger import Ledger
-from chartwise_service.monitoring.writing import Batch, write
+from chartwise_service.monitoring.prediction_log import Batch, write
+from chartwise_service.monitoring.reports import Span
+from chartwise_service.monitoring.store import Ledger, clock, predictions, streams
 from chartwise_service.registry.records import as_time
 from chartwise_service.services import Services
 from tests.service.monitoring.watching import LOGISTIC, new_ids, outcomes, rows

@@ -9,7 +9,7 @@ from chartwise_service.infrastructure.database.engine import Database
 from chartwise_service.infrastructure.errors import Conflict, NotFound, Unavailable
 from chartwise_service.infrastructure.settings import Settings
 from chartwise_service.monitoring.outcomes import Outcomes
-from chartwise_service.monitoring.store.ledger import Ledger
+from chartwise_service.monitoring.store import Ledger
 from tests.components import eventually
 from tests.service.monitoring.watching import LOGISTIC, Watched, new_ids
 from tests.service.running import expect, expect_problem

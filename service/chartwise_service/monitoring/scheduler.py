@@ -13,16 +13,11 @@ from chartwise.errors import UnsupportedOperation
 from chartwise_service.infrastructure.errors import Unavailable
 from chartwise_service.infrastructure.logs import log
 from chartwise_service.infrastructure.names import Ref, check_name
-from chartwise_service.monitoring.judging import Judge, open_watch
 from chartwise_service.monitoring.metrics import MonitoringMetrics, Reading
-from chartwise_service.monitoring.state import State
-from chartwise_service.monitoring.store import clock, policies, predictions, streams
+from chartwise_service.monitoring.monitor import STEP_ROWS, State, Tally, Watch, is_classifier
+from chartwise_service.monitoring.store import Ledger, clock, predictions, streams
 from chartwise_service.monitoring.store.clock import NEVER
-from chartwise_service.monitoring.store.ledger import Ledger
-from chartwise_service.monitoring.store.policies import MonitoringSettings
-from chartwise_service.monitoring.store.streams import Stream
-from chartwise_service.monitoring.tally import Tally
-from chartwise_service.monitoring.watch import STEP_ROWS
+from chartwise_service.monitoring.store.streams import MonitoringSettings, Stream
 from chartwise_service.registry import store as registry_store
 from chartwise_service.registry.catalog import Catalog
 
@@ -40,13 +35,13 @@ class Watcher:
     def settings(self, name: str) -> MonitoringSettings:
         with self._ledger.read() as connection:
             registry_store.model_index(connection, check_name(name)).require_model()
-            return policies.settings_of(connection, name)
+            return streams.settings_of(connection, name)
 
     def configure(self, name: str, changes: dict[str, float | None]) -> MonitoringSettings:
         with self._ledger.locked(check_name(name)) as connection:
             registry_store.model_index(connection, name).require_model()
-            settings = msgspec.structs.replace(policies.settings_of(connection, name), **changes)
-            policies.store_settings(connection, name, settings)
+            settings = msgspec.structs.replace(streams.settings_of(connection, name), **changes)
+            streams.store_settings(connection, name, settings)
             streams.make_due(connection, name, clock.now())
         log.info("monitoring configured", model=name, **msgspec.structs.asdict(settings))
         return settings
@@ -54,13 +49,13 @@ class Watcher:
     def reset_alarm(self, name: str, ref: Ref) -> None:
         with self._ledger.locked(check_name(name)) as connection:
             entry = registry_store.model_index(connection, name).resolve(ref)
-            if Judge.of(connection, entry.id).classes is None:
+            if not is_classifier(connection, entry.id):
                 raise UnsupportedOperation(
                     f"Version {entry.version} of '{name}' gives no probabilities, "
                     "so it has no alarm."
                 )
             for stream in streams.list_streams(connection, version_id=entry.id):
-                watch = open_watch(connection, stream)
+                watch = Watch(connection, stream)
                 watch.reset()
                 watch.save()
         log.info("alarm reset", model=name, version=entry.version)
@@ -106,7 +101,7 @@ class Watcher:
         with self._ledger.locked(stream.model, in_turns=True) as connection:
             for current in streams.list_streams(connection, version_id=stream.version_id):
                 if current.version is not None:
-                    return current.due_at > clock.now() or open_watch(connection, current).step()
+                    return current.due_at > clock.now() or Watch(connection, current).step()
                 rows = predictions.between(
                     connection, current.version_id, 0, NEVER, STEP_ROWS, ("made_at",)
                 )
@@ -125,8 +120,7 @@ class Watcher:
             for key in (stream.version_id for stream in shown):
                 state = states.get(key)
                 if (known := self._readings.get(key)) is None or known[0] != state:
-                    judges = Judge.of(connection, key).classes is not None
-                    known = state, _gauges(connection, key, State.decode(state)) if judges else None
+                    known = state, _gauges(connection, key, State.decode(state))
                 readings[key] = known
         self._readings = readings
         self._metrics.calibration.publish(
@@ -146,7 +140,11 @@ class Watcher:
         return shown + [stream for rest in others.values() for stream in rest[:_UNALIASED_SHOWN]]
 
 
-def _gauges(connection: sa.Connection, version_id: int, state: State) -> dict[str, float | None]:
+def _gauges(
+    connection: sa.Connection, version_id: int, state: State
+) -> dict[str, float | None] | None:
+    if not is_classifier(connection, version_id):
+        return None
     window = state.window.figures()
     if window.n + window.pending < _EXACT_ROWS:
         span = state.window_from, state.seen_to

@@ -1,31 +1,203 @@
-"""A stream's alarm and window, kept up to date at a cost that follows new records alone."""
+"""A version's calibration alarm and sliding window, updated incrementally.
+
+`Monitor` advances the stored `MonitorState` at a cost proportional to the new records alone.
+A pair is a prediction with its outcome.
+"""
+
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 import sqlalchemy as sa
 
-from chartwise.calibration import first_of_each_group, settled_count
-from chartwise.numerics.arrays import BoolArray
+from chartwise.calibration import (
+    AlarmStatus,
+    StreamAlarm,
+    first_of_each_group,
+    log_odds,
+    settled_count,
+)
+from chartwise.calibration.curve import Pooled, isotonic
+from chartwise.numerics.arrays import BoolArray, FloatArray
 from chartwise_service.infrastructure.database.bulk import Rows, take
-from chartwise_service.monitoring.state import Progress, Spans, State, is_in_turn, is_pair
-from chartwise_service.monitoring.store import policies, predictions, streams
-from chartwise_service.monitoring.store.clock import NEVER
-from chartwise_service.monitoring.store.predictions import JUDGED, REPEAT
-from chartwise_service.monitoring.store.streams import Stream
+from chartwise_service.monitoring.store import clock, predictions, streams
+from chartwise_service.monitoring.store.clock import NEVER, microseconds
+from chartwise_service.monitoring.store.predictions import (
+    IN_TURN,
+    JUDGED,
+    LEFT_OUT,
+    OVERDUE,
+    REPEAT,
+)
+from chartwise_service.monitoring.store.streams import MonitoringSettings, Stream
+from chartwise_service.registry import store as registry_store
+
+# In log odds, so that rare events are told apart too. Stored tallies depend on these.
+_CELL_WIDTH = 0.02
+_LAST_CELL = 500
 
 STEP_ROWS = 4000
 """The most rows that are handled under the lock at a time."""
 
 
+class Figures(NamedTuple):
+    n: int
+    pending: int
+    coverage: float | None = None
+    brier: float | None = None
+    miscalibration: float | None = None
+    discrimination: float | None = None
+    uncertainty: float | None = None
+
+
+class Tally(msgspec.Struct):
+    pending: int = 0
+    loss: float = 0.0
+    squared_outcomes: float = 0.0
+    cells: dict[int, tuple[int, float]] = {}
+    """For each narrow range of probabilities, its pairs and the sum of their outcomes."""
+
+    def add(self, rows: Rows, sign: int = 1) -> None:
+        p, y = self._add_totals(rows, sign)
+        cells = np.clip(log_odds(p) // _CELL_WIDTH, -_LAST_CELL, _LAST_CELL).astype(np.int64)
+        counts, sums = (np.bincount(cells + _LAST_CELL, weights) for weights in (None, y))
+        for index in np.flatnonzero(counts).tolist():
+            n, total = self.cells.pop(index - _LAST_CELL, (0, 0.0))
+            if n := n + sign * int(counts[index]):
+                self.cells[index - _LAST_CELL] = n, total + sign * float(sums[index])
+
+    def figures(self) -> Figures:
+        """As in a report, but for the pooling within cells, whose effect falls with n."""
+        cells = np.array([self.cells[cell] for cell in sorted(self.cells)], np.float64)
+        counts, sums = cells.reshape(-1, 2).T
+        return self._figures(counts, sums / counts)
+
+    @classmethod
+    def exact_figures(cls, rows: Rows) -> Figures:
+        totals = cls()
+        p, y = totals._add_totals(rows, 1)
+        pooled = Pooled.of(p, y, np.ones(len(p)))
+        return totals._figures(pooled.weight, pooled.y)
+
+    def _add_totals(self, rows: Rows, sign: int) -> tuple[FloatArray, FloatArray]:
+        """Return the pairs."""
+        paired = ~np.isnan(rows["value"] + rows["outcome"])
+        p, y = rows["value"][paired], rows["outcome"][paired]
+        self.pending += sign * count_pending(rows)
+        self.loss += sign * float(np.square(p - y).sum())
+        self.squared_outcomes += sign * float(np.square(y).sum())
+        return p, y
+
+    def _figures(self, counts: FloatArray, means: FloatArray) -> Figures:
+        if not (n := int(counts.sum())):
+            return Figures(0, self.pending, 0.0 if self.pending else None)
+        share, brier = float(counts @ means) / n, max(self.loss / n, 0.0)
+        uncertainty = max(self.squared_outcomes / n - share**2, 0.0)
+        gain = float(counts @ (isotonic(means, counts) - share) ** 2) / n
+        # The probabilities themselves are an isotonic fit, and pooling may have hidden theirs.
+        gain = max(gain, uncertainty - brier)
+        miscalibration = max(brier - uncertainty + gain, 0.0)
+        coverage = n / (n + self.pending)
+        return Figures(n, self.pending, coverage, brier, miscalibration, gain, uncertainty)
+
+
+def is_pending(rows: Rows) -> BoolArray:
+    """Nothing waits for the outcome of an abstention."""
+    answered = ~np.isnan(rows["value"]) & (rows["standing"] != LEFT_OUT)
+    pending: BoolArray = answered & np.isnan(rows["outcome"])
+    return pending
+
+
+def count_pending(rows: Rows) -> int:
+    return int(is_pending(rows).sum())
+
+
+class Progress(msgspec.Struct, frozen=True):
+    """The alarm, once it has passed every prediction up to the time `at`."""
+
+    at: int = 0
+    alarm: StreamAlarm = StreamAlarm()
+    passed_over: int = 0
+
+    def past(self, rows: Rows) -> "Progress":
+        if not len(rows["made_at"]):
+            return self
+        counted = is_pair(rows)
+        missed = (is_in_turn(rows) & ~counted) | (rows["standing"] == OVERDUE)
+        columns = rows["value"], np.where(counted, rows["outcome"], np.nan), rows["made_at"] / 1e6
+        return Progress(
+            int(rows["made_at"][-1]),
+            self.alarm.update(*(column[counted | missed] for column in columns)),
+            self.passed_over + int(missed.sum()),
+        )
+
+
+class State(msgspec.Struct, kw_only=True):
+    """The stored form. Times are those of predictions, in microseconds."""
+
+    seen_to: int = 0
+    """Later rows have yet to be taken into account."""
+    window_from: int = 0
+    window: Tally = msgspec.field(default_factory=Tally)
+    """The rows after `window_from`."""
+    reset_at: int = 0
+    origin: Progress = Progress()
+    """Where a replay starts. It keeps the evidence of rows that retention has deleted."""
+    progress: Progress = Progress()
+    passed_to: int = 0
+    """The furthest that the alarm has come. It never waits for these rows again."""
+    before_replay: Progress | None = None
+    """Shown until a replay has caught up, so that a firing alarm does not flicker."""
+    waiting: int = 0
+    """The pairs after `passed_to`."""
+    waiting_at: int | None = None
+
+    @classmethod
+    def decode(cls, text: str | None) -> "State":
+        return cls() if text is None else msgspec.json.decode(text, type=cls)
+
+    @property
+    def shown(self) -> Progress:
+        return self.before_replay or self.progress
+
+    @property
+    def alarm(self) -> AlarmStatus:
+        return self.shown.alarm.status()
+
+
+class Spans(msgspec.Struct, frozen=True):
+    """The settings in microseconds. Nothing is waited for, or looked at, once it is deleted."""
+
+    wait: int
+    window: int
+    retention: int
+
+    @classmethod
+    def of(cls, settings: MonitoringSettings) -> "Spans":
+        kept = NEVER if settings.retention is None else microseconds(settings.retention)
+        wait, window = microseconds(settings.outcome_wait), microseconds(settings.window)
+        return cls(min(wait, kept), min(window, kept), kept)
+
+
+def is_in_turn(rows: Rows) -> BoolArray:
+    in_turn: BoolArray = (rows["standing"] == IN_TURN) & ~np.isnan(rows["value"])
+    return in_turn
+
+
+def is_pair(rows: Rows) -> BoolArray:
+    """Whether the alarm counts each row, when it comes to it."""
+    counted: BoolArray = is_in_turn(rows) & ~np.isnan(rows["outcome"])
+    return counted
+
+
 class Watch:
     """Changes a stream's state within one locked transaction. End with `save` or `step`."""
 
-    def __init__(
-        self, connection: sa.Connection, stream: Stream, now: int, *, judges: bool = True
-    ) -> None:
-        self._connection, self._stream, self._now, self._judges = connection, stream, now, judges
+    def __init__(self, connection: sa.Connection, stream: Stream, now: int | None = None) -> None:
+        self._connection, self._stream, self._now = connection, stream, now or clock.now()
         self._id = stream.version_id
-        self._spans = Spans.of(policies.settings_of(connection, stream.model))
+        self._judges = is_classifier(connection, self._id)
+        self._spans = Spans.of(streams.settings_of(connection, stream.model))
         self.state = State.decode(streams.states(connection, [self._id]).get(self._id))
 
     def is_overdue(self, rows: Rows) -> BoolArray:
@@ -171,6 +343,12 @@ class Watch:
 
     def _store(self, due_at: int) -> None:
         streams.save(self._connection, self._id, msgspec.json.encode(self.state).decode(), due_at)
+
+
+def is_classifier(connection: sa.Connection, version_id: int) -> bool:
+    """Only a classifier has an alarm and a window. Retention applies to every version."""
+    facts = registry_store.facts_by_id(connection, version_id)
+    return facts is not None and facts.classes is not None
 
 
 def _is_last(rows: Rows) -> bool:

@@ -1,4 +1,4 @@
-"""Making a version whose probabilities are mended by another's recorded outcomes."""
+"""Creating a version whose probabilities are recalibrated on recorded outcomes."""
 
 import numpy as np
 
@@ -8,13 +8,10 @@ from chartwise_service.infrastructure.database.bulk import Rows, take
 from chartwise_service.infrastructure.logs import log
 from chartwise_service.infrastructure.names import Ref
 from chartwise_service.infrastructure.object_store import ObjectStore
-from chartwise_service.monitoring.reading import Span, read
-from chartwise_service.monitoring.reports import Reports
-from chartwise_service.monitoring.state import Spans
-from chartwise_service.monitoring.store import clock, policies
-from chartwise_service.monitoring.store.ledger import Ledger
+from chartwise_service.monitoring.monitor import Spans, is_pending
+from chartwise_service.monitoring.reports import Reports, Span, read
+from chartwise_service.monitoring.store import Ledger, clock, streams
 from chartwise_service.monitoring.store.predictions import JUDGED
-from chartwise_service.monitoring.tally import is_pending
 from chartwise_service.registry.artifacts import load_model
 from chartwise_service.registry.service import Versions
 
@@ -42,7 +39,7 @@ class Recalibrator:
         rows, statuses = read(self._ledger, entry, span, (*JUDGED, "status", "group_key"))
         if span.min_age is None:
             with self._ledger.read() as connection:
-                wait = Spans.of(policies.settings_of(connection, name)).wait
+                wait = Spans.of(streams.settings_of(connection, name)).wait
             rows = _settled(rows, clock.now() - wait)
         pairs = take(rows, np.flatnonzero(~np.isnan(rows["outcome"]))[-_MAX_PAIRS:])
         model = load_model(self._objects, entry, self._limits)
