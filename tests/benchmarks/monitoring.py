@@ -14,17 +14,17 @@ import numpy as np
 
 from chartwise_service.infrastructure.database.engine import Database
 from chartwise_service.infrastructure.settings import Settings
-from chartwise_service.monitoring.store import Ledger, clock, predictions, streams
+from chartwise_service.monitoring.store import MonitoringStore, clock, predictions, streams
 from chartwise_service.monitoring.store.predictions import as_key
 from tests.benchmarks.load import CORES, SERVER_CORE, on_cores, run_wrk
 from tests.benchmarks.serving import SPECS
 from tests.benchmarks.timing import Figure, best_seconds, report
 from tests.core.charts.tables import study_rows
-from tests.service.monitoring.watching import Watched
+from tests.service.monitoring.monitored import MonitoredModel
 from tests.service.running import Server
 
 SIZES = (100_000, 1_000_000)
-# A shared machine's speed drifts, so the two loads take many short turns, all of which count.
+# A shared machine's speed drifts, so the two loads alternate in short runs, all of which count.
 ROUNDS = 24
 
 
@@ -49,7 +49,7 @@ def new_model(folder, cores):
     folder.mkdir()
     with on_cores(*cores):
         server = Server(folder / "log", data_dir=folder / "data")
-    return Watched(server, "chart", SPECS["chart"], X=X.tolist(), y=y.tolist())
+    return MonitoredModel(server, "chart", SPECS["chart"], X=X.tolist(), y=y.tolist())
 
 
 def load(model, *, recorded, **options):
@@ -88,7 +88,7 @@ def recording(folder):
 
 def store_pairs(folder, p, y, first):
     """Behind the server's back, as the API would take minutes."""
-    ledger, at = Ledger(Database(Settings(data_dir=str(folder / "data")))), clock.now()
+    store, at = MonitoringStore(Database(Settings(data_dir=str(folder / "data")))), clock.now()
     for start in range(0, len(p), 50_000):
         part = slice(start, start + 50_000)
         rows = [
@@ -97,10 +97,10 @@ def store_pairs(folder, p, y, first):
                 zip(p[part].tolist(), y[part].tolist(), strict=True), start
             )
         ]
-        with ledger.locked("chart") as connection:
+        with store.locked("chart") as connection:
             predictions.insert(connection, rows)
             streams.extend(connection, 1, "chart", rows[-1][1], clock.now())
-    ledger.database.close()
+    store.database.close()
 
 
 @contextmanager
@@ -144,7 +144,7 @@ def growth(folder):
             upkeep = upkeep_seconds(model, size)
             (scraping,) = best_seconds(lambda: server.http.get("/metrics"), repeats=50)
             times.append((reporting, scraping, upkeep))
-        for work, small, large, most in zip(
+        for work, small, large, max_ratio in zip(
             ("Report", "Scrape", "CPU time in 4 s of light traffic"),
             *times,
             (12, 1.5, 1.5),
@@ -152,7 +152,7 @@ def growth(folder):
         ):
             detail = f"{1e3 * large:,.1f} against {1e3 * small:,.1f} ms"
             work += ", 1,000,000 pairs against 100,000"
-            yield Figure(work, large / small, most, at_most=True, detail=detail)
+            yield Figure(work, large / small, max_ratio, at_most=True, detail=detail)
 
         quiet = load(model, recorded=True, connections=2).p99_seconds
         with (

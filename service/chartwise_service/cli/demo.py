@@ -6,7 +6,7 @@ from scipy.special import expit
 import chartwise
 from chartwise.calibration import log_odds
 from chartwise.numerics.arrays import FloatArray
-from chartwise_service.monitoring.prediction_log import Batch, write
+from chartwise_service.monitoring.prediction_log import PredictionBatch, write_batches
 from chartwise_service.monitoring.store import clock, streams
 from chartwise_service.registry.records import Entry
 from chartwise_service.services import Services
@@ -40,7 +40,7 @@ def seed_demo(services: Services) -> None:
             services.versions.add(name, model, description)
         entry = next(iter(services.catalog.refresh_model(name).entries.values()))
         with services.database.read() as connection:
-            has_records = streams.last_time(connection, entry.id, name, entry.version)
+            has_records = streams.last_recorded_at(connection, entry.id, name, entry.version)
         ours = services.versions.version(name, entry.version).description == description
         if ours and not has_records:
             model = model or _fit()
@@ -72,8 +72,10 @@ def _add_records(services: Services, entry: Entry, model: chartwise.Model) -> No
     outputs = model.predict(_draw(random, drift)[0])
     ids = [f"synthetic-{visit}" for visit in range(_VISITS)]
     times = (clock.now() - days_ago * 86_400e6).astype(np.int64).tolist()
-    batches = [Batch(entry, at, outputs, ids, None, [row]) for row, at in enumerate(times)]
-    write(services.monitoring.ledger, batches)
+    batches = [
+        PredictionBatch(entry, at, outputs, ids, None, [row]) for row, at in enumerate(times)
+    ]
+    write_batches(services.monitoring.store, batches)
 
     risk = expit(log_odds(outputs["probability"]) + 1.2 * drift)
     y = (random.random(_VISITS) < risk).astype(float)

@@ -27,7 +27,7 @@ from chartwise.numerics.arrays import AnyArray, Outputs
 from chartwise_service.infrastructure.metrics import Metrics
 from chartwise_service.infrastructure.names import LATEST, Ref
 
-_MAX_VERSIONS_OF_A_MODEL = 12
+_MAX_VERSIONS_PER_MODEL = 12
 _UNRECORDED_REASONS = (
     "database_unavailable",
     "timeout",
@@ -97,9 +97,9 @@ class Traffic:
             self.flagged[signal] += int(np.count_nonzero(diagnostics[signal]))
 
     def _bin(self, p: AnyArray) -> None:
-        given = p[~np.isnan(p)]
-        self.bins = self.bins + Histogram.count(given)
-        self.probability_sum += float(given.sum())
+        answered = p[~np.isnan(p)]
+        self.bins = self.bins + Histogram.count(answered)
+        self.probability_sum += float(answered.sum())
 
 
 class TrafficCollector(Collector):
@@ -114,7 +114,7 @@ class TrafficCollector(Collector):
     def of(self, name: str, version: int, model: Model) -> Traffic:
         if (traffic := self._versions.get((name, version))) is None:
             siblings = [key for key in self._versions if key[0] == name]
-            if len(siblings) >= _MAX_VERSIONS_OF_A_MODEL:
+            if len(siblings) >= _MAX_VERSIONS_PER_MODEL:
                 del self._versions[min(siblings, key=lambda key: self._versions[key].used_at)]
             traffic = self._versions[name, version] = Traffic(Baseline.of(model.summary()))
         traffic.used_at = time.monotonic()
@@ -181,7 +181,7 @@ _DESCRIPTIONS = {
 }
 
 
-class Reading(NamedTuple):
+class GaugeSnapshot(NamedTuple):
     model: str
     version: int
     current_at: float
@@ -190,11 +190,11 @@ class Reading(NamedTuple):
 
 class CalibrationCollector(Collector):
     def __init__(self) -> None:
-        self._readings: list[Reading] = []
+        self._snapshots: list[GaugeSnapshot] = []
         self.list_aliases: Callable[[], list[tuple[str, str, int]]] = list
 
-    def publish(self, readings: Iterable[Reading]) -> None:
-        self._readings = list(readings)
+    def publish(self, snapshots: Iterable[GaugeSnapshot]) -> None:
+        self._snapshots = list(snapshots)
 
     def collect(self) -> Iterator[Metric]:
         families = {
@@ -203,7 +203,7 @@ class CalibrationCollector(Collector):
             )
             for name, description in _DESCRIPTIONS.items()
         }
-        for model, version, current_at, values in self._readings:
+        for model, version, current_at, values in self._snapshots:
             for name, value in (values | {"age_seconds": time.time() - current_at}).items():
                 if value is not None:
                     families[name].add_metric([model, str(version)], float(value))

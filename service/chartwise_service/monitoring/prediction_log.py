@@ -25,24 +25,24 @@ from chartwise.evaluation import monitored
 from chartwise.numerics.arrays import Outputs
 from chartwise_service.infrastructure.errors import Unavailable
 from chartwise_service.infrastructure.logs import log
-from chartwise_service.monitoring.outcomes import Judge, label_text
-from chartwise_service.monitoring.store import Ledger, clock, predictions, streams
-from chartwise_service.monitoring.store.predictions import IN_TURN, LEFT_OUT, as_key
+from chartwise_service.monitoring.outcomes import OutcomeEncoder, label_json
+from chartwise_service.monitoring.store import MonitoringStore, clock, predictions, streams
+from chartwise_service.monitoring.store.predictions import EXCLUDED, ON_TIME, as_key
 from chartwise_service.registry.records import Entry
 
-_NO_OUTCOME = (IN_TURN, None, None)
+_NO_OUTCOME = (ON_TIME, None, None)
 # Replicas on other processors round differently, and a retry may reach any of them.
 _RELATIVE_TOLERANCE, _ABSOLUTE_TOLERANCE = 1e-9, 1e-12
 Answer = tuple[Any, ...]
-"""The values of `predictions.ANSWER`."""
+"""The values of `predictions.ANSWER_COLUMNS`."""
 
-_PART_ROWS = 1000
-_COMMIT_ROWS = 4000
-_INLINE_SHUFFLE_ROWS = 500
-# Callers that a commit has just answered need about this many idle turns to come back.
-_QUIET_TURNS = 16
-_GATHER_SECONDS = 0.004
-_DETAILS = {
+_CHUNK_ROWS = 1000
+_MAX_COMMIT_ROWS = 4000
+_MAX_INLINE_SHUFFLE_ROWS = 500
+# Callers that a commit has just answered need about this many idle loop iterations to return.
+_MAX_IDLE_ITERATIONS = 16
+_MAX_COMMIT_DELAY_SECONDS = 0.004
+_FAILURE_DETAILS = {
     "database_unavailable": "The database cannot be reached or written to",
     "timeout": "The database did not answer in time",
     "queue_full": "Too many records are waiting to be written",
@@ -50,8 +50,8 @@ _DETAILS = {
 }
 
 
-class Batch(msgspec.Struct, eq=False):
-    """Some rows of a `predict` reply."""
+class PredictionBatch(msgspec.Struct, eq=False):
+    """Rows of one `predict` reply that are written together."""
 
     entry: Entry
     made_at: int
@@ -60,7 +60,7 @@ class Batch(msgspec.Struct, eq=False):
     groups: Sequence[str] | None
     rows: Sequence[int]
     """Which to record, and in what order."""
-    too_late: set[bytes] = set()
+    late_ids: set[bytes] = set()
     """The ids whose outcomes came before the request. Writing adds them, except for a shadow."""
     is_shadow: bool = False
     """A shadow is written after its request, but stands in the request's place in time."""
@@ -72,16 +72,16 @@ class Batch(msgspec.Struct, eq=False):
     """The rows whose ids already have a different answer. Writing adds them."""
 
 
-def write(ledger: Ledger, batches: Sequence[Batch]) -> set[int]:
-    """Return the ids of the versions that have been deleted, and so recorded nothing."""
-    by_version: dict[int, list[tuple[Batch, list[Answer]]]] = defaultdict(list)
+def write_batches(store: MonitoringStore, batches: Sequence[PredictionBatch]) -> set[int]:
+    """Write in one transaction. Return the ids of deleted versions, which recorded nothing."""
+    by_version: dict[int, list[tuple[PredictionBatch, list[Answer]]]] = defaultdict(list)
     for batch in batches:
         by_version[batch.entry.id].append((batch, _answers(batch)))
-    with ledger.locked(*{batch.entry.model for batch in batches}) as connection:
+    with store.locked(*{batch.entry.model for batch in batches}) as connection:
         return {key for key, group in by_version.items() if not _write_version(connection, group)}
 
 
-def _answers(batch: Batch) -> list[Answer]:
+def _answers(batch: PredictionBatch) -> list[Answer]:
     outputs, ids, groups = batch.outputs, batch.ids, batch.groups
     diagnostics, classes = outputs["diagnostics"], outputs.get("classes")
     status, fallback = diagnostics["status"], diagnostics["fallback"]
@@ -109,21 +109,25 @@ def _monitored(outputs: Outputs, rows: Sequence[int]) -> tuple[list[float], list
     return values.tolist(), labels.tolist()
 
 
-def _write_version(connection: sa.Connection, batches: list[tuple[Batch, list[Answer]]]) -> bool:
+def _write_version(
+    connection: sa.Connection, batches: list[tuple[PredictionBatch, list[Answer]]]
+) -> bool:
     entry = batches[0][0].entry
-    last_at = streams.last_time(connection, entry.id, entry.model, entry.version)
+    last_at = streams.last_recorded_at(connection, entry.id, entry.model, entry.version)
     if last_at is None:
         return False
     present, known, labels = set(), set(), {}
     keys = [answer[0] for _, answers in batches for answer in answers]
-    for key, version_id, label in predictions.labels_of(connection, entry.model, keys):
+    for key, version_id, label in predictions.find_labels(connection, entry.model, keys):
         known.add(key)
         if version_id == entry.id:
             present.add(key)
         if label is not None:
             labels[key] = label
-    judge = Judge.of(connection, entry.id) if labels else Judge(None)
-    first = predictions.values_of(connection, entry.model, entry.id, [*present]) if present else {}
+    encoder = OutcomeEncoder.of(connection, entry.id) if labels else OutcomeEncoder(None)
+    first = (
+        predictions.find_values(connection, entry.model, entry.id, [*present]) if present else {}
+    )
 
     rows: list[tuple[Any, ...]] = []
     for batch, answers in batches:
@@ -131,16 +135,18 @@ def _write_version(connection: sa.Connection, batches: list[tuple[Batch, list[An
         for position, answer in enumerate(answers):
             key = answer[0]
             if key in labels and not batch.is_shadow:
-                batch.too_late.add(key)
+                batch.late_ids.add(key)
             if key in first:
-                if not _agrees(batch.outputs, batch.rows[position], answer, *first[key]):
+                if not _is_retry(batch.outputs, batch.rows[position], answer, *first[key]):
                     batch.conflicts.append(batch.rows[position])
             # A shadow's id is unknown if it was erased while the shadow waited.
             elif not batch.is_shadow or key in known:
                 first[key] = answer[2], answer[3]
                 last_at = batch.made_at if batch.made_at > last_at else last_at + 1
                 rest = (
-                    _labelled(judge, batch, answer, labels[key]) if key in labels else _NO_OUTCOME
+                    _outcome_columns(encoder, batch, answer, labels[key])
+                    if key in labels
+                    else _NO_OUTCOME
                 )
                 rows.append((entry.id, last_at, *answer, *rest))
         if batch.is_dry_run or (batch.is_atomic and batch.conflicts):
@@ -154,7 +160,7 @@ def _write_version(connection: sa.Connection, batches: list[tuple[Batch, list[An
     return True
 
 
-def _agrees(
+def _is_retry(
     outputs: Outputs, row: int, answer: Answer, first_value: float | None, first_class: int
 ) -> bool:
     """Whether a row repeats its id's first answer, up to rounding."""
@@ -173,48 +179,50 @@ def _is_close(a: float, b: float) -> bool:
     return math.isclose(a, b, rel_tol=_RELATIVE_TOLERANCE, abs_tol=_ABSOLUTE_TOLERANCE)
 
 
-def _labelled(judge: Judge, batch: Batch, answer: Answer, label: Any) -> tuple[int, str, Any]:
+def _outcome_columns(
+    encoder: OutcomeEncoder, batch: PredictionBatch, answer: Answer, label: Any
+) -> tuple[int, str, Any]:
     key, _, _, class_index, *_ = answer
-    if key not in batch.too_late:
-        outcome = judge.outcomes(np.array([class_index or 0]), as_outcomes([label])).item()
+    if key not in batch.late_ids:
+        outcome = encoder.encode(np.array([class_index or 0]), as_outcomes([label])).item()
         if not np.isnan(outcome):
-            return IN_TURN, label_text(label), outcome
-    return LEFT_OUT, label_text(label), None
+            return ON_TIME, label_json(label), outcome
+    return EXCLUDED, label_json(label), None
 
 
 class NotRecorded(Unavailable):
     def __init__(self, reason: str) -> None:
         super().__init__(
-            f"{_DETAILS[reason]}, so the predictions may not be recorded; send them again.",
+            f"{_FAILURE_DETAILS[reason]}, so the predictions may not be recorded; send them again.",
             "not_recorded",
         )
         self.reason = reason
 
 
-class Receipt(msgspec.Struct):
-    """What has become of a request's rows so far. See `Batch` for the first two."""
+class LogResult(msgspec.Struct):
+    """A request's progress so far. `PredictionBatch` describes the first two fields."""
 
-    too_late: set[bytes] = set()
+    late_ids: set[bytes] = set()
     conflicts: list[int] = []
     n_recorded: int = 0
     """Rows whose answers are durable, including those that already were."""
 
 
-Waiter = tuple[Batch, "asyncio.Future[str | None]"]
+Waiter = tuple[PredictionBatch, "asyncio.Future[str | None]"]
 """The future gives the reason for a failure, or None."""
 
 
-class Recorder:
+class PredictionLog:
     """Used from the event loop only.
 
-    It works by callbacks and a bare thread. A task and an executor would weigh on each commit.
+    It works by callbacks and a bare thread. A task and an executor would slow each commit.
     """
 
-    def __init__(self, ledger: Ledger, patience_seconds: float, most_rows: int) -> None:
-        self._ledger, self._patience, self._most_rows = ledger, patience_seconds, most_rows
+    def __init__(self, store: MonitoringStore, timeout_seconds: float, max_rows: int) -> None:
+        self._store, self._timeout, self._max_rows = store, timeout_seconds, max_rows
         self._commits: SimpleQueue[tuple[list[Waiter], asyncio.TimerHandle] | None] = SimpleQueue()
         self._queue: list[Waiter] = []
-        self._busy = self._stuck = self._failing = False
+        self._busy = self._stalled = self._failing = False
         self._n_callers = 1
         self.queued_rows = 0
 
@@ -228,7 +236,7 @@ class Recorder:
         outputs: Outputs,
         ids: Sequence[str],
         groups: Sequence[str] | None,
-        receipt: Receipt,
+        result: LogResult,
         *,
         skip: Collection[int] = (),
         is_shadow: bool = False,
@@ -239,56 +247,60 @@ class Recorder:
         With `is_atomic`, a conflict keeps the other rows out too.
         """
         made_at = clock.now()
-        parts = [[0]] if len(ids) == 1 and not skip else await _shuffled_parts(ids, skip)
-        # Each part is committed by itself, so all are checked before the first is written.
-        for is_dry_run in (True, False) if is_atomic and len(parts) > 1 else (False,):
-            for rows in _overlapping(parts) if is_dry_run else parts:
+        chunks = [[0]] if len(ids) == 1 and not skip else await _shuffled_chunks(ids, skip)
+        # Each chunk is committed by itself, so all are checked before the first is written.
+        for is_dry_run in (True, False) if is_atomic and len(chunks) > 1 else (False,):
+            for rows in _overlapping(chunks) if is_dry_run else chunks:
                 flags = is_shadow, is_atomic, is_dry_run
-                batch = Batch(entry, made_at, outputs, ids, groups, rows, receipt.too_late, *flags)
+                batch = PredictionBatch(
+                    entry, made_at, outputs, ids, groups, rows, result.late_ids, *flags
+                )
                 if reason := await self._submit(batch):
                     raise NotRecorded(reason)
-                receipt.conflicts += batch.conflicts
+                result.conflicts += batch.conflicts
                 if is_dry_run:
                     continue
                 if is_atomic and batch.conflicts:
                     return
-                receipt.n_recorded += len(rows) - len(batch.conflicts)
-            if is_atomic and receipt.conflicts:
+                result.n_recorded += len(rows) - len(batch.conflicts)
+            if is_atomic and result.conflicts:
                 return
 
     def close(self) -> None:
         self._commits.put(None)
 
-    def _submit(self, batch: Batch) -> "asyncio.Future[str | None]":
-        if self._stuck:
+    def _submit(self, batch: PredictionBatch) -> "asyncio.Future[str | None]":
+        if self._stalled:
             raise NotRecorded("timeout")
-        if self.queued_rows and self.queued_rows + len(batch.rows) > self._most_rows:
+        if self.queued_rows and self.queued_rows + len(batch.rows) > self._max_rows:
             raise NotRecorded("queue_full")
         future: asyncio.Future[str | None] = self._loop.create_future()
         self._queue.append((batch, future))
         self.queued_rows += len(batch.rows)
         if not self._busy:
-            self._begin_gathering()
+            self._schedule_commit()
         return future
 
-    def _begin_gathering(self) -> None:
+    def _schedule_commit(self) -> None:
         self._busy = True
-        self._loop.call_soon(self._gather, time.monotonic() + _GATHER_SECONDS, 0, 0)
+        self._loop.call_soon(
+            self._commit_when_ready, time.monotonic() + _MAX_COMMIT_DELAY_SECONDS, 0, 0
+        )
 
-    def _gather(self, deadline: float, n_before: int, quiet_turns: int) -> None:
+    def _commit_when_ready(self, deadline: float, n_before: int, n_idle: int) -> None:
         """Commit once the usual callers have all come, or no more are coming, or time is up."""
         n = len(self._queue)
-        quiet_turns = quiet_turns + 1 if n == n_before else 0
-        if n < self._n_callers and quiet_turns < _QUIET_TURNS and time.monotonic() < deadline:
-            self._loop.call_soon(self._gather, deadline, n, quiet_turns)
+        n_idle = n_idle + 1 if n == n_before else 0
+        if n < self._n_callers and n_idle < _MAX_IDLE_ITERATIONS and time.monotonic() < deadline:
+            self._loop.call_soon(self._commit_when_ready, deadline, n, n_idle)
         else:
             waiters = self._take()
-            timer = self._loop.call_later(self._patience, self._give_up, waiters)
+            timer = self._loop.call_later(self._timeout, self._time_out, waiters)
             self._commits.put((waiters, timer))
 
-    def _take(self, most_rows: float = _COMMIT_ROWS) -> list[Waiter]:
+    def _take(self, max_rows: float = _MAX_COMMIT_ROWS) -> list[Waiter]:
         count = rows = 0
-        while count < len(self._queue) and rows < most_rows:
+        while count < len(self._queue) and rows < max_rows:
             rows += len(self._queue[count][0].rows)
             count += 1
         taken, self._queue = self._queue[:count], self._queue[count:]
@@ -300,65 +312,65 @@ class Recorder:
             deleted = self._write([batch for batch, _ in waiters])
             # A write that hangs can outlast the loop.
             with suppress(RuntimeError):
-                self._loop.call_soon_threadsafe(self._committed, waiters, timer, deleted)
+                self._loop.call_soon_threadsafe(self._on_commit, waiters, timer, deleted)
             # A large reply must not stay in memory until the next commit.
             del waiters
 
-    def _write(self, batches: list[Batch]) -> set[int] | None:
-        """As `write`, or None if it fails."""
+    def _write(self, batches: list[PredictionBatch]) -> set[int] | None:
+        """As `write_batches`, or None if it fails."""
         try:
-            deleted = write(self._ledger, batches)
+            deleted = write_batches(self._store, batches)
         except Exception as error:
             if not isinstance(error, Unavailable):
                 log.exception("recording fault")
             elif not self._failing:
-                log.warning("outage", duty="record", code=error.code, cause=str(error.__cause__))
+                log.warning("outage", task="record", code=error.code, cause=str(error.__cause__))
             deleted = None
         self._failing = deleted is None
         return deleted
 
-    def _committed(
+    def _on_commit(
         self, waiters: list[Waiter], timer: asyncio.TimerHandle, deleted: set[int] | None
     ) -> None:
         timer.cancel()
-        self._busy = self._stuck = False
+        self._busy = self._stalled = False
         self._n_callers = len(waiters) + len(self._queue)
         if deleted is None:
-            _answer(waiters + self._take(float("inf")), "database_unavailable")
+            _resolve(waiters + self._take(float("inf")), "database_unavailable")
         elif deleted:
-            _answer([each for each in waiters if each[0].entry.id in deleted], "version_deleted")
-        _answer(waiters, None)
+            _resolve([each for each in waiters if each[0].entry.id in deleted], "version_deleted")
+        _resolve(waiters, None)
         if self._queue:
-            self._begin_gathering()
+            self._schedule_commit()
 
-    def _give_up(self, waiters: list[Waiter]) -> None:
+    def _time_out(self, waiters: list[Waiter]) -> None:
         """Until this write ends, nobody else waits for the database either."""
-        self._stuck = True
-        _answer(waiters + self._take(float("inf")), "timeout")
+        self._stalled = True
+        _resolve(waiters + self._take(float("inf")), "timeout")
 
 
-def _answer(waiters: list[Waiter], reason: str | None) -> None:
+def _resolve(waiters: list[Waiter], reason: str | None) -> None:
     for _, future in waiters:
         if not future.done():
             future.set_result(reason)
 
 
-async def _shuffled_parts(ids: Sequence[str], skip: Collection[int]) -> list[Sequence[int]]:
+async def _shuffled_chunks(ids: Sequence[str], skip: Collection[int]) -> list[Sequence[int]]:
     """The rows, in an order that says nothing of their outcomes.
 
     The rows of one id are adjacent and keep their order, so its first row stands. Between the
-    parts, other requests have their turn.
+    chunks, other requests are written.
     """
 
     def shuffle() -> list[Sequence[int]]:
         order = [row for row in hashed_order(ids).tolist() if row not in skip]
-        return [order[start : start + _PART_ROWS] for start in range(0, len(order), _PART_ROWS)]
+        return [order[start : start + _CHUNK_ROWS] for start in range(0, len(order), _CHUNK_ROWS)]
 
-    return shuffle() if len(ids) <= _INLINE_SHUFFLE_ROWS else await asyncio.to_thread(shuffle)
+    return shuffle() if len(ids) <= _MAX_INLINE_SHUFFLE_ROWS else await asyncio.to_thread(shuffle)
 
 
-def _overlapping(parts: Sequence[Sequence[int]]) -> Iterator[Sequence[int]]:
-    """Each part after the last row of the one before, in case an id has rows in both."""
-    yield parts[0]
-    for before, rows in pairwise(parts):
+def _overlapping(chunks: Sequence[Sequence[int]]) -> Iterator[Sequence[int]]:
+    """Each chunk after the last row of the one before, in case an id has rows in both."""
+    yield chunks[0]
+    for before, rows in pairwise(chunks):
         yield [before[-1], *rows]

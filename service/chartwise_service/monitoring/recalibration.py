@@ -8,38 +8,40 @@ from chartwise_service.infrastructure.database.bulk import Rows, take
 from chartwise_service.infrastructure.logs import log
 from chartwise_service.infrastructure.names import Ref
 from chartwise_service.infrastructure.object_store import ObjectStore
-from chartwise_service.monitoring.monitor import Spans, is_pending
-from chartwise_service.monitoring.reports import Reports, Span, read
-from chartwise_service.monitoring.store import Ledger, clock, streams
-from chartwise_service.monitoring.store.predictions import JUDGED
+from chartwise_service.monitoring.monitor import Durations, is_pending
+from chartwise_service.monitoring.reports import Reports, TimeRange, read_records
+from chartwise_service.monitoring.store import MonitoringStore, clock, streams
+from chartwise_service.monitoring.store.predictions import PAIR_COLUMNS
 from chartwise_service.registry.artifacts import load_model
 from chartwise_service.registry.service import Versions
 
-# Enough to fix two numbers, and it bounds the time that the serving process spends on them.
+# Enough to fit two parameters, and it bounds the time that the serving process spends on them.
 _MAX_PAIRS = 100_000
-# Awaited outcomes, as a share of the scarcer side. It bounds their effect on the mean log odds.
-_MAX_AWAITED = 0.05
+# Pending outcomes, as a share of the minority class. It bounds their effect on the mean log odds.
+_MAX_PENDING_SHARE = 0.05
 
 
 class Recalibrator:
     def __init__(
         self,
-        ledger: Ledger,
+        store: MonitoringStore,
         reports: Reports,
         versions: Versions,
         objects: ObjectStore,
         limits: Limits,
     ) -> None:
-        self._ledger, self._reports, self._versions = ledger, reports, versions
+        self._store, self._reports, self._versions = store, reports, versions
         self._objects, self._limits = objects, limits
 
-    def recalibrate(self, name: str, ref: Ref, span: Span) -> int:
+    def recalibrate(self, name: str, ref: Ref, time_range: TimeRange) -> int:
         """Return the new version's number. This blocks."""
         entry, version = self._reports.classifier(name, ref, "cannot be recalibrated")
-        rows, statuses = read(self._ledger, entry, span, (*JUDGED, "status", "group_key"))
-        if span.min_age is None:
-            with self._ledger.read() as connection:
-                wait = Spans.of(streams.settings_of(connection, name)).wait
+        rows, statuses = read_records(
+            self._store, entry, time_range, (*PAIR_COLUMNS, "status", "group_key")
+        )
+        if time_range.min_age is None:
+            with self._store.read() as connection:
+                wait = Durations.of(streams.load_settings(connection, name)).wait
             rows = _settled(rows, clock.now() - wait)
         pairs = take(rows, np.flatnonzero(~np.isnan(rows["outcome"]))[-_MAX_PAIRS:])
         model = load_model(self._objects, entry, self._limits)
@@ -62,21 +64,21 @@ class Recalibrator:
         return number
 
 
-def _settled(rows: Rows, awaited_from: int) -> Rows:
-    """The longest run of rows, from the first, that the awaited outcomes could hardly change.
+def _settled(rows: Rows, pending_from: int) -> Rows:
+    """The longest run of rows, from the first, that the pending outcomes could hardly change.
 
     One class is often reported sooner, and the held-out check would share that bias.
     """
     y = rows["outcome"]
-    awaited = np.cumsum(is_pending(rows) & (rows["made_at"] >= awaited_from))
-    scarcer = np.minimum(np.nancumsum(y), np.nancumsum(1 - y))
-    ends = np.flatnonzero(awaited <= _MAX_AWAITED * scarcer)
+    n_pending = np.cumsum(is_pending(rows) & (rows["made_at"] >= pending_from))
+    n_minority = np.minimum(np.nancumsum(y), np.nancumsum(1 - y))
+    ends = np.flatnonzero(n_pending <= _MAX_PENDING_SHARE * n_minority)
     settled = take(rows, slice(ends[-1] + 1 if len(ends) else 0))
     n_settled, n_pairs = (int(np.isfinite(each).sum()) for each in (settled["outcome"], y))
     if n_settled < MIN_PAIRS <= n_pairs:
         raise InvalidInput(
             f"Recalibration needs {MIN_PAIRS} outcomes. There are {n_pairs:,}, but "
-            f"{awaited[-1]:,} more are awaited, and those that came first may not be typical. "
+            f"{n_pending[-1]:,} more are awaited, and those that came first may not be typical. "
             "Send the rest, or set min_age to the longest usual delay in seconds: 0 uses them all.",
             "too_few_outcomes",
         )

@@ -1,4 +1,4 @@
-"""What monitoring answers with. Times are those at which predictions were made."""
+"""Monitoring's response bodies. Times are those at which predictions were made."""
 
 from datetime import datetime
 
@@ -15,7 +15,7 @@ class Waiting(msgspec.Struct, frozen=True):
     behind: datetime | None
     """When that prediction was made."""
     until: datetime | None
-    """When the alarm will pass over it, unless its outcome comes first."""
+    """When the alarm will skip it, unless its outcome comes first."""
     passed_over: int
     """Predictions whose outcome did not come within `outcome_wait`."""
     one_sided: bool

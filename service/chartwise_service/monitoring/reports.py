@@ -15,10 +15,10 @@ from chartwise.calibration.comparison import loss_difference, top_label_losses
 from chartwise.errors import InvalidInput, UnsupportedOperation, quoted
 from chartwise.evaluation import TOP_LABEL_NOTE
 from chartwise.numerics.arrays import FloatArray
-from chartwise_service.infrastructure.database.bulk import Rows, joined, take
+from chartwise_service.infrastructure.database.bulk import Rows, concatenate, take
 from chartwise_service.infrastructure.names import Ref, check_name
 from chartwise_service.monitoring.metrics import Baseline, MonitoringMetrics, Traffic
-from chartwise_service.monitoring.monitor import Spans, State, Tally, count_pending
+from chartwise_service.monitoring.monitor import Durations, MonitorState, RunningSums, count_pending
 from chartwise_service.monitoring.outcomes import finish_staged_batches
 from chartwise_service.monitoring.replies import (
     Calibration,
@@ -30,29 +30,29 @@ from chartwise_service.monitoring.replies import (
     Signal,
     Waiting,
 )
-from chartwise_service.monitoring.scheduler import Watcher
-from chartwise_service.monitoring.store import Ledger, clock, predictions, streams
+from chartwise_service.monitoring.scheduler import Scheduler
+from chartwise_service.monitoring.store import MonitoringStore, clock, predictions, streams
 from chartwise_service.monitoring.store.clock import microseconds
-from chartwise_service.monitoring.store.predictions import JUDGED, LEFT_OUT
+from chartwise_service.monitoring.store.predictions import EXCLUDED, PAIR_COLUMNS
 from chartwise_service.registry import store as registry_store
 from chartwise_service.registry.records import Entry, Version, as_time
 
 # Turning this many rows into arrays holds the GIL for a millisecond or two.
-_PART_ROWS = 4000
+_CHUNK_ROWS = 4000
 
-PERIODS = 40
-_REPORTED = (*JUDGED, "status")
-_FLAGS = ("fallback", "out_of_support")
+DEFAULT_PERIODS = 40
+_REPORT_COLUMNS = (*PAIR_COLUMNS, "status")
+_FLAG_COLUMNS = ("fallback", "out_of_support")
 _HOUR, _DAY = 3600, 86_400
-_ROUND_SECONDS = (1, 5, 15, 60, 300, 900, _HOUR, 3 * _HOUR, 6 * _HOUR, 12 * _HOUR, _DAY, 2 * _DAY)
+_PERIOD_SECONDS = (1, 5, 15, 60, 300, 900, _HOUR, 3 * _HOUR, 6 * _HOUR, 12 * _HOUR, _DAY, 2 * _DAY)
 _WEEK = 7 * _DAY
 # The alert rules in deploy/prometheus use the same numbers.
 _MIN_ROWS = 200
-_LARGEST_RISE = 0.1
-_LARGEST_MOVED_SHARE = 0.25
+_MAX_SHARE_INCREASE = 0.1
+_MAX_TOTAL_VARIATION = 0.25
 
 
-class Span(msgspec.Struct, frozen=True):
+class TimeRange(msgspec.Struct, frozen=True):
     """The predictions from `since` to before `until` that are at least `min_age` seconds old."""
 
     since: datetime | None = None
@@ -60,8 +60,8 @@ class Span(msgspec.Struct, frozen=True):
     min_age: float | None = None
 
     def bounds(self) -> tuple[int, int]:
-        after = 0 if self.since is None else _stored(self.since) - 1
-        up_to = clock.NEVER if self.until is None else _stored(self.until) - 1
+        after = 0 if self.since is None else _as_microseconds(self.since) - 1
+        up_to = clock.NEVER if self.until is None else _as_microseconds(self.until) - 1
         if self.since is not None and after > up_to:
             raise InvalidInput("since is later than until; swap them.")
         if self.min_age:
@@ -75,20 +75,24 @@ class Records(NamedTuple):
     statuses: list[str]
 
 
-def read(
-    ledger: Ledger, entry: Entry, span: Span, columns: Sequence[str], against: Entry | None = None
+def read_records(
+    store: MonitoringStore,
+    entry: Entry,
+    time_range: TimeRange,
+    columns: Sequence[str],
+    against: Entry | None = None,
 ) -> Records:
-    """Each part has a transaction of its own, as a long one would keep SQLite's log growing."""
-    after, up_to = span.bounds()
-    with ledger.read() as connection:
-        last_at = streams.last_time(connection, entry.id, entry.model, entry.version)
+    """Each chunk has a transaction of its own, as a long one would keep SQLite's log growing."""
+    after, up_to = time_range.bounds()
+    with store.read() as connection:
+        last_at = streams.last_recorded_at(connection, entry.id, entry.model, entry.version)
     up_to, other = min(up_to, last_at or 0), against and against.id
     codes: dict[str, int] = defaultdict(count().__next__)
-    parts = []
+    chunks = []
     while True:
-        with ledger.read() as connection:
+        with store.read() as connection:
             rows = predictions.between(
-                connection, entry.id, after, up_to, _PART_ROWS, columns, against=other or None
+                connection, entry.id, after, up_to, _CHUNK_ROWS, columns, against=other or None
             )
         times = rows["made_at"]
         if "status" in rows:
@@ -99,48 +103,56 @@ def read(
             rows["group_key"] = np.fromiter((hash(key or at) for key, at in keys), np.int64)
         for name in rows.keys() & {"standing", "fallback", "out_of_support"}:
             rows[name] = rows[name].astype(np.int8)
-        parts.append(rows)
-        if len(times) < _PART_ROWS:
-            return Records(joined(parts), list(codes))
+        chunks.append(rows)
+        if len(times) < _CHUNK_ROWS:
+            return Records(concatenate(chunks), list(codes))
         after = int(times[-1])
 
 
-def _stored(time: datetime) -> int:
+def _as_microseconds(time: datetime) -> int:
     """A time without a zone is in UTC."""
     return microseconds((time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp())
 
 
 class Reports:
-    def __init__(self, ledger: Ledger, watcher: Watcher, metrics: MonitoringMetrics) -> None:
-        self._ledger, self._watcher, self._metrics = ledger, watcher, metrics
+    def __init__(
+        self, store: MonitoringStore, scheduler: Scheduler, metrics: MonitoringMetrics
+    ) -> None:
+        self._store, self._scheduler, self._metrics = store, scheduler, metrics
 
-    def calibration(self, name: str, ref: Ref, span: Span) -> Calibration:
+    def calibration(self, name: str, ref: Ref, time_range: TimeRange) -> Calibration:
         entry, version = self.classifier(name, ref, "has no calibration")
-        state = self._watcher.catch_up(entry.id)
-        records = read(self._ledger, entry, span, _REPORTED)
-        return self._calibration(version, span, state, records)
+        state = self._scheduler.catch_up(entry.id)
+        records = read_records(self._store, entry, time_range, _REPORT_COLUMNS)
+        return self._calibration(version, time_range, state, records)
 
-    def history(self, name: str, ref: Ref, span: Span, periods: int = PERIODS) -> History:
+    def history(
+        self, name: str, ref: Ref, time_range: TimeRange, periods: int = DEFAULT_PERIODS
+    ) -> History:
         entry, _ = self.classifier(name, ref, "has no calibration")
-        records = read(self._ledger, entry, span, _REPORTED)
-        return History(name, entry.version, periods_of(*records, periods))
+        records = read_records(self._store, entry, time_range, _REPORT_COLUMNS)
+        return History(name, entry.version, _compute_periods(*records, periods))
 
-    def drift(self, name: str, ref: Ref, span: Span) -> Drift:
+    def drift(self, name: str, ref: Ref, time_range: TimeRange) -> Drift:
         entry, version = self._version(name, ref)
-        records = read(self._ledger, entry, span, ("made_at", "value", "status", *_FLAGS))
+        records = read_records(
+            self._store, entry, time_range, ("made_at", "value", "status", *_FLAG_COLUMNS)
+        )
         return self._drift(entry, version, records)
 
-    def overview(self, name: str, ref: Ref, span: Span, periods: int = PERIODS) -> Overview:
+    def overview(
+        self, name: str, ref: Ref, time_range: TimeRange, periods: int = DEFAULT_PERIODS
+    ) -> Overview:
         entry, version = self._version(name, ref)
-        state = self._watcher.catch_up(entry.id)
-        records = read(self._ledger, entry, span, (*_REPORTED, *_FLAGS))
+        state = self._scheduler.catch_up(entry.id)
+        records = read_records(self._store, entry, time_range, (*_REPORT_COLUMNS, *_FLAG_COLUMNS))
         drift = self._drift(entry, version, records)
         if version.classes is None:
             return Overview(None, None, drift)
-        history = History(name, entry.version, periods_of(*records, periods))
-        return Overview(self._calibration(version, span, state, records), history, drift)
+        history = History(name, entry.version, _compute_periods(*records, periods))
+        return Overview(self._calibration(version, time_range, state, records), history, drift)
 
-    def comparison(self, name: str, ref: Ref, against: Ref, span: Span) -> Comparison:
+    def comparison(self, name: str, ref: Ref, against: Ref, time_range: TimeRange) -> Comparison:
         (entry, ours), (other, theirs) = (self._version(name, each) for each in (ref, against))
         for version in (ours, theirs):
             if "predict" not in version.operations:
@@ -154,13 +166,15 @@ class Reports:
                 "only versions with the same classes can be compared.",
                 "incompatible_version",
             )
-        rows = read(self._ledger, entry, span, (*JUDGED, "group_key"), other).rows
+        rows = read_records(
+            self._store, entry, time_range, (*PAIR_COLUMNS, "group_key"), other
+        ).rows
         losses = _losses(ours, rows["value"], rows["outcome"])
-        rivals = _losses(theirs, rows["their_value"], rows["their_outcome"])
+        other_losses = _losses(theirs, rows["their_value"], rows["their_outcome"])
         pending = count_pending(take(rows, ~np.isnan(rows["their_value"])))
         difference = BrierDifference(0)
-        if (both := ~np.isnan(losses + rivals)).any():
-            difference = loss_difference(losses[both], rivals[both], rows["group_key"][both])
+        if (both := ~np.isnan(losses + other_losses)).any():
+            difference = loss_difference(losses[both], other_losses[both], rows["group_key"][both])
         return Comparison(
             **msgspec.structs.asdict(difference),
             pending=pending,
@@ -180,8 +194,8 @@ class Reports:
 
     def _version(self, name: str, ref: Ref) -> tuple[Entry, Version]:
         """With every accepted outcome in its records."""
-        finish_staged_batches(self._ledger, check_name(name))
-        with self._ledger.read() as connection:
+        finish_staged_batches(self._store, check_name(name))
+        with self._store.read() as connection:
             index = registry_store.model_index(connection, name)
             entry = index.resolve(ref)
             return entry, registry_store.version(connection, index, entry)
@@ -189,24 +203,24 @@ class Reports:
     def _drift(self, entry: Entry, version: Version, records: Records) -> Drift:
         traffic = self._metrics.traffic.find(entry.model, entry.version)
         baseline = Baseline.of(version.summary)
-        return drift_of(
+        return _compute_drift(
             entry, *records, baseline, traffic, has_probabilities=version.classes is not None
         )
 
     def _calibration(
-        self, version: Version, span: Span, state: State, records: Records
+        self, version: Version, time_range: TimeRange, state: MonitorState, records: Records
     ) -> Calibration:
-        with self._ledger.read() as connection:
-            wait = Spans.of(streams.settings_of(connection, version.model)).wait
+        with self._store.read() as connection:
+            wait = Durations.of(streams.load_settings(connection, version.model)).wait
         rows, statuses = records
-        paired, left_out = ~np.isnan(rows["outcome"]), rows["standing"] == LEFT_OUT
-        at, shown = state.waiting_at, state.shown
+        paired, excluded = ~np.isnan(rows["outcome"]), rows["standing"] == EXCLUDED
+        at, reported = state.waiting_at, state.reported
         waiting = Waiting(
             state.waiting,
-            _time(at),
-            _time(at and at + wait),
-            shown.passed_over,
-            shown.alarm.is_one_sided,
+            _as_datetime(at),
+            _as_datetime(at and at + wait),
+            reported.passed_over,
+            reported.alarm.is_one_sided,
         )
         report = compute_report(
             rows["value"][paired],
@@ -214,7 +228,7 @@ class Reports:
             statuses=rows["status"][paired],
             pending=count_pending(rows),
             alarm=state.alarm,
-            notes=_notes(version, waiting, int(left_out.sum())),
+            notes=_notes(version, waiting, int(excluded.sum())),
         )
         by_status = {statuses[int(code)]: figures for code, figures in report.by_status.items()}
         report = msgspec.structs.replace(report, by_status=dict(sorted(by_status.items())))
@@ -222,10 +236,10 @@ class Reports:
             **msgspec.structs.asdict(report),
             model=version.model,
             version=version.version,
-            since=span.since,
-            until=span.until,
+            since=time_range.since,
+            until=time_range.until,
             waiting=waiting,
-            alarm_reset_at=_time(state.reset_at),
+            alarm_reset_at=_as_datetime(state.reset_at),
         )
 
 
@@ -235,26 +249,27 @@ def _losses(version: Version, values: FloatArray, outcomes: FloatArray) -> Float
     return np.square(values - outcomes)
 
 
-def _notes(version: Version, waiting: Waiting, left_out: int) -> tuple[str, ...]:
+def _notes(version: Version, waiting: Waiting, excluded: int) -> tuple[str, ...]:
     notes, classes = [], version.classes or ()
     if len(classes) > 2:
         notes.append(TOP_LABEL_NOTE)
     elif version.positive is None:
         notes.append(f"No class is positive, so the figures refer to {quoted(classes[1:])}.")
-    if left_out:
+    if excluded:
         notes.append(
             "Predictions made after their outcome arrived, or whose outcome is no class of this "
-            f"version, are left out: {left_out:,} here."
+            f"version, are left out: {excluded:,} here."
         )
     if waiting.pairs and waiting.behind and waiting.until:
         notes.append(
-            f"The alarm is waiting for the outcome of a prediction made at {_shown(waiting.behind)}"
-            f", until {_shown(waiting.until)}. Pairs held up behind it: {waiting.pairs:,}. "
+            "The alarm is waiting for the outcome of a prediction made at "
+            f"{_format_time(waiting.behind)}, until {_format_time(waiting.until)}. "
+            f"Pairs held up behind it: {waiting.pairs:,}. "
             "If outcomes never take that long, shorten outcome_wait."
         )
     if waiting.passed_over:
         notes.append(
-            "Predictions that the alarm passed over, as no outcome came within outcome_wait: "
+            "Predictions that the alarm skipped, as no outcome came within outcome_wait: "
             f"{waiting.passed_over:,}. If these are mostly of one class, the figures are biased."
         )
     if waiting.one_sided:
@@ -265,22 +280,22 @@ def _notes(version: Version, waiting: Waiting, left_out: int) -> tuple[str, ...]
     return tuple(notes)
 
 
-def _time(microseconds: int | None) -> datetime | None:
+def _as_datetime(microseconds: int | None) -> datetime | None:
     return as_time(microseconds / 1e6) if microseconds else None
 
 
-def _shown(time: datetime) -> str:
+def _format_time(time: datetime) -> str:
     return f"{time:%Y-%m-%d %H:%M:%S} UTC"
 
 
-def periods_of(rows: Rows, statuses: Sequence[str], most: int) -> list[Period]:
-    """At most this many periods, of the shortest round length that allows it."""
+def _compute_periods(rows: Rows, statuses: Sequence[str], max_periods: int) -> list[Period]:
+    """At most `max_periods` periods, of the shortest round length that allows it."""
     times = rows["made_at"]
     if not len(times):
         return []
     first, last = int(times[0]) // 10**6, int(times[-1]) // 10**6
-    weeks = _WEEK * math.ceil((last - first + 1) / (most - 1) / _WEEK)
-    length = next((s for s in _ROUND_SECONDS if last // s - first // s < most), weeks)
+    weeks = _WEEK * math.ceil((last - first + 1) / (max_periods - 1) / _WEEK)
+    length = next((s for s in _PERIOD_SECONDS if last // s - first // s < max_periods), weeks)
     edges = length * np.arange(first // length, last // length + 2)
     starts = np.searchsorted(times, edges * 10**6).tolist()
     periods = []
@@ -291,7 +306,7 @@ def periods_of(rows: Rows, statuses: Sequence[str], most: int) -> list[Period]:
                 since=as_time(since),
                 until=as_time(since + length),
                 status_shares=status_shares(within, statuses),
-                **Tally.exact_figures(within)._asdict(),
+                **RunningSums.exact_metrics(within)._asdict(),
             )
         )
     return periods
@@ -303,7 +318,7 @@ def status_shares(rows: Rows, statuses: Sequence[str]) -> dict[str, float]:
     return {name: count / n for name, count in sorted(zip(statuses, counts, strict=True)) if count}
 
 
-def drift_of(
+def _compute_drift(
     entry: Entry,
     rows: Rows,
     statuses: Sequence[str],
@@ -328,13 +343,15 @@ def drift_of(
     if has_probabilities:
         histogram = Histogram.of(rows["value"][~np.isnan(rows["value"])])
         if baseline.histogram is None:
-            notes.append("This version has no validation figures to hold its probabilities to.")
+            notes.append(
+                "This version has no validation figures to compare its probabilities with."
+            )
         elif answered := sum(histogram.counts):
-            moved = float(
+            total_variation = float(
                 np.abs(np.subtract(histogram.shares, baseline.histogram.shares)).sum() / 2
             )
-            drifting = answered >= _MIN_ROWS and moved > _LARGEST_MOVED_SHARE
-            signals["probabilities"] = Signal(answered, moved, 0.0, drifting)
+            drifting = answered >= _MIN_ROWS and total_variation > _MAX_TOTAL_VARIATION
+            signals["probabilities"] = Signal(answered, total_variation, 0.0, drifting)
     if any(signal.n < _MIN_ROWS for signal in signals.values()):
         notes.append(f"No signal counts as drifting on fewer than {_MIN_ROWS} rows.")
     return Drift(
@@ -352,5 +369,7 @@ def drift_of(
 
 
 def _signal(n: int, count: int, expected: float | None) -> Signal:
-    drifting = n >= _MIN_ROWS and expected is not None and count / n > expected + _LARGEST_RISE
+    drifting = (
+        n >= _MIN_ROWS and expected is not None and count / n > expected + _MAX_SHARE_INCREASE
+    )
     return Signal(n, count / n if n else None, expected, drifting)

@@ -36,8 +36,8 @@ from chartwise_service.infrastructure.http.tables import TableCodec
 from chartwise_service.infrastructure.names import parse_ref
 from chartwise_service.infrastructure.settings import Settings
 from chartwise_service.monitoring import replies
-from chartwise_service.monitoring.erasure import Keyed
-from chartwise_service.monitoring.reports import PERIODS, Span
+from chartwise_service.monitoring.erasure import KeyType
+from chartwise_service.monitoring.reports import DEFAULT_PERIODS, TimeRange
 from chartwise_service.monitoring.service import Monitoring
 from chartwise_service.monitoring.store.streams import MonitoringSettings
 from chartwise_service.registry.records import Version
@@ -56,18 +56,18 @@ MinAge = Annotated[
 ]
 
 
-class SpanQuery(VersionQuery, frozen=True):
+class TimeRangeQuery(VersionQuery, frozen=True):
     since: Since = None
     until: Until = None
     min_age: MinAge = None
 
     @property
-    def span(self) -> Span:
-        return Span(self.since, self.until, self.min_age)
+    def time_range(self) -> TimeRange:
+        return TimeRange(self.since, self.until, self.min_age)
 
 
-def parse_span_query(request: AnyRequest, query_type: type[T], body: Any = None) -> T:
-    """Read a query, with any fields of a body, taking times as people type them."""
+def parse_time_range_query(request: AnyRequest, query_type: type[T], body: Any = None) -> T:
+    """Read a query, with any fields of a body, accepting dates and unescaped time zones."""
     fields = query_of(request.scope)
     for name in fields.keys() & (body or {}).keys():
         raise InvalidInput(f"{name} is in both the query and the body; keep one.", "repeated_field")
@@ -91,11 +91,13 @@ def _iso_time(name: str, given: object) -> str:
     )
 
 
-class HistoryQuery(SpanQuery, frozen=True):
-    periods: Annotated[int, Meta(ge=2, le=1000, description="Most periods.")] = PERIODS
+class HistoryQuery(TimeRangeQuery, frozen=True):
+    periods: Annotated[int, Meta(ge=2, le=1000, description="The maximum number of periods.")] = (
+        DEFAULT_PERIODS
+    )
 
 
-class ComparisonQuery(SpanQuery, frozen=True, kw_only=True):
+class ComparisonQuery(TimeRangeQuery, frozen=True, kw_only=True):
     against: Annotated[str, Meta(description="The other version: a number, an alias or `latest`.")]
 
 
@@ -148,14 +150,17 @@ async def add_outcomes(
     return await executor.run(*codec.encoding(msgspec.structs.asdict(receipt)), admitted=True)
 
 
-@get(MODEL + "/calibration", contract=Contract("read", {200: replies.Calibration}, query=SpanQuery))
+@get(
+    MODEL + "/calibration",
+    contract=Contract("read", {200: replies.Calibration}, query=TimeRangeQuery),
+)
 async def calibration(
     request: AnyRequest, monitoring: NamedDependency[Monitoring], name: FromPath[str]
 ) -> Response[Any]:
     """Report how well a version's recorded predictions are calibrated."""
-    query = parse_span_query(request, SpanQuery)
+    query = parse_time_range_query(request, TimeRangeQuery)
     ref, report = parse_ref(query.version), monitoring.reports.calibration
-    return _named(await monitoring.read(report, name, ref, query.span))
+    return _with_version_headers(await monitoring.read(report, name, ref, query.time_range))
 
 
 @get(
@@ -166,19 +171,23 @@ async def calibration_history(
     request: AnyRequest, monitoring: NamedDependency[Monitoring], name: FromPath[str]
 ) -> Response[Any]:
     """Show Brier loss and its parts, coverage and statuses over time."""
-    query = parse_span_query(request, HistoryQuery)
+    query = parse_time_range_query(request, HistoryQuery)
     ref, history = parse_ref(query.version), monitoring.reports.history
-    return _named(await monitoring.read(history, name, ref, query.span, query.periods))
+    return _with_version_headers(
+        await monitoring.read(history, name, ref, query.time_range, query.periods)
+    )
 
 
-@get(MODEL + "/drift", contract=Contract("read", {200: replies.Drift}, query=SpanQuery))
+@get(MODEL + "/drift", contract=Contract("read", {200: replies.Drift}, query=TimeRangeQuery))
 async def drift(
     request: AnyRequest, monitoring: NamedDependency[Monitoring], name: FromPath[str]
 ) -> Response[Any]:
-    """Hold a version's traffic against its validation figures. This needs no outcomes."""
-    query = parse_span_query(request, SpanQuery)
+    """Compare a version's traffic with its validation figures. This needs no outcomes."""
+    query = parse_time_range_query(request, TimeRangeQuery)
     ref = parse_ref(query.version)
-    return _named(await monitoring.read(monitoring.reports.drift, name, ref, query.span))
+    return _with_version_headers(
+        await monitoring.read(monitoring.reports.drift, name, ref, query.time_range)
+    )
 
 
 @get(
@@ -189,14 +198,18 @@ async def comparison(
     request: AnyRequest, monitoring: NamedDependency[Monitoring], name: FromPath[str]
 ) -> Response[Any]:
     """Compare the Brier loss of two versions on the ids that both predicted."""
-    query = parse_span_query(request, ComparisonQuery)
+    query = parse_time_range_query(request, ComparisonQuery)
     refs = parse_ref(query.version), parse_ref(query.against)
-    return _named(await monitoring.read(monitoring.reports.comparison, name, *refs, query.span))
+    return _with_version_headers(
+        await monitoring.read(monitoring.reports.comparison, name, *refs, query.time_range)
+    )
 
 
 @post(
     MODEL + "/recalibrate",
-    contract=Contract("manage", {201: Version}, body=Recalibrating, query=SpanQuery, example={}),
+    contract=Contract(
+        "manage", {201: Version}, body=Recalibrating, query=TimeRangeQuery, example={}
+    ),
 )
 async def recalibrate(
     request: AnyRequest,
@@ -205,9 +218,9 @@ async def recalibrate(
     name: FromPath[str],
 ) -> Response[Any]:
     """Make a new, unpromoted version whose probabilities fit the recorded outcomes."""
-    query = parse_span_query(request, SpanQuery, await _optional_fields(request))
+    query = parse_time_range_query(request, TimeRangeQuery, await _optional_fields(request))
     ref = parse_ref(query.version)
-    number = await monitoring.read(monitoring.recalibrator.recalibrate, name, ref, query.span)
+    number = await monitoring.read(monitoring.recalibrator.recalibrate, name, ref, query.time_range)
     return await created(request, versions, name, number)
 
 
@@ -216,7 +229,7 @@ async def get_monitoring(
     monitoring: NamedDependency[Monitoring], name: FromPath[str]
 ) -> MonitoringSettings:
     """Show a model's monitoring settings."""
-    return await asyncio.to_thread(monitoring.watcher.settings, name)
+    return await asyncio.to_thread(monitoring.scheduler.settings, name)
 
 
 @put(
@@ -235,7 +248,7 @@ async def set_monitoring(
     changes = {
         field: getattr(settings, field) for field in codecs.decode_json(body, dict[str, Any])
     }
-    return await monitoring.write(monitoring.watcher.configure, name, changes)
+    return await monitoring.write(monitoring.scheduler.configure, name, changes)
 
 
 @post(
@@ -246,11 +259,11 @@ async def set_monitoring(
 async def reset_alarm(
     request: AnyRequest, monitoring: NamedDependency[Monitoring], name: FromPath[str]
 ) -> None:
-    """Turn a version's alarm off, and start it afresh with the next prediction."""
+    """Turn a version's alarm off, and restart it with the next prediction."""
     if fields := await _optional_fields(request):
         raise InvalidInput(f"A reset takes no body, but has {quoted(fields)}; leave it out.")
     ref = parse_ref(parse_query(request, VersionQuery).version)
-    await monitoring.write(monitoring.watcher.reset_alarm, name, ref)
+    await monitoring.write(monitoring.scheduler.reset_alarm, name, ref)
 
 
 @post(
@@ -273,9 +286,9 @@ async def erase(
         erasing = codecs.decode_json(body, Erasing)
         if (erasing.ids is None) == (erasing.groups is None):
             raise InvalidInput("Send exactly one of ids and groups.")
-        keyed: Keyed = "groups" if erasing.ids is None else "ids"
-        limits.check_shape(keyed, len(keys := getattr(erasing, keyed)), 1)
-        return monitoring.eraser.erase(name, keyed, as_keys(keyed, keys))
+        key_type: KeyType = "groups" if erasing.ids is None else "ids"
+        limits.check_shape(key_type, len(keys := getattr(erasing, key_type)), 1)
+        return monitoring.eraser.erase(name, key_type, as_keys(key_type, keys))
 
     return await monitoring.read(decode_and_erase)
 
@@ -289,7 +302,7 @@ async def _optional_fields(request: AnyRequest) -> dict[str, Any]:
     return fields
 
 
-def _named(reply: Any) -> Response[Any]:
+def _with_version_headers(reply: Any) -> Response[Any]:
     return Response(reply, headers=version_headers(reply.model, reply.version))
 
 

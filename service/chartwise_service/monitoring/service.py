@@ -1,4 +1,4 @@
-"""Monitoring's use cases, wired together."""
+"""The entry point to monitoring: it records predictions, and runs the other use cases and tasks."""
 
 import asyncio
 import time
@@ -21,12 +21,12 @@ from chartwise_service.infrastructure.settings import Settings, limits_of
 from chartwise_service.monitoring.erasure import Eraser
 from chartwise_service.monitoring.metrics import MonitoringMetrics
 from chartwise_service.monitoring.outcomes import Outcomes, finish_staged_batches
-from chartwise_service.monitoring.prediction_log import NotRecorded, Receipt, Recorder
+from chartwise_service.monitoring.prediction_log import LogResult, NotRecorded, PredictionLog
 from chartwise_service.monitoring.recalibration import Recalibrator
 from chartwise_service.monitoring.reports import Reports
-from chartwise_service.monitoring.scheduler import Watcher
-from chartwise_service.monitoring.shadow import Shadow
-from chartwise_service.monitoring.store import Ledger
+from chartwise_service.monitoring.scheduler import Scheduler
+from chartwise_service.monitoring.shadow import ShadowScorer
+from chartwise_service.monitoring.store import MonitoringStore
 from chartwise_service.registry.cache import ModelCache
 from chartwise_service.registry.catalog import Catalog
 from chartwise_service.registry.records import Entry
@@ -35,7 +35,7 @@ from chartwise_service.registry.service import Versions
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_WATCH_SECONDS = 2.0
+_SCHEDULER_SECONDS = 2.0
 _FORGET_SECONDS = 0.5
 _SHADOW_DRAIN_SECONDS = 3.0
 
@@ -54,18 +54,20 @@ class Monitoring:
         self._catalog = catalog
         self.metrics = metrics = MonitoringMetrics(registry)
         limits = limits_of(settings)
-        self.ledger = ledger = Ledger(database)
-        self._recorder = Recorder(ledger, settings.record_seconds, settings.max_queued_records)
-        self._shadow = Shadow(catalog, cache, self._recorder, metrics)
-        self.outcomes = Outcomes(ledger)
-        self.eraser = Eraser(ledger, catalog, objects, limits)
-        self.watcher = Watcher(ledger, catalog, metrics)
-        self.reports = Reports(ledger, self.watcher, metrics)
-        self.recalibrator = Recalibrator(ledger, self.reports, versions, objects, limits)
-        # Threads of their own, so that neither takes a turn from predictions or from the other.
+        self.store = store = MonitoringStore(database)
+        self._prediction_log = PredictionLog(
+            store, settings.record_seconds, settings.max_queued_records
+        )
+        self._shadow = ShadowScorer(catalog, cache, self._prediction_log, metrics)
+        self.outcomes = Outcomes(store)
+        self.eraser = Eraser(store, catalog, objects, limits)
+        self.scheduler = Scheduler(store, catalog, metrics)
+        self.reports = Reports(store, self.scheduler, metrics)
+        self.recalibrator = Recalibrator(store, self.reports, versions, objects, limits)
+        # Threads of their own, so that neither delays predictions or the other.
         self._readers = BoundedExecutor(settings.max_queued_batches, threads=2)
         self._writers = BoundedExecutor(settings.max_queued_records, threads=2)
-        metrics.queued_records.set_function(lambda: self._recorder.queued_rows)
+        metrics.queued_records.set_function(lambda: self._prediction_log.queued_rows)
         metrics.calibration.list_aliases = lambda: [
             (index.name, *alias) for index in catalog.indexes() for alias in index.aliases.items()
         ]
@@ -73,27 +75,27 @@ class Monitoring:
     async def record(
         self, entry: Entry, model: Model, request: Decoded[PredictForm], outputs: Outputs
     ) -> Outputs:
-        """The reply's `recorded`, and its `conflicts` if there are any."""
+        """Log a `predict` reply. Return its `recorded`, and its `conflicts` if there are any."""
         ids, mode = request.ids, request.fields.record
         if ids is None or mode == "off":
             return {"recorded": False}
-        receipt, is_required = Receipt(), mode == "required"
+        result, is_required = LogResult(), mode == "required"
         try:
-            await self._recorder.record(
-                entry, outputs, ids, request.groups, receipt, is_atomic=is_required
+            await self._prediction_log.record(
+                entry, outputs, ids, request.groups, result, is_atomic=is_required
             )
         except NotRecorded as error:
-            self._count_recorded(receipt, len(ids), error.reason)
+            self._count_recorded(result, len(ids), error.reason)
             if is_required:
                 raise
         else:
-            self._count_recorded(receipt, len(ids), "conflict")
-            if is_required and receipt.conflicts:
-                raise _refusal(entry, _conflicting(ids, receipt))
-            self._shadow.offer(entry, model, request, receipt)
-        if receipt.conflicts:
-            return {"recorded": False, "conflicts": _conflicting(ids, receipt)}
-        return {"recorded": receipt.n_recorded == len(ids)}
+            self._count_recorded(result, len(ids), "conflict")
+            if is_required and result.conflicts:
+                raise _conflict_error(entry, _conflicting_ids(ids, result))
+            self._shadow.submit(entry, model, request, result)
+        if result.conflicts:
+            return {"recorded": False, "conflicts": _conflicting_ids(ids, result)}
+        return {"recorded": result.n_recorded == len(ids)}
 
     async def read(self, use_case: Callable[P, T], *args: P.args, **options: P.kwargs) -> T:
         """Run a use case that may read many records, such as any of `reports`."""
@@ -105,40 +107,42 @@ class Monitoring:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        self._recorder.start()
-        intervals = dict.fromkeys([self._watch, self._finish], _WATCH_SECONDS)
+        self._prediction_log.start()
+        intervals = dict.fromkeys(
+            [self._update_monitors, self._finish_staged_batches], _SCHEDULER_SECONDS
+        )
         try:
             async with periodically(intervals | {self._forget_deleted: _FORGET_SECONDS}):
                 try:
                     yield
                 finally:
-                    await self._shadow.finish(_SHADOW_DRAIN_SECONDS)
+                    await self._shadow.drain(_SHADOW_DRAIN_SECONDS)
         finally:
-            for threads in (self._recorder, self._readers, self._writers):
+            for threads in (self._prediction_log, self._readers, self._writers):
                 threads.close()
 
-    def _count_recorded(self, receipt: Receipt, n_rows: int, reason: str) -> None:
-        self.metrics.recorded.inc(receipt.n_recorded)
-        if n_rows > receipt.n_recorded:
-            self.metrics.unrecorded.labels(reason).inc(n_rows - receipt.n_recorded)
+    def _count_recorded(self, result: LogResult, n_rows: int, reason: str) -> None:
+        self.metrics.recorded.inc(result.n_recorded)
+        if n_rows > result.n_recorded:
+            self.metrics.unrecorded.labels(reason).inc(n_rows - result.n_recorded)
 
     async def _forget_deleted(self) -> None:
         self.metrics.forget_deleted(lambda *version: self._catalog.find(*version) is not None)
 
-    async def _watch(self) -> None:
-        await asyncio.to_thread(self.watcher.round)
+    async def _update_monitors(self) -> None:
+        await asyncio.to_thread(self.scheduler.run_due)
 
-    async def _finish(self) -> None:
-        """Batches of outcomes whose request was cut short."""
-        deadline = time.monotonic() + _WATCH_SECONDS
-        await asyncio.to_thread(finish_staged_batches, self.ledger, deadline=deadline)
-
-
-def _conflicting(ids: list[str], receipt: Receipt) -> list[str]:
-    return list(dict.fromkeys(ids[row] for row in sorted(receipt.conflicts)))
+    async def _finish_staged_batches(self) -> None:
+        """Apply the batches of outcomes whose request was interrupted."""
+        deadline = time.monotonic() + _SCHEDULER_SECONDS
+        await asyncio.to_thread(finish_staged_batches, self.store, deadline=deadline)
 
 
-def _refusal(entry: Entry, ids: list[str]) -> Conflict:
+def _conflicting_ids(ids: list[str], result: LogResult) -> list[str]:
+    return list(dict.fromkeys(ids[row] for row in sorted(result.conflicts)))
+
+
+def _conflict_error(entry: Entry, ids: list[str]) -> Conflict:
     subject = f"The id {quoted(ids)} has" if len(ids) == 1 else f"The ids {quoted(ids)} have"
     return Conflict(
         f"{subject} a different answer on version {entry.version} already, from an earlier row "

@@ -11,7 +11,7 @@ from chartwise.numerics.arrays import Outputs
 from chartwise_service.codecs import Decoded, PredictForm
 from chartwise_service.infrastructure.logs import log
 from chartwise_service.monitoring.metrics import MonitoringMetrics
-from chartwise_service.monitoring.prediction_log import NotRecorded, Receipt, Recorder
+from chartwise_service.monitoring.prediction_log import LogResult, NotRecorded, PredictionLog
 from chartwise_service.registry.cache import ModelCache
 from chartwise_service.registry.catalog import Catalog
 from chartwise_service.registry.records import Entry
@@ -20,7 +20,7 @@ SHADOW = "shadow"
 _MAX_CELLS = 16_000_000
 # What a waiting request and each of its rows hold besides the table, counted in cells.
 _REQUEST_CELLS, _ROW_CELLS = 1000, 16
-_GATHER_SECONDS = 0.02
+_BATCH_DELAY_SECONDS = 0.02
 
 
 class _Request(NamedTuple):
@@ -28,47 +28,51 @@ class _Request(NamedTuple):
     features: tuple[str, ...] | None
     """Those of the version that answered, which are what the caller meant by unnamed columns."""
     ids: list[str]
-    served: Receipt
+    served: LogResult
     """That of the version that answered."""
     cells: int
 
 
-class Shadow:
+class ShadowScorer:
     """Used from the event loop only. Under overload, it drops requests and counts them."""
 
     def __init__(
-        self, catalog: Catalog, cache: ModelCache, recorder: Recorder, metrics: MonitoringMetrics
+        self,
+        catalog: Catalog,
+        cache: ModelCache,
+        prediction_log: PredictionLog,
+        metrics: MonitoringMetrics,
     ) -> None:
         self._catalog, self._cache = catalog, cache
-        self._recorder, self._count = recorder, metrics.count_shadow_rows
+        self._prediction_log, self._count = prediction_log, metrics.count_shadow_rows
         self._queue: dict[Entry, list[_Request]] = defaultdict(list)
         self._cells = 0
         self._scorer: asyncio.Task[None] | None = None
 
-    def offer(
-        self, served: Entry, model: Model, request: Decoded[PredictForm], receipt: Receipt
+    def submit(
+        self, served: Entry, model: Model, request: Decoded[PredictForm], result: LogResult
     ) -> None:
         entry = self._catalog.find(served.model, SHADOW)
         if entry is None or entry == served or request.table is None or request.ids is None:
             return
-        if not receipt.n_recorded:
+        if not result.n_recorded:
             return
         cells = request.table.values.size + _ROW_CELLS * len(request.ids) + _REQUEST_CELLS
         if self._cells and self._cells + cells > _MAX_CELLS:
-            self._count(entry.model, "dropped", receipt.n_recorded)
+            self._count(entry.model, "dropped", result.n_recorded)
             return
         self._cells += cells
-        self._queue[entry].append(_Request(request, model.features, request.ids, receipt, cells))
+        self._queue[entry].append(_Request(request, model.features, request.ids, result, cells))
         if self._scorer is None:
             self._scorer = asyncio.create_task(self._score_queue())
 
-    async def finish(self, seconds: float) -> None:
+    async def drain(self, seconds: float) -> None:
         if self._scorer is not None:
             await asyncio.wait([self._scorer], timeout=seconds)
 
     async def _score_queue(self) -> None:
         while self._queue:
-            await asyncio.sleep(_GATHER_SECONDS)
+            await asyncio.sleep(_BATCH_DELAY_SECONDS)
             entry = next(iter(self._queue))
             requests = self._queue.pop(entry)
             try:
@@ -88,22 +92,22 @@ class Shadow:
         )
 
     async def _record(self, entry: Entry, request: _Request, outputs: Outputs | None) -> None:
-        receipt, result = Receipt(request.served.too_late), "failed"
+        result, reason = LogResult(request.served.late_ids), "failed"
         if outputs is not None:
             ids, groups = request.ids, request.decoded.groups
             # A row in conflict is not the event that its id's record and outcome describe.
             skip = set(request.served.conflicts)
             try:
-                await self._recorder.record(
-                    entry, outputs, ids, groups, receipt, skip=skip, is_shadow=True
+                await self._prediction_log.record(
+                    entry, outputs, ids, groups, result, skip=skip, is_shadow=True
                 )
-                result = "conflict"
+                reason = "conflict"
             except NotRecorded:
-                result = "dropped"
-        if receipt.n_recorded:
-            self._count(entry.model, "recorded", receipt.n_recorded)
-        if n_missed := request.served.n_recorded - receipt.n_recorded:
-            self._count(entry.model, result, n_missed)
+                reason = "dropped"
+        if result.n_recorded:
+            self._count(entry.model, "recorded", result.n_recorded)
+        if n_missed := request.served.n_recorded - result.n_recorded:
+            self._count(entry.model, reason, n_missed)
 
 
 def _predict(model: Model, request: _Request) -> Outputs | None:

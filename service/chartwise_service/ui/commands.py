@@ -10,7 +10,7 @@ from litestar.types import Scope
 
 from chartwise_service.infrastructure.http.requests import address_of
 from chartwise_service.infrastructure.names import PRODUCTION
-from chartwise_service.monitoring.reports import Span
+from chartwise_service.monitoring.reports import TimeRange
 from chartwise_service.registry.records import ListedVersion
 from chartwise_service.ui import columns
 
@@ -69,8 +69,8 @@ class Commands:
         body = {"ids": [_EXAMPLE_ID], "y": [(version.classes or (0,))[-1]]}
         return self._curl(f"{version.model}/outcomes", body=body)
 
-    def recalibrate(self, version: ListedVersion, span: Span) -> str:
-        times = {"since": span.since, "until": span.until}
+    def recalibrate(self, version: ListedVersion, time_range: TimeRange) -> str:
+        times = {"since": time_range.since, "until": time_range.until}
         body = {name: time.isoformat() for name, time in times.items() if time}
         return self._use(version, "recalibrate", body=body)
 

@@ -12,7 +12,7 @@ from chartwise.plots import monitoring
 from chartwise.plots.validation import class_words
 from chartwise_service.infrastructure.errors import NotFound
 from chartwise_service.monitoring.replies import Overview
-from chartwise_service.monitoring.reports import Span
+from chartwise_service.monitoring.reports import TimeRange
 from chartwise_service.monitoring.service import Monitoring
 from chartwise_service.registry.records import Version
 from chartwise_service.ui.plots.service import Plots
@@ -25,23 +25,25 @@ class Reading(NamedTuple):
     overview: Overview
     figures: dict[str, monitoring.MonitoringPlot]
     """Those that have something to show."""
-    span: Span
+    time_range: TimeRange
     """It has an end, so it names this reading, and any replica could repeat it."""
 
 
 class Dashboard:
     def __init__(self, monitoring: Monitoring, plots: Plots) -> None:
         self._monitoring, self._plots = monitoring, plots
-        self._kept: OrderedDict[tuple[str, int, Span], asyncio.Task[Reading]] = OrderedDict()
+        self._kept: OrderedDict[tuple[str, int, TimeRange], asyncio.Task[Reading]] = OrderedDict()
 
-    async def read(self, version: Version, span: Span) -> Reading:
-        return await asyncio.shield(self._start(version, span))
+    async def read(self, version: Version, time_range: TimeRange) -> Reading:
+        return await asyncio.shield(self._start(version, time_range))
 
-    async def draw(self, version: Version, span: Span, figure: str, *, narrow: bool) -> bytes:
+    async def draw(
+        self, version: Version, time_range: TimeRange, figure: str, *, narrow: bool
+    ) -> bytes:
         """A page asks for several figures, and the records are read only once for them all."""
-        kept = self._kept.get((version.model, version.version, span))
+        kept = self._kept.get((version.model, version.version, time_range))
         if kept is None or (kept.done() and kept.exception()):
-            kept = self._start(version, span)
+            kept = self._start(version, time_range)
         figures = (await asyncio.shield(kept)).figures
         if figure not in figures:
             raise NotFound(
@@ -51,12 +53,12 @@ class Dashboard:
         readout = msgspec.structs.replace(figures[figure], is_narrow=narrow)
         return await self._plots.draw_readout(readout)
 
-    def _start(self, version: Version, span: Span) -> asyncio.Task[Reading]:
-        ended = msgspec.structs.replace(span, until=span.until or datetime.now(UTC))
+    def _start(self, version: Version, time_range: TimeRange) -> asyncio.Task[Reading]:
+        ended = msgspec.structs.replace(time_range, until=time_range.until or datetime.now(UTC))
 
         def read() -> Reading:
             reports = self._monitoring.reports
-            overview = reports.overview(version.model, version.version, span, _PERIODS)
+            overview = reports.overview(version.model, version.version, time_range, _PERIODS)
             return Reading(overview, _figures(version, overview), ended)
 
         key, task = (version.model, version.version, ended), self._monitoring.read(read)

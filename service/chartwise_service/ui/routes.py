@@ -32,8 +32,8 @@ from chartwise_service.infrastructure.http.requests import (
 )
 from chartwise_service.infrastructure.keys import Access
 from chartwise_service.infrastructure.names import parse_ref
-from chartwise_service.monitoring.reports import Span
-from chartwise_service.monitoring.routes import parse_span_query
+from chartwise_service.monitoring.reports import TimeRange
+from chartwise_service.monitoring.routes import parse_time_range_query
 from chartwise_service.registry.cache import ModelCache
 from chartwise_service.ui import columns, links, trial
 from chartwise_service.ui.dashboard import Dashboard
@@ -78,12 +78,12 @@ class CalibrationQuery(Query, frozen=True, forbid_unknown_fields=False):
         """Either time takes the place of `range`."""
         return "custom" if self.since or self.until else self.range
 
-    def span(self) -> Span:
+    def time_range(self) -> TimeRange:
         if self.chosen_range == "custom":
-            return Span(_in_utc(self.since), _in_utc(self.until))
+            return TimeRange(_in_utc(self.since), _in_utc(self.until))
         if (length := _RANGES[self.range][1]) is None:
-            return Span()
-        return Span((datetime.now(UTC) - length).replace(microsecond=0))
+            return TimeRange()
+        return TimeRange((datetime.now(UTC) - length).replace(microsecond=0))
 
 
 @get("/", contract=Contract(None))
@@ -202,15 +202,15 @@ async def calibration_page(
     dashboard: NamedDependency[Dashboard],
     name: FromPath[str],
 ) -> Response[str]:
-    query = parse_span_query(request, CalibrationQuery)
-    view, span = await _view(views, name, query), query.span()
-    reading = await dashboard.read(view.version, span)
+    query = parse_time_range_query(request, CalibrationQuery)
+    view, time_range = await _view(views, name, query), query.time_range()
+    reading = await dashboard.read(view.version, time_range)
     return await page(
         request,
         "calibration.html",
         view=view,
         reading=reading,
-        span=span,
+        time_range=time_range,
         ranges={key: words for key, (words, _) in _RANGES.items()},
         chosen_range=query.chosen_range,
     )
@@ -224,9 +224,9 @@ async def calibration_figure(
     name: FromPath[str],
     figure: FromPath[str],
 ) -> Response[bytes]:
-    query = parse_span_query(request, CalibrationQuery)
+    query = parse_time_range_query(request, CalibrationQuery)
     version = (await _view(views, name, query)).version
-    return image(await dashboard.draw(version, query.span(), figure, narrow=query.narrow))
+    return image(await dashboard.draw(version, query.time_range(), figure, narrow=query.narrow))
 
 
 async def _view(views: Views, name: str, query: CalibrationQuery) -> VersionView:

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 from chartwise.calibration import AlarmStatus
 from chartwise_service.infrastructure.database.engine import Database
 from chartwise_service.infrastructure.names import LATEST, PRODUCTION, Ref, check_name
-from chartwise_service.monitoring.monitor import State
+from chartwise_service.monitoring.monitor import MonitorState
 from chartwise_service.monitoring.store import streams
 from chartwise_service.registry import store as registry_store
 from chartwise_service.registry.records import AliasMove, Entry, ListedVersion, ModelIndex, Version
@@ -114,7 +114,7 @@ def _listed(connection: sa.Connection, index: ModelIndex) -> ListedModel:
 def _alarms(
     connection: sa.Connection, index: ModelIndex, numbers: list[int]
 ) -> dict[int, AlarmStatus]:
-    """As the watcher last left them, so that no list reads any records."""
+    """As the scheduler last left them, so that no list reads any records."""
     number_of = {index.entries[number].id: number for number in numbers}
     states = streams.states(connection, number_of)
-    return {number_of[key]: State.decode(text).alarm for key, text in states.items()}
+    return {number_of[key]: MonitorState.decode(text).alarm for key, text in states.items()}

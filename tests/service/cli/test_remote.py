@@ -17,7 +17,7 @@ from chartwise_service.cli import main
 from chartwise_service.cli.remote.options import FILE_OPTIONS
 from chartwise_service.codecs import FileOptions
 from tests.components import eventually, free_port
-from tests.service.monitoring.watching import LOGISTIC, Watched, outcomes
+from tests.service.monitoring.monitored import LOGISTIC, MonitoredModel, outcomes
 from tests.service.running import CHART, COMMAND, expect, labelled_rows
 
 pytestmark = pytest.mark.setups("folder")
@@ -89,7 +89,7 @@ def test_batches_give_the_file_that_one_request_gives(server, model, tmp_path):
 @pytest.mark.setups("folder", "shared")
 @pytest.mark.parametrize("batch_rows", [7, 500])
 def test_an_id_with_two_answers_fails_but_a_second_run_does_not(server, name, batch_rows, tmp_path):
-    model = Watched(server, name, LOGISTIC, features=["a", "b, c", "d"], **labelled_rows())
+    model = MonitoredModel(server, name, LOGISTIC, features=["a", "b, c", "d"], **labelled_rows())
     rows = table(50, 1).drop(columns="outcome")
     rows.to_csv("new.csv", index=False)
     rows.replace({"s49": "s0"}).to_csv("twice.csv", index=False)
@@ -108,7 +108,9 @@ def test_an_id_with_two_answers_fails_but_a_second_run_does_not(server, name, ba
 
 
 def test_a_file_sorted_by_class_raises_no_alarm_however_many_batches_it_takes(server, name):
-    model = Watched(server, name, LOGISTIC, features=["a", "b, c", "d"], **labelled_rows(300))
+    model = MonitoredModel(
+        server, name, LOGISTIC, features=["a", "b, c", "d"], **labelled_rows(300)
+    )
     rows = table(2000, 1)
     p = server.use(name, "predict", X=rows.iloc[:, :3].to_numpy().tolist())["probability"]
     rows = rows.assign(outcome=outcomes(p)).sort_values("outcome")

@@ -158,6 +158,6 @@ def test_a_servers_own_defaults_weaken_nothing(store, postgres):
 @given(st.lists(st.none() | st.floats(0, 1) | st.floats(-1e280, 1e280), min_size=1))
 def test_reals_come_out_of_sqlite_as_they_went_in(values):
     with sa.create_engine("sqlite://", poolclass=sa.NullPool).connect() as connection:
-        ((table, cells),) = bulk.given(connection, ("real",), [(value,) for value in values])
-        rows = bulk.fetch(connection, {"column1": "real"}, f"SELECT * FROM {table}", *cells)
+        ((table, cells),) = bulk.values_table(connection, ("real",), [(value,) for value in values])
+        rows = bulk.fetch_columns(connection, {"column1": "real"}, f"SELECT * FROM {table}", *cells)
     np.testing.assert_allclose(rows["column1"], np.array(values, float), rtol=3e-16)

@@ -1,9 +1,9 @@
 import pytest
 
-from tests.service.monitoring.watching import LOGISTIC, Watched
+from tests.service.monitoring.monitored import LOGISTIC, MonitoredModel
 
 
 @pytest.fixture
 def model(server, name):
     """A classifier on the shared server."""
-    return Watched(server, name, LOGISTIC)
+    return MonitoredModel(server, name, LOGISTIC)

@@ -7,7 +7,7 @@ import pytest
 
 from chartwise.calibration import Alarm, first_of_each_group, hashed_order
 from tests.components import eventually
-from tests.service.monitoring.watching import LOGISTIC, Watched, new_ids, outcomes, rows
+from tests.service.monitoring.monitored import LOGISTIC, MonitoredModel, new_ids, outcomes, rows
 from tests.service.running import expect
 
 
@@ -94,7 +94,7 @@ def test_a_group_counts_once_and_its_later_rows_are_not_waited_for(model):
     assert model.get()["alarm"]["n"] == 701
 
 
-def test_a_missing_outcome_is_waited_for_and_then_passed_over_for_good(model):
+def test_a_missing_outcome_is_waited_for_and_then_skipped_for_good(model):
     model.predict(["slow"])
     ids, p, y = model.traffic(40)
     report = model.get()
@@ -127,7 +127,7 @@ def test_overwrites_and_erasures_replay_the_alarm(model):
 
 
 def test_the_alarm_outlasts_restarts_and_retention_until_it_is_reset(start):
-    model = Watched(start(), "risk", LOGISTIC)
+    model = MonitoredModel(start(), "risk", LOGISTIC)
     model.traffic(300, shift=2)
     fired = model.get()["alarm"]
     model.server.kill()
@@ -151,7 +151,7 @@ def test_the_alarm_outlasts_restarts_and_retention_until_it_is_reset(start):
 
 
 def test_replicas_that_race_count_each_pair_once_in_the_stored_order(start, store):
-    first = Watched(start(record_seconds=60), "risk", LOGISTIC)
+    first = MonitoredModel(start(record_seconds=60), "risk", LOGISTIC)
     replicas = [first, first.on(start(record_seconds=60))]
 
     def work(seed):

@@ -1,4 +1,4 @@
-"""An id that is scored anew, with another answer than its first."""
+"""An id that is scored again, with a different answer."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -12,12 +12,12 @@ import chartwise
 from chartwise.calibration import hashed_order
 from chartwise_service.codecs.media import ARROW, CSV, JSON
 from chartwise_service.infrastructure.settings import Settings
-from chartwise_service.monitoring.prediction_log import Batch, write
+from chartwise_service.monitoring.prediction_log import PredictionBatch, write_batches
 from chartwise_service.monitoring.store import clock
 from chartwise_service.monitoring.store.predictions import as_key
 from chartwise_service.services import Services
 from tests.components import eventually
-from tests.service.monitoring.watching import LOGISTIC, Watched, new_ids, rows
+from tests.service.monitoring.monitored import LOGISTIC, MonitoredModel, new_ids, rows
 from tests.service.running import CHART, expect, expect_problem, labelled_rows
 
 A, B, C = rows(3)
@@ -54,7 +54,7 @@ def counts(server):
 
 def test_ids_that_a_spreadsheet_collapsed_are_reported_in_every_format(server, name):
     features = COLLAPSED.split()[0].split(",")[1:]
-    model = Watched(server, name, LOGISTIC, features=features, **labelled_rows())
+    model = MonitoredModel(server, name, LOGISTIC, features=features, **labelled_rows())
 
     url = f"/v1/models/{name}/predict?id=id"
     as_json, as_arrow, as_csv = replies = [
@@ -122,7 +122,7 @@ def test_a_conflict_is_found_anywhere_in_a_request_of_many_parts(model, place):
 
 
 def test_of_answers_that_race_across_replicas_exactly_one_is_recorded(start, store):
-    first = Watched(start(record_seconds=30), "risk", LOGISTIC)
+    first = MonitoredModel(start(record_seconds=30), "risk", LOGISTIC)
     replicas = [first, first.on(start(record_seconds=30))]
 
     with ThreadPoolExecutor(8) as pool:
@@ -148,7 +148,7 @@ def test_of_answers_that_race_across_replicas_exactly_one_is_recorded(start, sto
     ids=["abstentions", "many classes", "regression"],
 )
 def test_a_retry_is_no_conflict_even_if_it_rounds_differently(server, name, spec, y):
-    model = Watched(server, name, spec, X=labelled_rows()["X"], y=y)
+    model = MonitoredModel(server, name, spec, X=labelled_rows()["X"], y=y)
     ids, X = new_ids(900), np.array(rows(900, seed=4))
     first = predict(model, ids, X.tolist())
     assert (None in first.get("predicted", ())) == ("fallback" in spec)
@@ -209,11 +209,13 @@ def commit(store):
 
         def batch(ids, probabilities, options):
             outputs = model.predict(rows(len(ids))) | {"probabilities": np.array(probabilities)}
-            return Batch(entry, clock.now(), outputs, ids, None, range(len(ids)), **options)
+            return PredictionBatch(
+                entry, clock.now(), outputs, ids, None, range(len(ids)), **options
+            )
 
         def commit(*requests):
             batches = [batch(*request) for request in requests]
-            write(services.monitoring.ledger, batches)
+            write_batches(services.monitoring.store, batches)
             return [each.conflicts for each in batches]
 
         yield commit

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from tests.components import eventually, program
+from tests.service.monitoring.monitored import LOGISTIC, MonitoredModel, outcomes, rows
 from tests.service.monitoring.prometheus import DEPLOY, RULES, Prometheus
-from tests.service.monitoring.watching import LOGISTIC, Watched, outcomes, rows
 from tests.service.running import CHART, expect
 
 pytestmark = pytest.mark.setups("folder")
@@ -21,7 +21,7 @@ SHIFT = 1.2
 
 @pytest.fixture
 def model(start):
-    return Watched(start(), "risk", LOGISTIC)
+    return MonitoredModel(start(), "risk", LOGISTIC)
 
 
 @pytest.fixture
@@ -64,9 +64,9 @@ def test_drift_raises_an_alert_that_recalibration_ends(model, prometheus, page):
     assert_shown(model, prometheus, page, 1, firing=True)
     assert model.get(since=since)["intercept"] == pytest.approx(SHIFT, abs=0.2)
 
-    mended = expect(201, model.send("POST", "recalibrate", {"since": since}))
-    assert mended["warnings"] == []
-    expect(200, model.server.promote("risk", mended["version"]))
+    recalibrated = expect(201, model.send("POST", "recalibrate", {"since": since}))
+    assert recalibrated["warnings"] == []
+    expect(200, model.server.promote("risk", recalibrated["version"]))
     live_through(model, 3000, SHIFT, seed=3)
     report = assert_shown(model, prometheus, page, 2, firing=False)
     assert report["alarm"]["n"] == 3000
@@ -75,7 +75,7 @@ def test_drift_raises_an_alert_that_recalibration_ends(model, prometheus, page):
 
 def test_every_query_of_the_dashboards_has_an_answer(model, prometheus):
     server, seeds = model.server, count()
-    chart = Watched(server, "chart", CHART)
+    chart = MonitoredModel(server, "chart", CHART)
     server.fit("pca", {"kind": "pca"})
     expect(200, server.promote("chart", server.fit("chart")["version"], "shadow"))
     files = sorted((DEPLOY / "grafana").glob("*.json"))

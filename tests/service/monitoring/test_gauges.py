@@ -8,15 +8,15 @@ from hypothesis import strategies as st
 import chartwise
 from chartwise.calibration import compute_report
 from chartwise_service.infrastructure.settings import Settings
-from chartwise_service.monitoring.monitor import Tally
+from chartwise_service.monitoring.monitor import RunningSums
 from chartwise_service.services import Services
 from tests.components import eventually
-from tests.service.monitoring.watching import LOGISTIC, Watched, new_ids, rows
+from tests.service.monitoring.monitored import LOGISTIC, MonitoredModel, new_ids, rows
 from tests.service.running import CHART, expect, labelled_rows
 
 
 def test_a_fresh_replica_shows_the_outcomes_that_it_took_before_its_first_scrape(start):
-    model = Watched(start(), "risk", LOGISTIC)
+    model = MonitoredModel(start(), "risk", LOGISTIC)
     model.predict(ids := new_ids(50))
     fresh = model.on(start(fit_workers=0))
 
@@ -61,17 +61,17 @@ def test_the_gauges_follow_the_window_as_it_narrows_and_widens(model):
 
 @settings(max_examples=40, derandomize=True, deadline=None)
 @given(st.integers(0, 2**32), st.integers(1, 300), st.booleans())
-def test_a_tally_that_rows_have_left_agrees_with_the_report_on_the_rest(seed, n, fractional):
+def test_running_sums_with_rows_removed_agree_with_the_report_on_the_rest(seed, n, fractional):
     random = np.random.default_rng(seed)
     p, y = random.integers(0, 21, 2 * n) / 20, random.random(2 * n)
     y = y if fractional else y.round()
-    tally, every = Tally(), {"value": p, "outcome": y, "standing": np.zeros(2 * n)}
+    sums, every = RunningSums(), {"value": p, "outcome": y, "standing": np.zeros(2 * n)}
 
-    tally.add(every)
-    tally.add({name: column[n:] for name, column in every.items()}, -1)
+    sums.add(every)
+    sums.add({name: column[n:] for name, column in every.items()}, -1)
 
     report = compute_report(p[:n], y[:n])
-    for name, value in tally.figures()._asdict().items():
+    for name, value in sums.metrics()._asdict().items():
         assert value == pytest.approx(getattr(report, name), abs=1e-9)
 
 
@@ -80,7 +80,7 @@ def test_the_series_stay_bounded_as_200_versions_come_and_go(start, store):
     def n_series():
         return server.http.get("/metrics").text.count('model="risk"')
 
-    model = Watched(server := start(), "risk", LOGISTIC)
+    model = MonitoredModel(server := start(), "risk", LOGISTIC)
     model.traffic(5)
     eventually(lambda: model.gauge("outcomes") == 5)
     of_one_version = n_series()
@@ -105,13 +105,15 @@ def test_drift_is_held_against_the_versions_own_figures(server, name):
     far = np.add(rows(400), [1, 0, 0]).tolist()
     tuned = CHART | {"support_size": [20, 40]}
     for suffix, spec, signal in [("a", LOGISTIC, "probabilities"), ("b", tuned, "out_of_support")]:
-        model = Watched(server, name + suffix, spec)
+        model = MonitoredModel(server, name + suffix, spec)
         model.predict(new_ids(400))
         assert not model.get("drift")["drifting"]
         model.predict(new_ids(400), far)
         assert model.get("drift")["signals"][signal]["drifting"]
 
-    model = Watched(server, name, {"kind": "pca", "n_components": 2}, X=labelled_rows(300)["X"])
+    model = MonitoredModel(
+        server, name, {"kind": "pca", "n_components": 2}, X=labelled_rows(300)["X"]
+    )
     server.use(name, "project", X=rows(400))
     assert not model.get("drift")["drifting"]
     outliers = server.use(name, "project", X=np.multiply(far, 5).tolist())["diagnostics"]["outlier"]
@@ -125,7 +127,7 @@ def test_the_demo_has_a_healthy_and_a_drifting_model_and_is_seeded_once(start):
     server = start(demo=True)
 
     for name, drifts in [("demo", False), ("demo-drifting", True)]:
-        model = Watched(server, name)
+        model = MonitoredModel(server, name)
         (version,), report = model.get("versions")["items"], model.get()
         assert "Synthetic" in version["description"]
         assert report["n"] + report["pending"] == 7000

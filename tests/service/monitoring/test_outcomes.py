@@ -6,12 +6,12 @@ import pytest
 from scipy.special import logit
 
 from tests.components import eventually
-from tests.service.monitoring.watching import LOGISTIC, Watched, new_ids, outcomes, rows
+from tests.service.monitoring.monitored import LOGISTIC, MonitoredModel, new_ids, outcomes, rows
 from tests.service.running import CHART, expect, expect_problem, labelled_rows
 
 
 def test_an_outcome_finds_its_version_across_replicas_and_restarts(start):
-    first = Watched(start(), "risk", LOGISTIC)
+    first = MonitoredModel(start(), "risk", LOGISTIC)
     p = first.predict(["a", "b", "c"])
     first.server.fit("risk", LOGISTIC, **labelled_rows(seed=1))
     expect(200, first.server.promote("risk", 2))
@@ -46,7 +46,11 @@ def test_a_pending_prediction_counts_against_coverage(model):
 
 def test_the_report_is_that_of_evaluate_with_abstentions_apart(server, name):
     spec = CHART | {"geometry": "simplex", "fallback": "abstain"}
-    model, ids, held_out = Watched(server, name, spec), new_ids(9000), labelled_rows(9000, seed=4)
+    model, ids, held_out = (
+        MonitoredModel(server, name, spec),
+        new_ids(9000),
+        labelled_rows(9000, seed=4),
+    )
     p = model.predict(ids, held_out["X"])
     assert 0 < np.isnan(p).sum() < len(p)
     assert model.get()["pending"] == np.isfinite(p).sum()
@@ -124,10 +128,10 @@ def test_outcomes_may_come_as_a_file(model):
     assert expect(200, reply)["accepted"] == 2
 
 
-def test_many_classes_are_judged_on_the_top_label(server, name):
+def test_many_classes_are_evaluated_on_the_top_label(server, name):
     X = rows(200)
     y = [["low", "mid", "high"][int(3 * row[0] * 0.999)] for row in X]
-    model, ids = Watched(server, name, {"kind": "discriminant"}, X=X, y=y), new_ids(200)
+    model, ids = MonitoredModel(server, name, {"kind": "discriminant"}, X=X, y=y), new_ids(200)
     model.predict(ids, X)
     model.label(ids, y := y[:150] + y[:50])
 
@@ -136,7 +140,9 @@ def test_many_classes_are_judged_on_the_top_label(server, name):
 
 def test_a_regression_is_recorded_and_compared_but_has_no_calibration(server, name):
     X = np.array(rows(50))
-    model = Watched(server, name, {"kind": "linear"}, X=X.tolist(), y=(100 * X[:, 0]).tolist())
+    model = MonitoredModel(
+        server, name, {"kind": "linear"}, X=X.tolist(), y=(100 * X[:, 0]).tolist()
+    )
     server.fit(name, {"kind": "linear"}, X=X.tolist(), y=(100 * X[:, 0] + 3).tolist())
     ids = new_ids(50)
     for version in (1, 2):
@@ -198,7 +204,7 @@ def test_bad_requests_name_their_cause(model):
     ]:
         assert named in expect(status, model.send(method, route, body, **query))["detail"]
     assert model.get(since="0001-01-01", until="9999-12-31")["pending"] == 1
-    nobody = Watched(model.server, "nobody")
+    nobody = MonitoredModel(model.server, "nobody")
     expect_problem(404, "model_not_found", nobody.send("PUT", "monitoring", {}))
 
 
@@ -206,7 +212,7 @@ def test_bad_requests_name_their_cause(model):
 def test_only_a_manage_key_overwrites(start):
     server = start(api_keys="manage:m,predict:p")
     server.http.headers["Authorization"] = "Bearer m"
-    model = Watched(server, "risk", LOGISTIC)
+    model = MonitoredModel(server, "risk", LOGISTIC)
     server.http.headers["Authorization"] = "Bearer p"
     (key,), _, (y,) = model.traffic(1)
 

@@ -10,7 +10,7 @@ import pytest
 
 from chartwise_service.monitoring.store.predictions import as_key
 from tests.components import eventually
-from tests.service.monitoring.watching import LOGISTIC, Watched, new_ids, rows
+from tests.service.monitoring.monitored import LOGISTIC, MonitoredModel, new_ids, rows
 from tests.service.running import expect, expect_problem, labelled_rows
 
 
@@ -40,7 +40,7 @@ def test_nothing_is_stored_without_ids_or_with_recording_off(model):
 
 
 def test_nothing_acknowledged_is_lost_over_repeated_kills(start, store):
-    model = Watched(start(), "risk", LOGISTIC)
+    model = MonitoredModel(start(), "risk", LOGISTIC)
     predicted, labelled, numbers = set(), set(), count()
 
     def work(model):
@@ -67,7 +67,7 @@ def test_nothing_acknowledged_is_lost_over_repeated_kills(start, store):
 
 
 def test_a_database_that_hangs_holds_up_no_answer(start, store):
-    model = Watched(start(record_seconds=2, max_queued_records=2), "risk", LOGISTIC)
+    model = MonitoredModel(start(record_seconds=2, max_queued_records=2), "risk", LOGISTIC)
     model.traffic(5)
     eventually(lambda: model.gauge("outcomes") == 5)
 
@@ -89,7 +89,7 @@ def test_a_database_that_hangs_holds_up_no_answer(start, store):
 
 @pytest.mark.setups("shared")
 def test_a_database_that_is_down_costs_only_the_records(start, postgres):
-    model = Watched(start(), "risk", LOGISTIC)
+    model = MonitoredModel(start(), "risk", LOGISTIC)
     model.traffic(5)
     eventually(lambda: model.gauge("outcomes") == 5)
     postgres.stop()
@@ -106,7 +106,7 @@ def test_a_database_that_is_down_costs_only_the_records(start, postgres):
 
 
 def test_a_deleted_version_takes_its_records_and_even_those_in_flight(start, store):
-    model = Watched(start(), "risk", LOGISTIC)
+    model = MonitoredModel(start(), "risk", LOGISTIC)
     model.traffic(9000)
     model.configure(window=60)
 
@@ -127,8 +127,8 @@ def test_a_deleted_version_takes_its_records_and_even_those_in_flight(start, sto
 
 def test_erasure_covers_every_version_and_names_those_trained_on_the_key(server, name):
     training = labelled_rows() | {"ids": new_ids(60), "groups": [f"s{i // 2}" for i in range(60)]}
-    model = Watched(server, name, LOGISTIC, **training)
-    other = Watched(server, f"{name}-other", LOGISTIC)
+    model = MonitoredModel(server, name, LOGISTIC, **training)
+    other = MonitoredModel(server, f"{name}-other", LOGISTIC)
     server.fit(name, LOGISTIC)
     server.fit(name, LOGISTIC, **training | {"groups": new_ids(60)})
     model.predict(["a", "b", "c"], groups=["s1", "s1", "s2"])
@@ -147,7 +147,7 @@ def test_erasure_covers_every_version_and_names_those_trained_on_the_key(server,
 
 @pytest.mark.setups("folder")
 def test_erased_keys_leave_the_files(start, store):
-    model = Watched(start(), "risk", LOGISTIC)
+    model = MonitoredModel(start(), "risk", LOGISTIC)
     ids = [f"secret-{7919 * row % 12_007}." for row in range(12_000)]
     model.predict(ids, groups=[f"secret-of-{key}" for key in ids])
     model.label(ids, [1] * len(ids))
@@ -162,7 +162,7 @@ def test_erased_keys_leave_the_files(start, store):
 
 @pytest.mark.setups("folder")
 def test_an_erasure_that_a_reader_keeps_incomplete_says_so(start, store):
-    model = Watched(start(), "risk", LOGISTIC)
+    model = MonitoredModel(start(), "risk", LOGISTIC)
     model.predict(["secret"])
 
     with closing(sqlite3.connect(store.folder / "chartwise.db")) as backup:

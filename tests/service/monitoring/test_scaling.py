@@ -10,12 +10,12 @@ import chartwise
 from chartwise_service.infrastructure.database import bulk
 from chartwise_service.infrastructure.database.engine import Database
 from chartwise_service.infrastructure.settings import Settings
-from chartwise_service.monitoring.prediction_log import Batch, write
-from chartwise_service.monitoring.reports import Span
-from chartwise_service.monitoring.store import Ledger, clock, predictions, streams
+from chartwise_service.monitoring.prediction_log import PredictionBatch, write_batches
+from chartwise_service.monitoring.reports import TimeRange
+from chartwise_service.monitoring.store import MonitoringStore, clock, predictions, streams
 from chartwise_service.registry.records import as_time
 from chartwise_service.services import Services
-from tests.service.monitoring.watching import LOGISTIC, new_ids, outcomes, rows
+from tests.service.monitoring.monitored import LOGISTIC, new_ids, outcomes, rows
 from tests.service.running import labelled_rows
 
 
@@ -42,10 +42,12 @@ def test_no_operation_on_new_rows_grows_with_the_old_ones(tmp_path):
         ids, outputs, now = new_ids(n), model.predict(rows(n)), clock.now()
         answers = outputs, ids, new_ids(n // 2) * 2, range(n)
         entries = services.catalog.refresh_model("risk").entries.values()
-        write(monitoring.ledger, [Batch(entry, now, *answers) for entry in entries])
+        write_batches(
+            monitoring.store, [PredictionBatch(entry, now, *answers) for entry in entries]
+        )
         monitoring.outcomes.add("risk", ids, outcomes(outputs["probability"]), overwrite=False)
         for entry in entries:
-            monitoring.watcher.catch_up(entry.id)
+            monitoring.scheduler.catch_up(entry.id)
         return ids
 
     def costs():
@@ -53,9 +55,9 @@ def test_no_operation_on_new_rows_grows_with_the_old_ones(tmp_path):
         counts = [len(steps)]
         ids = live(100)
         counts.append(len(steps))
-        monitoring.watcher.round()
+        monitoring.scheduler.run_due()
         counts.append(len(steps))
-        monitoring.reports.comparison("risk", 1, 2, Span(since=since))
+        monitoring.reports.comparison("risk", 1, 2, TimeRange(since=since))
         counts.append(len(steps))
         monitoring.eraser.erase("risk", "ids", ids)
         monitoring.eraser.erase("risk", "groups", ["nobody"])
@@ -76,11 +78,11 @@ def test_postgresql_reads_only_the_ids_at_hand_though_it_has_no_statistics(store
     records = [(1, at, key, None, 0.5, 1, "", 0, 0, 0, None, None) for at, key in enumerate(keys)]
     with closing(Database(Settings(database_url=store.settings["database_url"]))) as database:
         database.migrate()
-        with Ledger(database).locked("risk") as connection:
+        with MonitoringStore(database).locked("risk") as connection:
             predictions.insert(connection, records)
             streams.extend(connection, 1, "risk", 5000, 0)
             found = predictions.find(
-                connection, "risk", "id_key", keys[:1000], ["value"], unswept=True
+                connection, "risk", "id_key", keys[:1000], ["value"], include_deleted=True
             )
             sql = "SELECT pg_stat_get_xact_tuples_returned('predictions_by_id'::regclass)"
             assert len(found["value"]) == bulk.scalar(connection, sql) == 1000

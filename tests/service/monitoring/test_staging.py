@@ -9,9 +9,9 @@ from chartwise_service.infrastructure.database.engine import Database
 from chartwise_service.infrastructure.errors import Conflict, NotFound, Unavailable
 from chartwise_service.infrastructure.settings import Settings
 from chartwise_service.monitoring.outcomes import Outcomes
-from chartwise_service.monitoring.store import Ledger
+from chartwise_service.monitoring.store import MonitoringStore
 from tests.components import eventually
-from tests.service.monitoring.watching import LOGISTIC, Watched, new_ids
+from tests.service.monitoring.monitored import LOGISTIC, MonitoredModel, new_ids
 from tests.service.running import expect, expect_problem
 
 # The first opens the batch, and the next three check it. The fourth also accepts it.
@@ -34,13 +34,13 @@ def n_batches(database, condition):
 @pytest.fixture
 def batch(server, name, database):
     """A model, its ids, and a call that labels them 0, with an event before one transaction."""
-    model, ids = Watched(server, name, LOGISTIC), new_ids(N_IDS)
+    model, ids = MonitoredModel(server, name, LOGISTIC), new_ids(N_IDS)
     model.predict(ids)
 
     def send(transaction, event):
         numbers = count(1)
 
-        class Interrupted(Ledger):
+        class Interrupted(MonitoringStore):
             @contextmanager
             def locked(self, *models, **options):
                 if next(numbers) == transaction:

@@ -1,4 +1,4 @@
-"""Looking for deleted keys in SQLite's file.
+"""Searching for deleted keys in SQLite's file.
 
 Even with `secure_delete`, SQLite leaves a stale copy of a few rows in a thousand, in the unused
 part of pages that it has rebalanced. The search runs in a process of its own, because closing the
@@ -17,7 +17,7 @@ KEY_START, KEY_END = b"\xfe", b"\xff"
 _KEY = re.compile(b"%b[^%b%b]+%b" % (KEY_START, KEY_START, KEY_END, KEY_END))
 
 
-def may_remain(path: str, keys: Iterable[bytes]) -> bool:
+def may_contain(path: str, keys: Iterable[bytes]) -> bool:
     command = [sys.executable, "-I", "-S", __file__, path]
     return subprocess.run(command, input=b"".join(keys), check=False).returncode != 0
 

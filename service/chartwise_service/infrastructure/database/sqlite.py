@@ -14,7 +14,7 @@ from chartwise_service.infrastructure.database.bulk import execute
 from chartwise_service.infrastructure.private_files import make_private_file
 
 # Each recorded id rewrites a page of an index, so pages are small. A smaller one would split the
-# longest keys, which `remnants` must find whole. Only a new database takes this size.
+# longest keys, which `file_scan` must find whole. Only a new database takes this size.
 _PAGE_BYTES = 2048
 # On macOS, a plain fsync leaves the data in the drive's cache.
 _PRAGMAS = ("synchronous=FULL", "fullfsync=ON", "foreign_keys=ON", "secure_delete=ON")
@@ -22,7 +22,7 @@ _WRITER_PRAGMAS = ("cache_size=-32768", "wal_autocheckpoint=4000", f"journal_siz
 
 
 class Writer:
-    """Threads take turns on one connection.
+    """One connection, which threads share under a lock.
 
     SQLite's own waiting polls, which lets a busy writer starve the others. And a connection
     forgets its cached pages whenever another has written.
@@ -30,12 +30,12 @@ class Writer:
 
     def __init__(self, engine: sa.Engine, wait_seconds: float) -> None:
         self._engine, self._wait_seconds = engine, wait_seconds
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self._connection: sa.Connection | None = None
 
     @contextmanager
     def turn(self) -> Iterator[sa.Connection]:
-        if not self._turn.acquire(timeout=self._wait_seconds):
+        if not self._lock.acquire(timeout=self._wait_seconds):
             raise TimeoutError("Another write has not ended in time.")
         try:
             if self._connection is None:
@@ -46,10 +46,10 @@ class Writer:
                     self._connection.exec_driver_sql(f"PRAGMA {pragma}").close()
             yield self._connection
         finally:
-            self._turn.release()
+            self._lock.release()
 
     def close(self) -> None:
-        with self._turn:
+        with self._lock:
             if self._connection is not None:
                 self._connection.close()
                 self._connection = None

@@ -1,4 +1,4 @@
-"""Transactions on the records, and the lock under which they change."""
+"""Monitoring's SQL. `MonitoringStore` opens transactions, and the submodules query within them."""
 
 import time
 import zlib
@@ -23,12 +23,12 @@ _LOCK = (
 )
 
 
-class Ledger:
-    """All that changes a model's records holds one lock, on every replica.
+class MonitoringStore:
+    """Every change to a model's records holds that model's lock, which all replicas share.
 
-    So times rise in the order of commits, one replica at a time moves an alarm, and an outcome
-    comes either before its prediction or after it. In return, each holder does only a few thousand
-    rows.
+    So times rise in the order of commits, one replica at a time updates an alarm, and an outcome
+    comes either before its prediction or after it. A transaction therefore handles only a few
+    thousand rows.
     """
 
     def __init__(self, database: Database) -> None:
@@ -42,13 +42,13 @@ class Ledger:
             yield connection
 
     @contextmanager
-    def locked(self, *models: str, in_turns: bool = False) -> Iterator[sa.Connection]:
-        """A long job works `in_turns`: after each transaction, it lets others have the lock."""
+    def locked(self, *models: str, pause_after: bool = False) -> Iterator[sa.Connection]:
+        """A write transaction. Long jobs set `pause_after`, so that other writers get the lock."""
         with self.database.write() as connection:
             if not self.database.is_sqlite:
                 for key in sorted({zlib.crc32(model.encode()) >> 1 for model in models}):
                     execute(connection, _LOCK, key)
             started = time.monotonic()
             yield connection
-        if in_turns:
+        if pause_after:
             time.sleep(min(0.05, (time.monotonic() - started) / 4))

@@ -1,4 +1,4 @@
-"""Recorded predictions. Every change is made under `Ledger.locked`.
+"""Recorded predictions. Every change is made under `MonitoringStore.locked`.
 
 A `+` before a column keeps the planner from using it to choose an index.
 """
@@ -11,69 +11,81 @@ import numpy as np
 import sqlalchemy as sa
 
 from chartwise_service.infrastructure.database.bulk import (
-    Kind,
+    ColumnType,
     Rows,
+    concatenate,
     execute,
-    fetch,
-    given,
+    fetch_columns,
+    in_clause,
+    index_join,
     is_sqlite,
-    joined,
-    one_of,
     or_fail,
-    probe,
     scalar,
     take,
+    values_table,
 )
 from chartwise_service.infrastructure.database.file_scan import KEY_END, KEY_START
 
-# A row's standing. These numbers are stored.
-IN_TURN = 0
+# Values of the `standing` column, which says what counts a row. These numbers are stored.
+ON_TIME = 0
+"""Its outcome came in time, or has yet to come. The alarm and reports count it."""
 OVERDUE = 1
 """Its outcome came after the alarm had stopped waiting. Reports count it."""
-REPEAT = 2
+GROUP_REPEAT = 2
 """The alarm has counted another of its group. Reports count it."""
-LEFT_OUT = 3
+EXCLUDED = 3
 """It was made after its outcome arrived, or its version has no such class. Nothing counts it."""
 
-_LONGEST_KEY = 128
-_KINDS: dict[str, Kind] = {
+_MAX_KEY_BYTES = 128
+_TYPES: dict[str, ColumnType] = {
     "version_id": "integer",
     "made_at": "integer",
     "id_key": "bytes",
     "group_key": "bytes",
     "value": "real",
     "class_index": "integer",
-    "status": "word",
+    "status": "text",
     "fallback": "integer",
     "out_of_support": "integer",
     "standing": "integer",
     "label": "json",
     "outcome": "real",
 }
-_EVERY_KIND = tuple(_KINDS.values())
-_EVERY_NAME = ", ".join(_KINDS)
-ANSWER = ("id_key", "group_key", "value", "class_index", "status", "fallback", "out_of_support")
-"""What a version said of one id."""
-JUDGED = ("made_at", "value", "outcome", "standing")
+_ALL_TYPES = tuple(_TYPES.values())
+_ALL_COLUMNS = ", ".join(_TYPES)
+ANSWER_COLUMNS = (
+    "id_key",
+    "group_key",
+    "value",
+    "class_index",
+    "status",
+    "fallback",
+    "out_of_support",
+)
+"""A version's answer for one id."""
+PAIR_COLUMNS = ("made_at", "value", "outcome", "standing")
+"""What it takes to evaluate a prediction against its outcome."""
 
 
 def as_key(text: str) -> bytes:
     """An id or a group as it is stored: bytes, which may hold NUL, and few enough to index."""
     key = text.encode(errors="surrogatepass")
-    if len(key) > _LONGEST_KEY:
+    if len(key) > _MAX_KEY_BYTES:
         # No UTF-8 starts with this byte.
         key = b"\x80" + hashlib.sha256(key).hexdigest().encode()
     return KEY_START + key + KEY_END
 
 
 def insert(connection: sa.Connection, rows: Sequence[tuple[Any, ...]]) -> None:
-    """Each row is a version's id, a time, the `ANSWER`, a standing, a label and an outcome."""
-    for table, values in given(connection, _EVERY_KIND, rows):
-        sql = f"INSERT {or_fail(connection)} INTO predictions ({_EVERY_NAME}) SELECT * FROM {table}"
+    """Each row is a version's id, a time, `ANSWER_COLUMNS`, a standing, a label and an outcome."""
+    for table, values in values_table(connection, _ALL_TYPES, rows):
+        sql = (
+            f"INSERT {or_fail(connection)} INTO predictions ({_ALL_COLUMNS}) SELECT * FROM {table}"
+        )
         execute(connection, sql, *values)
 
 
-def labels_of(
+def find_labels(
     connection: sa.Connection, model: str, keys: Sequence[bytes]
 ) -> Iterator[tuple[bytes, int, Any]]:
     """The key, version's id and label of each record of these ids, which mostly have none."""
@@ -82,7 +94,7 @@ def labels_of(
         yield keys[position], version_id, label
 
 
-def values_of(
+def find_values(
     connection: sa.Connection, model: str, version_id: int, keys: Sequence[bytes]
 ) -> dict[bytes, tuple[float, int]]:
     """The value and class index that a version has recorded for these ids. Nulls as in `Rows`."""
@@ -99,25 +111,25 @@ def find(
     by: Literal["id_key", "group_key"],
     keys: Sequence[bytes],
     columns: Sequence[str],
-    most: int = 2**31,
+    limit: int = 2**31,
     *,
-    unswept: bool = False,
+    include_deleted: bool = False,
 ) -> Rows:
     """The rows of these keys on all of a model's versions, with each key's `position`.
 
     `unswept` adds what is left of the records of deleted versions.
     """
-    owners = "version_id FROM streams" if unswept else "id FROM versions"
-    kinds: dict[str, Kind] = {"position": "integer", **_kinds(columns)}
-    parts, room, join = [], most, probe(connection, "predictions", f"{by} = column2")
-    for table, values in given(connection, ("integer", "bytes"), list(enumerate(keys))):
+    owners = "version_id FROM streams" if include_deleted else "id FROM versions"
+    types: dict[str, ColumnType] = {"position": "integer", **_types(columns)}
+    parts, remaining, join = [], limit, index_join(connection, "predictions", f"{by} = column2")
+    for table, values in values_table(connection, ("integer", "bytes"), list(enumerate(keys))):
         query = (
             f"SELECT column1 AS position, {', '.join(columns)} FROM {table} {join} "
             f"WHERE +version_id IN (SELECT {owners} WHERE model = ?) LIMIT ?"
         )
-        parts.append(fetch(connection, kinds, query, *values, model, room))
-        room -= len(parts[-1]["position"])
-    return joined(parts)
+        parts.append(fetch_columns(connection, types, query, *values, model, remaining))
+        remaining -= len(parts[-1]["position"])
+    return concatenate(parts)
 
 
 def between(
@@ -125,33 +137,33 @@ def between(
     version_id: int,
     after: int,
     up_to: int,
-    most: int,
-    columns: Sequence[str] = JUDGED,
+    limit: int,
+    columns: Sequence[str] = PAIR_COLUMNS,
     *,
     newest: bool = False,
     against: int | None = None,
 ) -> Rows:
-    """The oldest rows of a span of time, or the newest, in ascending order.
+    """The oldest rows of a time range, or the newest, in ascending order.
 
     With the id of another version, `their_value` and so on are its answers to the same ids.
     """
-    kinds = _kinds(columns)
+    types = _types(columns)
     query = (
         f"SELECT {', '.join(columns)}{'' if against is None else ', id_key'} FROM predictions "
         "WHERE version_id = ? AND made_at > ? AND made_at <= ? "
         f"ORDER BY made_at {'DESC' if newest else ''} LIMIT ?"
     )
-    values = [version_id, after, up_to, most]
+    values = [version_id, after, up_to, limit]
     if against is not None:
-        kinds |= {"their_value": "real", "their_outcome": "real"}
+        types |= {"their_value": "real", "their_outcome": "real"}
         same_id = "predictions.id_key = ours.id_key AND +predictions.version_id = ?"
-        join = probe(connection, "predictions", same_id, keep_unmatched=True)
+        join = index_join(connection, "predictions", same_id, keep_unmatched=True)
         query = (
             "SELECT ours.*, predictions.value AS their_value, predictions.outcome AS their_outcome "
             f"FROM ({query}) AS ours {join}"
         )
         values.append(against)
-    rows = fetch(connection, kinds, query, *values)
+    rows = fetch_columns(connection, types, query, *values)
     return take(rows, np.argsort(rows["made_at"], kind="stable"))
 
 
@@ -161,52 +173,57 @@ def first_after(connection: sa.Connection, version_id: int, after: int) -> int |
     return first
 
 
-def groups_counted(
+def counted_groups(
     connection: sa.Connection, version_id: int, groups: Iterable[str], after: int, up_to: int
 ) -> set[str]:
-    """Those of the groups, in hexadecimal, of which the alarm has a pair in a span of time."""
+    """Those of the groups, in hexadecimal, of which the alarm has a pair in a time range."""
     counted: set[str] = set()
-    # Left to itself, SQLite would walk the whole span for each group.
+    # Left to itself, SQLite would walk the whole range for each group.
     index = "INDEXED BY predictions_by_group" if is_sqlite(connection) else ""
-    for table, values in given(connection, ("bytes",), [(bytes.fromhex(g),) for g in groups]):
+    for table, values in values_table(
+        connection, ("bytes",), [(bytes.fromhex(g),) for g in groups]
+    ):
         query = (
             f"SELECT column1 AS group_key FROM {table} WHERE (SELECT 1 FROM predictions {index} "
             "WHERE group_key = column1 AND version_id = ? AND made_at > ? AND made_at <= ? "
-            f"AND (standing = {REPEAT} OR standing = {IN_TURN} AND value + outcome IS NOT NULL) "
+            f"AND (standing = {GROUP_REPEAT} "
+            f"OR standing = {ON_TIME} AND value + outcome IS NOT NULL) "
             "ORDER BY made_at DESC LIMIT 1) = 1"
         )
-        found = fetch(connection, _kinds(["group_key"]), query, *values, version_id, after, up_to)
+        found = fetch_columns(
+            connection, _types(["group_key"]), query, *values, version_id, after, up_to
+        )
         counted.update(found["group_key"])
     return counted
 
 
 def set_outcomes(connection: sa.Connection, rows: Sequence[tuple[Any, ...]]) -> None:
     """Each row is a version's id, a time, a standing, a label and an outcome."""
-    for table, values in given(connection, ("integer",) * 3 + ("json", "real"), rows):
+    for table, values in values_table(connection, ("integer",) * 3 + ("json", "real"), rows):
         changes = "standing = column3, label = column4, outcome = column5"
         sql = f"UPDATE {or_fail(connection)} predictions SET {changes} FROM {table}"
         execute(connection, f"{sql} WHERE version_id = column1 AND made_at = column2", *values)
 
 
 def mark_repeats(connection: sa.Connection, version_id: int, times: Sequence[int]) -> None:
-    for test, values in one_of(connection, "integer", times):
-        sql = f"UPDATE predictions SET standing = {REPEAT} WHERE version_id = ? AND made_at {test}"
-        execute(connection, sql, version_id, *values)
+    for clause, values in in_clause(connection, "integer", times):
+        sql = f"UPDATE predictions SET standing = ? WHERE version_id = ? AND made_at {clause}"
+        execute(connection, sql, GROUP_REPEAT, version_id, *values)
 
 
 def reopen_groups(connection: sa.Connection, version_id: int, groups: Iterable[str]) -> None:
     """Let the alarm choose a first pair again for these groups, in hexadecimal."""
-    for test, values in one_of(connection, "bytes", list(map(bytes.fromhex, groups))):
+    for clause, values in in_clause(connection, "bytes", list(map(bytes.fromhex, groups))):
         sql = (
-            f"UPDATE predictions SET standing = {IN_TURN} "
-            f"WHERE standing = {REPEAT} AND +version_id = ? AND group_key {test}"
+            f"UPDATE predictions SET standing = {ON_TIME} "
+            f"WHERE standing = {GROUP_REPEAT} AND +version_id = ? AND group_key {clause}"
         )
         execute(connection, sql, version_id, *values)
 
 
 def delete(connection: sa.Connection, version_id: int, times: Sequence[int]) -> None:
-    for test, values in one_of(connection, "integer", times):
-        sql = f"DELETE FROM predictions WHERE version_id = ? AND made_at {test}"
+    for clause, values in in_clause(connection, "integer", times):
+        sql = f"DELETE FROM predictions WHERE version_id = ? AND made_at {clause}"
         execute(connection, sql, version_id, *values)
 
 
@@ -215,5 +232,5 @@ def delete_up_to(connection: sa.Connection, version_id: int, up_to: int) -> None
     execute(connection, sql, version_id, up_to)
 
 
-def _kinds(columns: Sequence[str]) -> dict[str, Kind]:
-    return {name: _KINDS[name] for name in columns}
+def _types(columns: Sequence[str]) -> dict[str, ColumnType]:
+    return {name: _TYPES[name] for name in columns}

@@ -27,6 +27,7 @@ class Stream(NamedTuple):
     """None once the version is deleted."""
     last_at: int
     due_at: int
+    """When its monitor next has work to do."""
 
 
 def list_streams(connection: sa.Connection, **columns: object) -> list[Stream]:
@@ -37,7 +38,9 @@ def list_streams(connection: sa.Connection, **columns: object) -> list[Stream]:
     return [Stream(*row) for row in connection.execute(query)]
 
 
-def last_time(connection: sa.Connection, version_id: int, model: str, version: int) -> int | None:
+def last_recorded_at(
+    connection: sa.Connection, version_id: int, model: str, version: int
+) -> int | None:
     """When a version last recorded, 0 if it never has, or None if it is deleted."""
     sql = (
         "SELECT coalesce(last_at, 0) FROM versions LEFT JOIN streams ON version_id = id "
@@ -75,7 +78,7 @@ def remove(connection: sa.Connection, version_id: int) -> None:
         connection.execute(table.delete().filter_by(version_id=version_id))
 
 
-def make_due(connection: sa.Connection, model: str, now: int) -> None:
+def mark_due(connection: sa.Connection, model: str, now: int) -> None:
     idle = streams.update().where(streams.c.model == model, streams.c.due_at > now)
     connection.execute(idle.values(due_at=now))
 
@@ -95,14 +98,14 @@ class MonitoringSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True
     ] = None
 
 
-def settings_of(connection: sa.Connection, model: str) -> MonitoringSettings:
+def load_settings(connection: sa.Connection, model: str) -> MonitoringSettings:
     row = connection.execute(monitoring_settings.select().filter_by(model=model)).first()
     if row is None:
         return MonitoringSettings()
     return MonitoringSettings(row.outcome_wait, row.window, row.retention)
 
 
-def store_settings(connection: sa.Connection, model: str, settings: MonitoringSettings) -> None:
+def save_settings(connection: sa.Connection, model: str, settings: MonitoringSettings) -> None:
     values = msgspec.structs.asdict(settings)
     statement = upsert(connection, monitoring_settings).values(model=model, **values)
     connection.execute(statement.on_conflict_do_update(index_elements=["model"], set_=values))

@@ -26,7 +26,7 @@ def outcomes(p, shift=0.0, seed=2):
     return (np.random.default_rng(seed).random(len(p)) < expit(logit(p) + shift)).astype(int)
 
 
-class Watched:
+class MonitoredModel:
     def __init__(self, server, name, spec=None, **training):
         """With a spec, the model is fitted first."""
         self.server, self.name = server, name
@@ -34,7 +34,7 @@ class Watched:
             server.fit(name, spec, **(training or labelled_rows(300)))
 
     def on(self, server):
-        return Watched(server, self.name)
+        return MonitoredModel(server, self.name)
 
     def send(self, method, route, body=None, **query):
         url = f"/v1/models/{self.name}/{route}"

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.components import eventually
-from tests.service.monitoring.watching import LOGISTIC, Watched, new_ids, outcomes, rows
+from tests.service.monitoring.monitored import LOGISTIC, MonitoredModel, new_ids, outcomes, rows
 from tests.service.running import expect, expect_problem, labelled_rows
 
 
@@ -21,11 +21,15 @@ def test_a_shadow_gathers_evidence_even_if_the_outcomes_come_first(model):
     eventually(lambda: model.get(version="shadow")["n"] == 500)
 
     X = [row for seed in range(10, 20) for row in rows(50, seed)]
-    mended = np.array(model.server.use(model.name, "predict", {"version": 2}, X=X)["probability"])
+    recalibrated = np.array(
+        model.server.use(model.name, "predict", {"version": 2}, X=X)["probability"]
+    )
     p, y = np.concatenate(p), np.concatenate(y)
     comparison = model.get("comparison", version="shadow", against="production")
     assert (comparison["n"], comparison["version"], comparison["against"]) == (500, 2, 1)
-    assert comparison["difference"] == pytest.approx(np.mean((mended - y) ** 2 - (p - y) ** 2))
+    assert comparison["difference"] == pytest.approx(
+        np.mean((recalibrated - y) ** 2 - (p - y) ** 2)
+    )
     assert comparison["lower"] < comparison["difference"] < comparison["upper"] < 0
     assert model.get(version="shadow")["alarm"]["n"] == 500
 
@@ -69,7 +73,7 @@ def test_repeated_subjects_widen_the_comparison_and_stay_together_in_recalibrati
 def test_versions_with_other_classes_each_get_their_own_outcomes(server, name):
     training = labelled_rows()
     words = [["no", "yes"][y] for y in training["y"]]
-    model = Watched(server, name, LOGISTIC, **training)
+    model = MonitoredModel(server, name, LOGISTIC, **training)
     server.fit(name, LOGISTIC | {"positive": "no"}, X=training["X"], y=words)
     model.predict(["both", "first"])
     p = model.predict(["both"], version=2)
@@ -108,7 +112,7 @@ def test_among_many_classes_a_version_that_knows_nothing_compares_worse(server, 
     y = random.integers(6, size=1200)
     X = (y[:, None] + random.normal(size=(1200, 2))).tolist()
     labels = np.array(list("abcdef"))[y]
-    model = Watched(server, name, {"kind": "discriminant"}, X=X, y=labels.tolist())
+    model = MonitoredModel(server, name, {"kind": "discriminant"}, X=X, y=labels.tolist())
     noise = random.normal(scale=1000, size=(1200, 2)).tolist()
     server.fit(name, {"kind": "discriminant"}, X=noise, y=labels.tolist())
     ids = new_ids(1200)
@@ -126,7 +130,7 @@ def test_among_many_classes_a_version_that_knows_nothing_compares_worse(server, 
 @pytest.mark.setups("folder")
 def test_a_shadow_with_its_columns_in_another_order_reads_rows_as_they_were_meant(server, name):
     training = labelled_rows(300)
-    model = Watched(server, name, LOGISTIC, features=["a", "b", "c"], **training)
+    model = MonitoredModel(server, name, LOGISTIC, features=["a", "b", "c"], **training)
     backwards = [row[::-1] for row in training["X"]]
     server.fit(name, LOGISTIC, features=["c", "b", "a"], X=backwards, y=training["y"])
     expect(200, server.promote(name, 2, "shadow"))
