@@ -1,4 +1,4 @@
-"""Bulk reads and writes, for recording, outcomes and reports. All else uses SQLAlchemy Core.
+"""Fast SQL for monitoring's bulk rows and per-request statements. All else uses SQLAlchemy Core.
 
 Rows go in as one table expression, and come out as one JSON array per column. That takes about half
 the CPU time of `executemany` and `fetchall`. It also keeps the SQLite driver from releasing the GIL

@@ -20,11 +20,11 @@ from chartwise_service.infrastructure.database.bulk import (
     index_join,
     is_sqlite,
     or_fail,
-    scalar,
     take,
     values_table,
 )
 from chartwise_service.infrastructure.database.file_scan import KEY_END, KEY_START
+from chartwise_service.infrastructure.database.tables import predictions
 
 # Values of the `standing` column, which says what counts a row. These numbers are stored.
 ON_TIME = 0
@@ -168,8 +168,10 @@ def between(
 
 
 def first_after(connection: sa.Connection, version_id: int, after: int) -> int | None:
-    sql = "SELECT min(made_at) FROM predictions WHERE version_id = ? AND made_at > ?"
-    first: int | None = scalar(connection, sql, version_id, after)
+    query = sa.select(sa.func.min(predictions.c.made_at)).where(
+        predictions.c.version_id == version_id, predictions.c.made_at > after
+    )
+    first: int | None = connection.scalar(query)
     return first
 
 
@@ -228,8 +230,8 @@ def delete(connection: sa.Connection, version_id: int, times: Sequence[int]) -> 
 
 
 def delete_up_to(connection: sa.Connection, version_id: int, up_to: int) -> None:
-    sql = "DELETE FROM predictions WHERE version_id = ? AND made_at <= ?"
-    execute(connection, sql, version_id, up_to)
+    statement = predictions.delete().filter_by(version_id=version_id)
+    connection.execute(statement.where(predictions.c.made_at <= up_to))
 
 
 def _types(columns: Sequence[str]) -> dict[str, ColumnType]:

@@ -12,9 +12,9 @@ from chartwise_service.infrastructure.database.bulk import (
     execute,
     fetch_columns,
     in_clause,
-    scalar,
     values_table,
 )
+from chartwise_service.infrastructure.database.tables import outcome_batches
 from chartwise_service.monitoring.store import clock
 
 BatchState: TypeAlias = Literal["open", "accepted", "refused"]
@@ -32,35 +32,34 @@ class StagedBatch(NamedTuple):
 
 
 def open_batch(connection: sa.Connection, model: str, received_at: int) -> int:
-    sql = (
-        "INSERT INTO outcome_batches (model, state, received_at, expires_at) "
-        "VALUES (?, 'open', ?, ?) RETURNING id"
-    )
     expires_at = clock.now() + clock.microseconds(_OPEN_TIMEOUT_SECONDS)
-    batch_id: int = scalar(connection, sql, model, received_at, expires_at)
+    statement = outcome_batches.insert().values(
+        model=model, state="open", received_at=received_at, expires_at=expires_at
+    )
+    batch_id: int = connection.execute(statement.returning(outcome_batches.c.id)).scalar_one()
     return batch_id
 
 
 def batches(connection: sa.Connection, model: str | None = None) -> list[StagedBatch]:
     """Those of one model, or of all. Mostly there are none."""
-    rows = execute(connection, f"SELECT {', '.join(StagedBatch._fields)} FROM outcome_batches")
-    return [batch for batch in map(StagedBatch._make, rows) if model in (None, batch.model)]
+    rows = connection.execute(outcome_batches.select())
+    return [StagedBatch(**row) for row in rows.mappings() if model in (None, row["model"])]
 
 
 def batch_state(connection: sa.Connection, batch_id: int) -> BatchState | None:
-    sql = "SELECT state FROM outcome_batches WHERE id = ?"
-    state: BatchState | None = scalar(connection, sql, batch_id)
+    query = sa.select(outcome_batches.c.state).filter_by(id=batch_id)
+    state: BatchState | None = connection.scalar(query)
     return state
 
 
 def decide_batch(connection: sa.Connection, batch_id: int, state: BatchState) -> None:
     """The first decision stands."""
-    sql = "UPDATE outcome_batches SET state = ? WHERE id = ? AND state = 'open'"
-    execute(connection, sql, state, batch_id)
+    undecided = outcome_batches.update().filter_by(id=batch_id, state="open")
+    connection.execute(undecided.values(state=state))
 
 
 def close_batch(connection: sa.Connection, batch_id: int) -> None:
-    execute(connection, "DELETE FROM outcome_batches WHERE id = ?", batch_id)
+    connection.execute(outcome_batches.delete().filter_by(id=batch_id))
 
 
 def add(connection: sa.Connection, batch_id: int, rows: Sequence[tuple[bytes, str]]) -> None:

@@ -1,4 +1,8 @@
-"""Each version's stream of predictions, with its monitor's stored state and settings."""
+"""Each version's stream of predictions, with its monitor's stored state and settings.
+
+`last_recorded_at`, `extend` and `save` run in every commit of predictions or outcomes, so they
+bypass SQLAlchemy.
+"""
 
 from collections.abc import Iterable
 from typing import Annotated, NamedTuple
