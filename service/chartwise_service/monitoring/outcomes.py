@@ -17,7 +17,7 @@ import sqlalchemy as sa
 
 from chartwise.data.hints import NO_HINTS, Hints
 from chartwise.data.labels import Classes, as_outcomes
-from chartwise.errors import InvalidInput, UnsupportedOperation, quoted
+from chartwise.errors import InvalidInput, UnsupportedOperation, id_ref, message, quoted, row_ref
 from chartwise.evaluation import came_true
 from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray
 from chartwise_service.infrastructure.database.bulk import Rows, take
@@ -117,9 +117,13 @@ class OutcomeUpdate:
             for position, earlier in zip(rows["position"], rows["label"], strict=True):
                 if earlier is not None:
                     raise Conflict(
-                        f"The id {quoted([ids[position]])} already has the outcome "
-                        f"{quoted([earlier])}, not {self._quoted_label(position)}. "
-                        "Leave it out, or set overwrite to replace it.",
+                        message(
+                            "The id {} already has the outcome {}, not {}. "
+                            "Leave it out, or set `overwrite` to replace it.",
+                            id_ref([ids[position]]),
+                            quoted([earlier]),
+                            self._quoted_label(position),
+                        ),
                         "conflicting_outcome",
                     )
 
@@ -238,8 +242,12 @@ def _distinct_rows(ids: Sequence[str], labels: AnyArray) -> list[int]:
     for row, key in enumerate(ids):
         if (earlier := first.setdefault(key, row)) != row and labels[earlier] != labels[row]:
             raise Conflict(
-                f"Rows {earlier} and {row} give the id {quoted([key])} different outcomes; "
-                "keep one.",
+                message(
+                    "{} and {} give the id {} different outcomes; keep one.",
+                    row_ref(earlier, "Row"),
+                    row_ref(row, "row"),
+                    id_ref([key]),
+                ),
                 "conflicting_outcome",
             )
     return list(first.values())

@@ -8,7 +8,7 @@ from functools import partial
 from typing import ParamSpec, TypeVar
 
 from chartwise import Model
-from chartwise.errors import quoted
+from chartwise.errors import id_ref, message
 from chartwise.numerics.arrays import Outputs
 from chartwise_service.codecs import Decoded, PredictForm
 from chartwise_service.infrastructure.database.engine import Database
@@ -143,10 +143,16 @@ def _conflicting_ids(ids: list[str], result: LogResult) -> list[str]:
 
 
 def _conflict_error(entry: Entry, ids: list[str]) -> Conflict:
-    subject = f"The id {quoted(ids)} has" if len(ids) == 1 else f"The ids {quoted(ids)} have"
+    subject, verb = ("The id", "has") if len(ids) == 1 else ("The ids", "have")
     return Conflict(
-        f"{subject} a different answer on version {entry.version} already, from an earlier row "
-        "or request. Give each event an id of its own, or say record=best_effort to keep the "
-        "first answers and record the other rows.",
+        message(
+            "{} {} {} a different answer on version {} already, from an earlier row or request. "
+            "Give each event an id of its own, or say `record=best_effort` to keep the first "
+            "answers and record the other rows.",
+            subject,
+            id_ref(ids),
+            verb,
+            entry.version,
+        ),
         "conflicting_prediction",
     )

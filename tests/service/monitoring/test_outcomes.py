@@ -188,7 +188,7 @@ def test_bad_requests_name_their_cause(model):
         (422, "'yes'", "POST", "outcomes", {"ids": ["a"], "y": ["yes"]}, {}),
         (422, "classes", "POST", "outcomes", {"ids": ["a"], "y": [2]}, {}),
         (422, "missing", "POST", "outcomes", {"ids": ["a"], "y": [None]}, {}),
-        (409, "Rows 0 and 1", "POST", "outcomes", {"ids": ["a", "a"], "y": [0, 1]}, {}),
+        (409, "Row 0 and row 1", "POST", "outcomes", {"ids": ["a", "a"], "y": [0, 1]}, {}),
         (422, "since", "GET", "calibration", None, {"since": "yesterday"}),
         (422, "later", "GET", "drift", None, {"since": "2030-01-01", "until": "2020-01-01"}),
         (422, "min_age", "GET", "calibration", None, {"min_age": "nan"}),
