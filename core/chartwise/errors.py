@@ -1,6 +1,5 @@
 """Errors that a caller can fix. Each has a stable `code`, and a message that names the cause."""
 
-import copy
 import re
 from collections.abc import Iterable
 from itertools import islice
@@ -72,10 +71,7 @@ class ChartwiseError(Exception):
 
     def shifted(self, n_rows: int) -> Self:
         """The same error, for a table that has `n_rows` more rows above."""
-        moved = copy.copy(self)
-        moved.message = Message(_shifted(segment, n_rows) for segment in self.message)
-        moved.args = (str(moved.message),)
-        return moved
+        return type(self)(Message(_shifted(each, n_rows) for each in self.message), self.code)
 
 
 class InvalidInput(ChartwiseError, ValueError):
