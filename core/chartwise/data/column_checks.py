@@ -122,7 +122,7 @@ def adds_up(parts: FloatArray, totals: FloatArray, or_blank: bool = False) -> bo
         sums = parts.sum(axis=0)
         if np.isnan(sums.sum()):
             sums = np.nansum(parts, axis=0)
-        wrong = np.abs(sums - totals) > 1e-3 * np.abs(totals) + 1e-12 * np.abs(sums).max()
+        wrong = np.abs(sums - totals) > 1e-3 * np.abs(totals) + 1e-12 * np.abs(sums).max(initial=0)
     return not wrong.any() and (or_blank or not np.isnan(totals).all())
 
 

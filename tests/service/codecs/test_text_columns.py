@@ -72,3 +72,9 @@ def test_a_first_row_of_text_that_recurs_is_data():
         send(rows)
     assert len(send(rows, header="false").table.values) == 4
     assert send("v,kind,y\n" + rows).table.columns == ("v", "kind", "y")
+
+
+def test_a_row_of_units_leaves_no_numbers_to_total():
+    file = "mass,plan\n(kg),(text)\n" + "".join(f"{row * row},ab\n" for row in range(12))
+    with pytest.raises(InvalidInput, match=r"'\(kg\)'"):
+        chartwise.fit({"kind": "linear"}, send(file).table, np.arange(13.0))
