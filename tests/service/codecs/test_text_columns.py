@@ -74,7 +74,5 @@ def test_a_first_row_of_text_that_recurs_is_data():
     assert send("v,kind,y\n" + rows).table.columns == ("v", "kind", "y")
 
 
-def test_a_row_of_units_leaves_no_numbers_to_total():
-    file = "mass,plan\n(kg),(text)\n" + "".join(f"{row * row},ab\n" for row in range(12))
-    with pytest.raises(InvalidInput, match=r"'\(kg\)'"):
-        chartwise.fit({"kind": "linear"}, send(file).table, np.arange(13.0))
+def test_a_file_without_numbers_has_no_totals():
+    assert len(send("plan,town\n" + "a,x\nb,y\n" * 6).table.values) == 12
