@@ -8,6 +8,7 @@ from typing import Any, LiteralString, Self, SupportsInt
 import msgspec
 
 _SLOTS = re.compile(r"(\{\}|`[^`]+`)")
+_FIELD = re.compile(r"(Object .* field `)(\w{1,100})(`)")
 _MAX_NAME_LENGTH = 1000
 
 
@@ -141,7 +142,25 @@ def column_ref(columns: Iterable[Any], max_shown: int = 8) -> Segment:
 def option_ref(name: str, value: str | None = None, text: str | None = None) -> Segment:
     """An option of the request or its spec. `text` is for wording other than name=value."""
     default = name if value is None else f"{name}={value}"
-    return Segment(text or default, option=name, value=value and _carried(value))
+    return Segment(text or default, option=_carried(name), value=value and _carried(value))
+
+
+def failed_at(error: msgspec.ValidationError) -> tuple[str, str]:
+    """The reason, and a path such as ".steps[0].ridge". msgspec gives both only as text."""
+    reason, _, path = str(error).partition(" - at `$")
+    return reason, path.rstrip("`")
+
+
+def failure_message(error: msgspec.ValidationError, root: str = "") -> Message:
+    """msgspec's complaint about options, with the one at fault marked."""
+    reason, path = failed_at(error)
+    complaint = message("{}", reason)
+    if found := _FIELD.fullmatch(reason):
+        complaint = message("{}{}{}", found[1], option_ref(found[2]), found[3])
+    if not (names := re.findall(r"\.(\w+)", path)):
+        return complaint
+    place = option_ref(names[-1], text=f"`{(root + path).lstrip('.')}`")
+    return message("{} - at {}", complaint, place)
 
 
 def _carried(name: str) -> str | None:
@@ -157,7 +176,8 @@ def _names_something(segment: Segment) -> bool:
 def _shifted(segment: Segment, n_rows: int) -> Segment:
     if segment.row is None:
         return segment
-    return row_ref(segment.row + n_rows, segment.text.removesuffix(f" {segment.row}"))
+    row = segment.row + n_rows
+    return Segment(segment.text.replace(str(segment.row), str(row), 1), row=row)
 
 
 def quoted(values: Iterable[object], max_shown: int = 8) -> str:

@@ -22,7 +22,7 @@ from chartwise.data.inference import ColumnRules, Inferred, infer_schema
 from chartwise.data.labels import Classes, as_outcomes
 from chartwise.data.leakage import leakage_warnings
 from chartwise.data.schema import Column, Missing, Rows, Schema, complete_numbers
-from chartwise.data.table import Table
+from chartwise.data.table import Table, column_label
 from chartwise.errors import InvalidInput, UnsupportedOperation, message, quoted
 from chartwise.kinds.base import ClassifierSpec, Extra, Fit, FitContext, Operation, Spec
 from chartwise.kinds.registry import FITS, as_spec, takes_missing
@@ -427,10 +427,12 @@ def _check_rows(
                 "a part cannot be filled in. If an empty cell means 0, say `missing=zero`"
             )
             schema.refuse_missing(table, rows.X, remedy, schema.positions("part"))
-    # The geometry would find a faulty row too, but would not know its name.
-    if spec.is_compositional and table.file and table.file.row_names:
-        parts = schema.positions("part") if schema.types else slice(None)
-        check_compositions(rows.X[:, parts], table.row_label)
+    # The geometry would find a faulty cell too, but would not know its names.
+    if spec.is_compositional and table.file and (table.file.row_names or rows.X.min() < 0):
+        parts = schema.positions("part") if schema.types else np.arange(schema.count)
+        check_compositions(
+            rows.X[:, parts], table.row_label, lambda at: column_label(parts[at], schema.names)
+        )
 
 
 def load(file: str | os.PathLike[str] | IO[bytes], limits: Limits = DEFAULT_LIMITS) -> Model:

@@ -157,3 +157,10 @@ def test_an_abstention_is_none():
 def test_a_refusal_names_its_cause(estimator, X, y, cause):
     with pytest.raises(InvalidInput, match=cause):
         estimator.fit(X, y)
+
+
+def test_a_pickle_from_before_an_option_gets_its_default():
+    old = LogisticClassifier(ridge=2)
+    del old.covariates
+
+    assert pickle.loads(pickle.dumps(old)).get_params() == LogisticClassifier(ridge=2).get_params()

@@ -47,6 +47,11 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             parameters = dataclasses.make_dataclass(cls.__name__, fields, kw_only=True)
             cls.__init__ = parameters.__init__  # type: ignore[method-assign,misc]
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle lacks the options that were added after it was made."""
+        fields = msgspec.structs.fields(_SPEC_OF_KIND[self.kind])
+        super().__setstate__({f.name: f.default for f in fields if not f.required} | state)
+
     def to_spec(self) -> Spec:
         """The parameters, checked, as `chartwise.fit` takes them."""
         return as_spec(_plain(self))

@@ -4,18 +4,16 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from msgspec import inspect
+from msgspec import ValidationError, inspect
 
-from chartwise.errors import quoted
-
-_PATH = re.compile(r"at `\$([\w.\[\]]*)`$")
+from chartwise.errors import failed_at, quoted
 
 
-def choices_at(annotation: Any, given: Any, complaint: str) -> str:
+def choices_at(annotation: Any, given: Any, error: ValidationError) -> str:
     """A sentence for the end of msgspec's complaint about `given`, or else nothing."""
     shapes = list(_alternatives(inspect.type_info(annotation)))
-    path = _PATH.search(complaint)
-    for step in re.findall(r"\w+", path[1] if path else ""):
+    complaint, path = failed_at(error)
+    for step in re.findall(r"\w+", path):
         if step.isdigit() and isinstance(given, list | tuple) and int(step) < len(given):
             inner = [s.item_type for s in shapes if isinstance(s, inspect.CollectionType)]
             given = given[int(step)]

@@ -9,7 +9,7 @@ import numpy as np
 
 from chartwise.data.dataset import ColumnMap, Dataset, Origin
 from chartwise.data.labels import Classes
-from chartwise.errors import InvalidInput, LimitExceeded, message, row_ref
+from chartwise.errors import InvalidInput, LimitExceeded, Message, message, row_ref
 from chartwise.kinds.base import ClassifierSpec, Extra, Fit, FitContext, Index, Operation, Spec
 from chartwise.kinds.steps import FIT_OF_STEP, StepFit, StepSpec
 from chartwise.numerics.arrays import FloatArray, IntArray, Outputs
@@ -221,8 +221,9 @@ def _refit(
         fits, passed = _fit_earlier([spec.for_other_rows() for spec in specs], context, training)
         return passed, _pass_on(tuple(fits), held_out, training.n_covariates)
     except InvalidInput as error:
-        # Only the text is kept, since a row of a fold is not that row of the table.
-        raise InvalidInput(f"On the rows of one fold: {error}", error.code) from None
+        # A row of a fold is not that row of the table.
+        cause = Message(msgspec.structs.replace(each, row=None) for each in error.message)
+        raise InvalidInput(message("On the rows of one fold: {}", cause), error.code) from None
 
 
 def _pass_on(steps: tuple[Fit, ...], X: FloatArray, n_covariates: int = 0) -> FloatArray:

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, cast
 import msgspec
 import numpy as np
 
-from chartwise.errors import InvalidInput, quoted
+from chartwise.errors import InvalidInput, failure_message, message, quoted
 from chartwise.kinds.base import Fit, Spec
 from chartwise.kinds.choices import choices_at
 from chartwise.kinds.pipeline import PipelineFit, PipelineSpec
@@ -33,17 +33,14 @@ def as_spec(spec: Any) -> Spec:
     spec = msgspec.to_builtins(spec, enc_hook=_from_numpy)
     if not isinstance(spec, dict) or spec.get("kind") not in KINDS:
         raise InvalidInput(
-            f"spec must be an object whose kind is one of {quoted(KINDS, len(KINDS))}.",
+            message("spec must be an object whose `kind` is one of {}.", quoted(KINDS, len(KINDS))),
             "invalid_spec",
         )
     try:
         return cast("Spec", msgspec.convert(spec, AnySpec))
     except msgspec.ValidationError as error:
-        complaint, choices = (
-            str(error).replace("`$.", "`spec."),
-            choices_at(AnySpec, spec, str(error)),
-        )
-        raise InvalidInput(f"spec: {complaint}.{choices}", "invalid_spec") from None
+        complaint, choices = failure_message(error, "spec"), choices_at(AnySpec, spec, error)
+        raise InvalidInput(message("spec: {}.{}", complaint, choices), "invalid_spec") from None
 
 
 def _may_hold_structs(option: Any) -> bool:

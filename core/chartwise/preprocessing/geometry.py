@@ -143,24 +143,29 @@ class Geometry(msgspec.Struct, frozen=True, eq=False):
 
 
 def check_compositions(
-    X: FloatArray, label: Callable[[int], Segment | Message] = row_ref
+    X: FloatArray,
+    label: Callable[[int], Segment | Message] = row_ref,
+    column: Callable[[int], Segment] | None = None,
 ) -> FloatArray:
     """Return the row totals, or refuse the first row that is not a composition."""
     totals: FloatArray = X.sum(axis=1)
     if X.min() >= 0 and totals.min() > 0:
         return totals
     row = int(np.argmax((X < 0).any(axis=1) | ~(totals > 0)))
-    raise _not_a_composition(X[row], label(row))
+    raise _not_a_composition(X[row], label(row), column)
 
 
 def proportions(X: FloatArray) -> FloatArray:
     return X / check_compositions(X)[:, None]
 
 
-def _not_a_composition(values: FloatArray, label: Segment | Message) -> InvalidInput:
-    fault = "has no positive total"
-    if (negative := values[values < 0]).size:
-        fault = f"has the negative value {negative[0]:g}"
+def _not_a_composition(
+    values: FloatArray, label: Segment | Message, column: Callable[[int], Segment] | None = None
+) -> InvalidInput:
+    fault = message("has no positive total")
+    if (negative := np.flatnonzero(values < 0)).size:
+        place = message(" in the column {}", column(int(negative[0]))) if column else ""
+        fault = message("has the negative value {}{}", f"{values[negative[0]]:g}", place)
     return InvalidInput(
         message(
             "{} {}; counts and proportions need non-negative rows with a positive total.",

@@ -10,7 +10,7 @@ import numpy as np
 from chartwise.data.columns import fold
 from chartwise.data.schema import Schema
 from chartwise.data.table import Table
-from chartwise.errors import InvalidInput, quoted
+from chartwise.errors import InvalidInput, message, quoted
 from chartwise.kinds.base import Fit, Operation, Spec
 from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray, Outputs, check_array
 from chartwise.numerics.kernels import product_cost
@@ -331,7 +331,9 @@ def chosen_scores(
 def used_components(count: int | None, listed: Sequence[int] | None, n_scores: int) -> IntArray:
     if listed is None:
         if count is None or not 1 <= count <= n_scores:
-            raise InvalidInput(f"n_components is {count}; this model has 1 to {n_scores}.")
+            raise InvalidInput(
+                message("`n_components` is {}; this model has 1 to {}.", count, n_scores)
+            )
         return np.arange(count)
     if count is not None:
         raise InvalidInput("Send at most one of n_components and components.")

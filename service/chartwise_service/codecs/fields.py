@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import inspect
 
-from chartwise.errors import InvalidInput, message, option_ref, quoted
+from chartwise.errors import InvalidInput, Segment, message, option_ref, quoted
 from chartwise.limits import Limits
 from chartwise_service.codecs.forms import FileOptions, Form
 from chartwise_service.codecs.json import as_member, decode_member
@@ -72,10 +72,16 @@ class Schema(NamedTuple):
     def unknown(self, name: str, has_file: bool) -> InvalidInput:
         if name in self.file_options:
             instead = f"; with JSON, send {ROLES[name]}" if name in ROLES else ""
-            return InvalidInput(f"{name} applies only to a file{instead}.", "unknown_field")
+            return InvalidInput(
+                message("{} applies only to a file{}.", option_ref(name), instead), "unknown_field"
+            )
         known = [*self.fields, *(self.file_options if has_file else ())]
         return InvalidInput(
-            f"The field {quoted([name])} is unknown; this request takes {quoted(known, 30)}.",
+            message(
+                "The field {} is unknown; this request takes {}.",
+                _field_ref(name),
+                quoted(known, 30),
+            ),
             "unknown_field",
         )
 
@@ -102,7 +108,13 @@ def by_name(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
 
 
 def given_twice(name: str) -> InvalidInput:
-    return InvalidInput(f"The field {quoted([name])} is given twice; keep one.", "repeated_field")
+    return InvalidInput(
+        message("The field {} is given twice; keep one.", _field_ref(name)), "repeated_field"
+    )
+
+
+def _field_ref(name: str) -> Segment:
+    return option_ref(name, text=quoted([name]))
 
 
 def _fields_of(struct: type[msgspec.Struct]) -> dict[str, Field]:

@@ -26,7 +26,17 @@ import simdjson
 
 from chartwise.data.conversion import as_table
 from chartwise.data.table import Table, ragged, stacked
-from chartwise.errors import ChartwiseError, InvalidInput, LimitExceeded, message, quoted, row_ref
+from chartwise.errors import (
+    ChartwiseError,
+    InvalidInput,
+    LimitExceeded,
+    Segment,
+    failed_at,
+    message,
+    option_ref,
+    quoted,
+    row_ref,
+)
 from chartwise.limits import Limits
 from chartwise.numerics.arrays import FloatArray
 from chartwise_service.codecs.errors import Undecodable
@@ -44,6 +54,7 @@ _MAX_ARRAYS = 64
 _MAX_CHUNK_BYTES = 1 << 25
 _BLANK = re.compile(rb"\s*")
 
+_PER_ROW = ("X", "scores", "y", "ids", "groups", "weights")
 _JSON_ERRORS = (msgspec.DecodeError, UnicodeError, RecursionError)
 _MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
@@ -220,10 +231,10 @@ def _translate_error(
     """A parser's error as ours, with the field or the place that it concerns."""
     subject = name or "The body"
     if isinstance(error, msgspec.ValidationError):
-        reason, _, path = str(error).partition(" - at `$")
-        path = re.sub(r"^\[(\d+)", lambda index: f"[{int(index[1]) + first}", path.rstrip("`"))
-        where = (name + path).lstrip(".") or subject
-        return InvalidInput(f"{where:.200}: {reason:.200}.", "invalid_field")
+        reason, path = failed_at(error)
+        path = re.sub(r"^\[(\d+)", lambda index: f"[{int(index[1]) + first}", path)
+        where = _place((name + path).lstrip(".")[:200]) or subject
+        return InvalidInput(message("{}: {}.", where, reason[:200]), "invalid_field")
     if isinstance(error, RecursionError):
         return Undecodable(f"{subject} is nested too deeply.", "invalid_json")
     if isinstance(error, UnicodeError):
@@ -239,6 +250,15 @@ def _translate_error(
         f"{subject} is not valid JSON: {reason}{line} near {quoted([near])}.{hint}",
         "invalid_json",
     )
+
+
+def _place(path: str) -> Segment | str:
+    """A path such as ids[3] or record, as the row or the option that it names."""
+    if not (found := re.match(r"(\w+)(?:\[(\d+))?", path)):
+        return path
+    if found[1] in _PER_ROW:
+        return Segment(path, row=int(found[2])) if found[2] else path
+    return path if found[1] in ("data", "inputs") else option_ref(found[1], text=path)
 
 
 def _find_arrays(body: bytes) -> Iterator[list[int]]:

@@ -15,7 +15,7 @@ from chartwise import Limits, Model
 from chartwise.data.number_formats import missing_numbers
 from chartwise.data.schema import Schema
 from chartwise.data.table import Declared, Table
-from chartwise.errors import InvalidInput, quoted
+from chartwise.errors import InvalidInput, message, quoted
 from chartwise.numerics.arrays import Outputs
 from chartwise_service import codecs
 from chartwise_service.codecs import tensors
@@ -185,7 +185,9 @@ class _TensorAdapter:
         operation = envelope.parameters.get("operation") or _usual_operation(model)
         if not isinstance(operation, str) or operation not in _OPERATIONS:
             raise InvalidInput(
-                f"operation is {quoted([operation])}; it takes {quoted(_OPERATIONS)}.",
+                message(
+                    "`operation` is {}; it takes {}.", quoted([operation]), quoted(_OPERATIONS)
+                ),
                 "invalid_field",
             )
         return operation, tensors.decode(envelope, FORMS[operation], model.contents.schema, limits)

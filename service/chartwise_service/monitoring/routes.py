@@ -16,7 +16,7 @@ from msgspec import Meta
 from chartwise import Limits
 from chartwise.data.dataset import as_keys
 from chartwise.data.hints import NO_HINTS
-from chartwise.errors import InvalidInput, quoted
+from chartwise.errors import InvalidInput, message, option_ref, quoted
 from chartwise_service import codecs
 from chartwise_service.codecs import forms
 from chartwise_service.infrastructure.executor import BoundedExecutor
@@ -87,7 +87,11 @@ def _iso_time(name: str, given: object) -> str:
         if not text.isdecimal():
             return datetime.fromisoformat(text).isoformat()
     raise InvalidInput(
-        f"{name} is {quoted([given])}; write a time such as 2027-01-31 or 2027-01-31T09:00:00Z."
+        message(
+            "{} is {}; write a time such as 2027-01-31 or 2027-01-31T09:00:00Z.",
+            option_ref(name),
+            quoted([given]),
+        )
     )
 
 

@@ -1,4 +1,4 @@
-"""The entry point to monitoring: it records predictions, and runs the other use cases and tasks."""
+"""The entry point to monitoring: it records predictions, and runs reports and background tasks."""
 
 import asyncio
 import time
@@ -97,13 +97,13 @@ class Monitoring:
             return {"recorded": False, "conflicts": _conflicting_ids(ids, result)}
         return {"recorded": result.n_recorded == len(ids)}
 
-    async def read(self, use_case: Callable[P, T], *args: P.args, **options: P.kwargs) -> T:
-        """Run a use case that may read many records, such as any of `reports`."""
-        return await self._readers.run(LONG, partial(use_case, *args, **options))
+    async def read(self, call: Callable[P, T], *args: P.args, **options: P.kwargs) -> T:
+        """Run a call that may read many records, such as any of `reports`."""
+        return await self._readers.run(LONG, partial(call, *args, **options))
 
-    async def write(self, use_case: Callable[P, T], *args: P.args, **options: P.kwargs) -> T:
-        """Run a use case that changes records."""
-        return await self._writers.run(LONG, partial(use_case, *args, **options))
+    async def write(self, call: Callable[P, T], *args: P.args, **options: P.kwargs) -> T:
+        """Run a call that changes records."""
+        return await self._writers.run(LONG, partial(call, *args, **options))
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

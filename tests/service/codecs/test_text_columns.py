@@ -9,6 +9,7 @@ import pytest
 
 import chartwise
 from chartwise.errors import InvalidInput
+from chartwise_service.codecs import FitForm
 from tests.service.codecs.sending import inspect, parquet, send
 
 FRAME = pd.DataFrame({"x": np.arange(60) % 7, "zip": ["10001"] * 45 + ["02134"] * 15})
@@ -75,4 +76,5 @@ def test_a_first_row_of_text_that_recurs_is_data():
 
 
 def test_a_file_without_numbers_has_no_totals():
-    assert len(send("plan,town\n" + "a,x\nb,y\n" * 6).table.values) == 12
+    file = "plan,y\n" + "a,no\nb,yes\n" * 6
+    assert len(send(file, FitForm, target="y", spec='{"kind": "chart"}').table.values) == 12

@@ -27,6 +27,36 @@ def test_a_problem_names_the_cell_and_the_option(server, model):
     assert "".join(segment["text"] for segment in problem["segments"]) == problem["detail"]
 
 
+@pytest.mark.parametrize(
+    ("path", "body", "expected"),
+    [
+        ("predict", {"X": [[1, 1, 1]], "absent": "zer"}, {"option": "absent"}),
+        ("predict", {"X": [[1, 1, 1]], "colour": 1}, {"option": "colour"}),
+        ("predict", {"X": [[1, 1, 1]] * 2, "ids": ["a", None]}, {"row": 1}),
+        (
+            "versions",
+            {"X": [[1]], "spec": {"kind": "pca", "n_components": -1}},
+            {"option": "n_components"},
+        ),
+        ("versions", {"X": [[1]], "spec": {"kind": "pca", "rank_": 1}}, {"option": "rank_"}),
+        ("versions?limit=0", None, {"option": "limit"}),
+        ("drift?since=x", None, {"option": "since"}),
+    ],
+)
+def test_a_value_of_the_wrong_type_is_named(server, model, path, body, expected):
+    reply = server.http.request("POST" if body else "GET", f"/v1/models/{model}/{path}", json=body)
+
+    assert named(expect(422, reply)) == expected
+
+
+def test_a_negative_count_in_a_file_has_its_column(server, name):
+    server.fit(name, SPEC | {"geometry": "hellinger"}, features=["a", "b", "c"], **labelled_rows())
+
+    reply = server.http.post(f"/v1/models/{name}/predict", content="c,a,b\n1,1,1\n1,1,-2\n")
+
+    assert named(expect(422, reply)) == {"row": 1, "column": "b"}
+
+
 def test_a_sample_goes_by_its_id(server, model):
     table = "#OTU ID\ts1\ts2\na\t1\t1\nb\t1\t\nc\t1\t1\n"
 

@@ -78,8 +78,18 @@ def _worded(segment: Mapping[str, Any], rows: Rows) -> str:
     if "row" in segment:
         return rows.name(segment["row"])
     if "option" in segment:
-        return _flag(segment["option"], segment.get("value"))
+        flag = _flag(segment["option"], segment.get("value"))
+        if _is_offered(flag.partition(" ")[0]):
+            return flag
     return str(segment["text"])
+
+
+def _is_offered(flag: str) -> bool:
+    """Most options of a spec have no flag."""
+    context = click.get_current_context(silent=True)
+    if context is None:
+        return True
+    return any(flag in (*each.opts, *each.secondary_opts) for each in context.command.params)
 
 
 def _flag(option: str, value: str | None) -> str:

@@ -10,7 +10,7 @@ from litestar.connection import ASGIConnection
 from litestar.handlers import BaseRouteHandler
 from litestar.types import Scope
 
-from chartwise.errors import InvalidInput, quoted
+from chartwise.errors import InvalidInput, message, option_ref, quoted
 from chartwise_service import codecs
 from chartwise_service.infrastructure.errors import Forbidden
 from chartwise_service.infrastructure.http.contract import Contract, Media
@@ -69,7 +69,8 @@ async def guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRou
 def _refuse_unused(scope: Scope, contract: Contract) -> None:
     """A query or an Accept header that the handler would ignore."""
     if contract.query is None and not contract.takes_files and (query := query_of(scope)):
-        raise InvalidInput(f"This route takes no query parameters; leave out {quoted(query)}.")
+        names = option_ref(next(iter(query)), text=quoted(query))
+        raise InvalidInput(message("This route takes no query parameters; leave out {}.", names))
     bodies = contract.replies.values()
     if not contract.gives_files and any(body and not isinstance(body, Media) for body in bodies):
         codecs.choose_format(header(scope, b"accept"), (codecs.JSON,))

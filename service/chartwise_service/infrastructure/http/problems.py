@@ -62,7 +62,7 @@ class ProtocolError(msgspec.Struct, omit_defaults=True):
 
 
 def is_protocol(path: str) -> bool:
-    return path == "/v2" or path.startswith("/v2/")
+    return path.lstrip("/").partition("/")[0] == "v2"
 
 
 def as_problem(error: Exception) -> Problem:

@@ -10,7 +10,7 @@ from litestar import Request
 from litestar.types import Receive, Scope
 from msgspec import Meta
 
-from chartwise.errors import InvalidInput, LimitExceeded
+from chartwise.errors import InvalidInput, LimitExceeded, failure_message, message
 from chartwise_service import codecs
 from chartwise_service.codecs.errors import Undecodable
 from chartwise_service.codecs.fields import by_name
@@ -39,7 +39,9 @@ class PageQuery(Query, frozen=True):
     @property
     def after_number(self) -> int:
         if self.cursor and not (self.cursor.isdecimal() and len(self.cursor) < 10):
-            raise InvalidInput("cursor must be the `next` of an earlier reply from this list.")
+            raise InvalidInput(
+                message("`cursor` must be the {} of an earlier reply from this list.", "`next`")
+            )
         return int(self.cursor or 0)
 
 
@@ -73,7 +75,7 @@ def parse_fields(fields: dict[str, str], query_type: type[T]) -> T:
     try:
         return msgspec.convert(fields, query_type, strict=False)
     except msgspec.ValidationError as error:
-        raise InvalidInput(f"The query string: {error}".replace("`$.", "`")) from None
+        raise InvalidInput(message("The query string: {}", failure_message(error))) from None
 
 
 async def parse_json(request: AnyRequest, body_type: type[T]) -> T:
@@ -91,16 +93,16 @@ async def read_body(scope: Scope, receive: Receive, max_bytes: int) -> bytes:
     _check_size(int(headers_of(scope).get(b"content-length", 0)), max_bytes)
     chunks, size = [], 0
     while True:
-        message = await receive()
-        if message["type"] != "http.request":
+        event = await receive()
+        if event["type"] != "http.request":
             raise Undecodable("The connection closed before the body had arrived.")
-        chunks.append(message["body"])
-        size += len(message["body"])
+        chunks.append(event["body"])
+        size += len(event["body"])
         _check_size(size, max_bytes)
         # Only what has arrived counts, or a client could hold the budget with a promise.
         if size > _SMALL_BODY_BYTES:
             scope["state"]["body_budget"].hold(scope["state"], size)
-        if not message.get("more_body"):
+        if not event.get("more_body"):
             return b"".join(chunks)
 
 
