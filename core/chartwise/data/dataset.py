@@ -62,6 +62,8 @@ class Dataset:
     column_map: ColumnMap | None = None
     origin: Origin | None = None
     """Set after preprocessing. Cross-validate through `folds.divide`, which honours it."""
+    is_projected: bool = False
+    """Whether the columns are a projection's scores, whose relative sizes mean something."""
 
     @classmethod
     def checked(

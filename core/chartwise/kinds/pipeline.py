@@ -194,7 +194,8 @@ def _fit_earlier(
             passed = replace(passed, X=filled if counted is None else _pass_on((fit,), passed.X))
         else:
             names = tuple(f"component_{component}" for component in range(fit.n_scores))
-            passed = replace(passed, X=_pass_on((fit,), passed.X), features=names, column_map=None)
+            scores = _pass_on((fit,), passed.X)
+            passed = replace(passed, X=scores, features=names, column_map=None, is_projected=True)
     if data.n_covariates:
         passed = _with_covariates(passed, data)
     origin = Origin(data, partial(_refit, specs, context), fits[0].is_compositional)

@@ -29,9 +29,11 @@ class Design:
     center: FloatArray
     scale: FloatArray
     rotate_back: Callable[[FloatArray], FloatArray]
+    units: FloatArray | None
 
     @classmethod
-    def of(cls, Z: FloatArray, weights: FloatArray) -> "Design":
+    def of(cls, Z: FloatArray, weights: FloatArray, units: FloatArray | None = None) -> "Design":
+        """A ridge applies to the slopes per `units` of each column, by default per 1."""
         weight_unit = float(weights.max())
         weights = weights / weight_unit
         matrix = np.empty((len(Z), 1 + Z.shape[1]))
@@ -39,6 +41,8 @@ class Design:
         anchor = Z[weights.argmax()]
         center = anchor + weights / weights.sum() @ np.subtract(Z, anchor, out=matrix[:, 1:])
         deviations = np.subtract(Z, center, out=matrix[:, 1:])
+        if units is not None:
+            deviations /= units
         rotate_back: Callable[[FloatArray], FloatArray] = np.asarray
         if Z.shape[1] >= len(Z):
             coordinates, rotate_back = _row_span(deviations)
@@ -49,7 +53,7 @@ class Design:
         # A nearly constant column gets the slope 0.
         scale[scale < 1e-100] = np.inf
         matrix *= 1 / scale
-        return cls(matrix, weights, weight_unit, center, scale[1:], rotate_back)
+        return cls(matrix, weights, weight_unit, center, scale[1:], rotate_back, units)
 
     def products(self, weights: FloatArray) -> FloatArray:
         """The Gram matrix, with these weights on the rows."""
@@ -68,7 +72,31 @@ class Design:
     def rule(self, coefficients: FloatArray) -> LinearRule:
         """The rule on the original columns, from one column of coefficients for each score."""
         slopes = np.ascontiguousarray(self.rotate_back(coefficients[1:].T / self.scale))
+        if self.units is not None:
+            slopes /= self.units
         return LinearRule(self.center, slopes, coefficients[0].copy())
+
+
+def standard_units(Z: FloatArray, weights: FloatArray, is_projected: bool) -> FloatArray:
+    """Each column's standard deviation, or the step between its values if it has only two.
+
+    Standardising an indicator would all but free a rare level from the ridge. A projection's
+    scores share one unit, so that its weakest components do not count as much as its first.
+    """
+    if not weights.all():
+        Z, weights = Z[weights > 0], weights[weights > 0]
+    low, high, shares = Z.min(axis=0), Z.max(axis=0), weights / weights.sum()
+    # A column that varies only by rounding is constant, and gets the slope 0.
+    span = high - low
+    varies = span > np.maximum(1e-14 * np.abs(high), 1e-140)
+    deviations = Z - low
+    deviations -= shares @ deviations
+    variances = shares @ np.square(deviations, out=deviations)
+    if is_projected:
+        units = np.full(len(span), np.sqrt(variances.mean()))
+    else:
+        units = np.where(((low == Z) | (high == Z)).all(axis=0), span, np.sqrt(variances))
+    return np.where(varies & (units > 0), units, np.inf)
 
 
 def _row_span(D: FloatArray) -> tuple[FloatArray, Callable[[FloatArray], FloatArray]]:

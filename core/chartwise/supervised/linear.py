@@ -1,4 +1,4 @@
-"""Ridge regression, with an unpenalised intercept and unscaled columns."""
+"""Ridge regression, with an unpenalised intercept."""
 
 from typing import Annotated, Self, TypeAlias
 
@@ -14,7 +14,7 @@ from chartwise.numerics.arrays import FloatArray, IntArray, Outputs
 from chartwise.numerics.linalg import cholesky_factor, cholesky_solve
 from chartwise.preprocessing.encoding import Style
 from chartwise.supervised.base import Support, basic_diagnostics, out_of_support
-from chartwise.supervised.design import Design
+from chartwise.supervised.design import Design, standard_units
 from chartwise.supervised.rules import LinearRule
 from chartwise.supervised.validation import choose_folds, cross_validate, optional_validation
 
@@ -28,7 +28,8 @@ class LinearSpec(Spec, frozen=True, kw_only=True, tag="linear"):
     outcome_type = "number"
     encoding = Style(drops_reference=True)
 
-    ridge: Ridge = 0.0
+    ridge: Ridge | None = None
+    """By default none, and a wide table gets the exact fit with the least standardised slopes."""
 
 
 class RegressionValidation(msgspec.Struct, frozen=True):
@@ -60,7 +61,11 @@ class LinearFit(Fit, frozen=True, kw_only=True, tag="linear"):
         def fit_on(X: FloatArray, rows: IntArray) -> LinearRule:
             if not weights[rows].any():
                 raise InvalidInput("A fold holds out every row that has any weight.")
-            return solve_linear(X, y[rows], weights[rows], spec.ridge)
+            # Only where many fits are exact do the units choose between them.
+            units = None
+            if spec.ridge is None and X.shape[1] >= np.count_nonzero(weights[rows]):
+                units = standard_units(X, weights[rows], data.is_projected)
+            return solve_linear(X, y[rows], weights[rows], spec.ridge or 0.0, units)
 
         rule = fit_on(data.X, np.arange(len(y)))
         warnings: list[str] = []
@@ -105,7 +110,7 @@ class LinearFit(Fit, frozen=True, kw_only=True, tag="linear"):
     def summary(self) -> Outputs:
         return {
             "intercept": float(self.rule.intercepts[0]),
-            "ridge": self.spec.ridge,
+            "ridge": self.spec.ridge or 0.0,
             "validation": msgspec.to_builtins(self.validation),
         }
 
@@ -136,11 +141,13 @@ def _held_out_errors(
     return validation, rmse < constant_rmse / 2 or (skill.upper is not None and skill.upper < 0)
 
 
-def solve_linear(Z: FloatArray, y: FloatArray, weights: FloatArray, ridge: float) -> LinearRule:
+def solve_linear(
+    Z: FloatArray, y: FloatArray, weights: FloatArray, ridge: float, units: FloatArray | None = None
+) -> LinearRule:
     """Least squares, in which columns that depend on each other share their effect evenly."""
     if not weights.all():
         Z, y, weights = Z[weights > 0], y[weights > 0], weights[weights > 0]
-    design = Design.of(Z, weights)
+    design = Design.of(Z, weights, units)
     A, w, penalties = design.matrix, design.weights, design.penalties(ridge)
     coefficients = np.zeros(A.shape[1])
     coefficients[0] = level = np.average(y, weights=w)

@@ -23,7 +23,7 @@ from chartwise.supervised.base import (
     out_of_support,
     softmax,
 )
-from chartwise.supervised.design import Design
+from chartwise.supervised.design import Design, standard_units
 from chartwise.supervised.linear import Ridge
 from chartwise.supervised.rules import LinearRule
 from chartwise.supervised.validation import (
@@ -53,7 +53,8 @@ _ROUNDING = 1e-18
 
 class LogisticSpec(SupervisedSpec, frozen=True, kw_only=True, tag="logistic"):
     ridge: Ridge | None = None
-    """By default, the power of ten from 0.01 to 10,000 with the least held-out Brier loss."""
+    """By default, the power of ten from 0.01 to 10,000 with the least held-out Brier loss,
+    on standardised columns. A given ridge applies to the columns as they are."""
 
 
 class Candidate(msgspec.Struct, frozen=True):
@@ -67,6 +68,8 @@ class LogisticFit(Classifier, frozen=True, kw_only=True, tag="logistic"):
     ridge: float
     converged: bool
     candidates: tuple[Candidate, ...] = ()
+    standardized: bool = False
+    """Whether `ridge` applied to standardised columns. `rule` is in their own units either way."""
 
     @classmethod
     def train(cls, spec: LogisticSpec, data: Dataset, context: FitContext) -> Self:
@@ -75,9 +78,17 @@ class LogisticFit(Classifier, frozen=True, kw_only=True, tag="logistic"):
         geometry = learn_geometry(spec.geometry, data)
         Z = geometry.prepare(data.X)
         ridges = _RIDGES if spec.ridge is None else (spec.ridge,)
+        # A composition's prepared parts have no units, and scaling them would magnify rare ones.
+        standardized = spec.ridge is None and not spec.is_compositional
+
+        def design(rows: FloatArray, part: Outcomes) -> Design:
+            part.require_every_class()
+            units = standard_units(rows, part.weights, data.is_projected) if standardized else None
+            return Design.of(rows, part.weights, units)
 
         def score(training: FloatArray, rows: IntArray, held_out: FloatArray) -> FloatArray:
-            path = _fit_path(training, outcomes.take(rows), ridges, _COARSE_TOLERANCE)
+            part = outcomes.take(rows)
+            path = _fit_path(design(training, part), part, ridges, _COARSE_TOLERANCE)
             return np.stack([rule(held_out) for rule, _ in path], axis=1)
 
         def out_of_fold() -> OutOfFold:
@@ -92,7 +103,9 @@ class LogisticFit(Classifier, frozen=True, kw_only=True, tag="logistic"):
             losses = _losses(held, outcomes)
             best = int(losses.sum(axis=0).argmin())
             candidates = list(map(Candidate, ridges, losses.sum(axis=0).tolist()))
-        rule, converged = _fit_path(Z, outcomes, ridges[: best + 1], _TOLERANCE)[-1]
+        rule, converged = _fit_path(design(Z, outcomes), outcomes, ridges[: best + 1], _TOLERANCE)[
+            -1
+        ]
 
         warnings: list[str] = []
         validation = None
@@ -121,6 +134,7 @@ class LogisticFit(Classifier, frozen=True, kw_only=True, tag="logistic"):
             ridge=ridges[best],
             converged=converged,
             candidates=tuple(candidates),
+            standardized=standardized,
         )
 
     def validate(self) -> None:
@@ -135,6 +149,7 @@ class LogisticFit(Classifier, frozen=True, kw_only=True, tag="logistic"):
         return super().summary() | {
             "intercept": self._as_reported(self._in_original_units.intercepts).tolist(),
             "ridge": self.ridge,
+            "standardized": self.standardized,
             "converged": self.converged,
             "candidates": msgspec.to_builtins(self.candidates),
         }
@@ -173,10 +188,9 @@ def _status(converged: bool) -> str:
 
 
 def _fit_path(
-    Z: FloatArray, outcomes: Outcomes, ridges: Sequence[float], last_tolerance: float
+    design: Design, outcomes: Outcomes, ridges: Sequence[float], last_tolerance: float
 ) -> list[tuple[LinearRule, bool]]:
-    outcomes.require_every_class()
-    design, coefficients, path = Design.of(Z, outcomes.weights), None, []
+    coefficients, path = None, []
     preconditioner = Preconditioner(design)
     for ridge in ridges:
         tolerance = last_tolerance if ridge == ridges[-1] else _COARSE_TOLERANCE

@@ -39,3 +39,16 @@ def test_one_huge_column_does_not_hide_the_others_in_a_wide_fit(kind, unit):
         for units in (np.r_[np.ones(79), 1e3], np.r_[np.ones(79), unit])
     )
     np.testing.assert_allclose(got, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["linear", "logistic"])
+@pytest.mark.parametrize("shape", [(150, 6), (30, 80)])
+def test_a_default_fit_does_not_depend_on_units(kind, shape):
+    random = np.random.default_rng(0)
+    X, units = random.normal(size=shape), 10 ** random.uniform(-6, 6, shape[1])
+    X[:, 1], X[:, 2] = X[:, 1] > 1, 0.1
+    y = 1.0 * (X[:, 0] + X[:, 1] + random.normal(size=len(X)) > 0)
+    plain, scaled = (chartwise.fit({"kind": kind}, table, y) for table in (X, X * units))
+    expected = plain.fitted()["coefficients"]
+    np.testing.assert_allclose(scaled.fitted()["coefficients"] * units, expected, atol=1e-6)
+    assert scaled.summary()["intercept"] == pytest.approx(plain.summary()["intercept"], abs=1e-6)

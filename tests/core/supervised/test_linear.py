@@ -46,7 +46,7 @@ def test_linear_keeps_its_digits_as_rows_or_columns_come_to_depend_on_each_other
     lines = X.T if shape[0] > shape[1] else X
     lines[1] = lines[0] + nearness * lines[1]
     expected = np.linalg.lstsq(X - X.mean(axis=0), y - y.mean(), rcond=1e-13)[0]
-    found = chartwise.fit({"kind": "linear"}, X, y).fitted()["coefficients"]
+    found = chartwise.fit({"kind": "linear", "ridge": 0}, X, y).fitted()["coefficients"]
     np.testing.assert_allclose(found, expected, atol=1e-5 * np.abs(expected).max())
 
 

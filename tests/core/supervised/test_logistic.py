@@ -92,3 +92,24 @@ def test_dependent_columns_without_a_ridge_keep_small_coefficients(seed, n_class
     model = chartwise.fit({"kind": "logistic", "ridge": 0}, X, np.arange(900) % n_classes)
     assert model.summary()["converged"]
     assert np.abs(model.fitted()["coefficients"]).max() < 2
+
+
+def test_an_automatic_ridge_standardises_numbers_but_not_indicators():
+    X, y = logistic_rows(300)
+    X = np.c_[X / X.std(axis=0), np.arange(300) < 4]
+    tuned = chartwise.fit({"kind": "logistic"}, X, y)
+    given = chartwise.fit({"kind": "logistic", "ridge": tuned.summary()["ridge"]}, X, y)
+    np.testing.assert_allclose(tuned.fitted()["coefficients"], given.fitted()["coefficients"])
+    assert reloaded(tuned).summary()["standardized"] and not given.summary()["standardized"]
+
+
+def test_parts_keep_their_scale_and_scores_share_one():
+    X, y = logistic_rows(300)
+    parts = chartwise.fit({"kind": "logistic", "geometry": "hellinger"}, np.exp(X), y)
+    assert not parts.summary()["standardized"]
+    steps = [{"kind": "pca", "n_components": 3}, {"kind": "logistic"}]
+    plain, small = (
+        chartwise.fit({"kind": "pipeline", "steps": steps}, table, y).predict(table)["probability"]
+        for table in (X, X * 1e-6)
+    )
+    np.testing.assert_allclose(plain, small)
