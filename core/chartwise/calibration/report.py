@@ -12,6 +12,8 @@ from chartwise.errors import InvalidInput
 from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray
 
 _EDGES = np.arange(11) / 10
+# Around one half, this keeps 95% of the probabilities within 0.36 and 0.64.
+_MIN_LOG_ODDS_SD = 0.3
 
 
 class StatusFigures(msgspec.Struct, frozen=True):
@@ -53,6 +55,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     discrimination: float | None = None
     intercept: float | None = None
     slope: float | None = None
+    log_odds_sd: float | None = None
     ece: float | None = None
     curve: Curve | None = None
     histogram: Histogram
@@ -103,6 +106,15 @@ def compute_report(
     return msgspec.structs.replace(report, **figures)
 
 
+def is_slope_telling(slope: float, log_odds_sd: float | None) -> bool:
+    """Whether the probabilities, as given or as the slope would correct them, differ enough.
+
+    Among nearly equal ones the slope is noise, and changes little whatever it is. A report from an
+    artifact of format 1 has no `log_odds_sd`.
+    """
+    return log_odds_sd is None or max(slope, 1) * log_odds_sd >= _MIN_LOG_ODDS_SD
+
+
 def _bins(p: FloatArray) -> IntArray:
     return _EDGES[1:-1].searchsorted(p, "right")
 
@@ -134,7 +146,9 @@ def _figures(
     log_likelihood = positives @ np.log(np.maximum(pooled.p, CLIP))
     log_likelihood += negatives @ np.log(np.maximum(1 - pooled.p, CLIP))
     bin_errors = np.bincount(_bins(pooled.p), positives - pooled.weight * pooled.p)
+    z = log_odds(pooled.p)
     figures: dict[str, float | Curve] = {
+        "log_odds_sd": math.sqrt(pooled.weight @ (z - pooled.weight @ z / total) ** 2 / total),
         "brier": brier,
         "log_loss": abs(float(log_likelihood)) / total,
         "uncertainty": uncertainty,
@@ -147,7 +161,6 @@ def _figures(
         return figures, ("The outcomes have a single class, so auc, intercept and slope are null.",)
     ranked_below = np.cumsum(negatives) - negatives / 2
     figures["auc"] = float(positives / positives.sum() @ ranked_below / negatives.sum())
-    z = log_odds(pooled.p)
     figures["intercept"] = fit_logistic_map(z, pooled.y, pooled.weight, penalty=math.inf).intercept
     if z[-1] - z[0] < 1e-6:
         return figures, ("The probabilities are all equal, so slope is null.",)

@@ -9,6 +9,7 @@ import numpy as np
 
 from chartwise.calibration import BrierDifference, Report, compute_report
 from chartwise.calibration.comparison import loss_difference
+from chartwise.calibration.report import is_slope_telling
 from chartwise.data.dataset import Dataset
 from chartwise.data.folds import Folds, held_out_rows, split_fold
 from chartwise.errors import InvalidInput
@@ -82,9 +83,11 @@ def optional_validation(warnings: list[str]) -> Iterator[None]:
         warnings.append(f"The model has no validation. {error}")
 
 
-def is_overconfident(n_rows: int, slope: float | None) -> bool:
-    """Whether the calibration slope is below 0.5, on enough held-out rows to trust it."""
-    return n_rows >= 100 and slope is not None and slope < 0.5
+def is_overconfident(n_rows: int, slope: float | None, log_odds_sd: float | None) -> bool:
+    """Whether the calibration slope is below 0.5, on enough rows and range to trust it."""
+    if n_rows < 100 or slope is None:
+        return False
+    return slope < 0.5 and is_slope_telling(slope, log_odds_sd)
 
 
 class Validation(msgspec.Struct, frozen=True):
@@ -135,7 +138,7 @@ class Validation(msgspec.Struct, frozen=True):
                 f"{self.skill.brier:.3g}, against {self.skill.brier_against:.3g} for the global "
                 "constant, and it does not beat that by more than chance would.",
             )
-        if is_overconfident(self.report.n, self.report.slope):
+        if is_overconfident(self.report.n, self.report.slope, self.report.log_odds_sd):
             return (
                 "The probabilities are too near 0 and 1: in cross-validation their calibration "
                 f"slope is {self.report.slope:.2g}, where 1 is ideal. A logistic model with a "

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
+from chartwise.calibration.report import is_slope_telling
 from chartwise.errors import quoted
 from chartwise.plots.text import counted
 from chartwise.plots.validation import class_words
@@ -55,7 +56,7 @@ def miscalibration(report: Calibration, version: Version) -> str:
     if abs(shift) > _NOTABLE_SHIFT:
         subject = class_words(version.classes or (), version.positive)
         faults.append(f"{subject} came true {'more' if shift > 0 else 'less'} often than predicted")
-    if not _FLAT_SLOPE < slope < _STEEP_SLOPE:
+    if not _FLAT_SLOPE < slope < _STEEP_SLOPE and is_slope_telling(slope, report.log_odds_sd):
         faults.append(f"the probabilities were too {'extreme' if slope < 1 else 'cautious'}")
     if not faults:
         return "This range as a whole shows no simple bias, so look at other ranges."
@@ -63,7 +64,9 @@ def miscalibration(report: Calibration, version: Version) -> str:
 
 
 def is_overconfident(validation: dict[str, Any]) -> bool:
-    return supervised_validation.is_overconfident(validation["n"], validation["slope"])
+    return supervised_validation.is_overconfident(
+        validation["n"], validation["slope"], validation.get("log_odds_sd")
+    )
 
 
 def is_held_up(report: Calibration) -> bool:

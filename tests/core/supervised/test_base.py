@@ -3,6 +3,7 @@ import pytest
 
 import chartwise
 from chartwise import InvalidInput
+from chartwise.supervised.validation import is_overconfident
 
 
 def test_a_classifier_that_is_far_too_sure_says_so():
@@ -52,3 +53,11 @@ def test_a_default_fit_does_not_depend_on_units(kind, shape):
     expected = plain.fitted()["coefficients"]
     np.testing.assert_allclose(scaled.fitted()["coefficients"] * units, expected, atol=1e-6)
     assert scaled.summary()["intercept"] == pytest.approx(plain.summary()["intercept"], abs=1e-6)
+
+
+def test_nearly_equal_probabilities_are_not_too_extreme():
+    X, y = np.random.default_rng(0).normal(size=(200, 3)), np.arange(200) < 105
+    report = chartwise.fit({"kind": "logistic", "ridge": 1e4}, X, y).summary()["validation"]
+    assert report["slope"] < 0.5 and report["log_odds_sd"] < 0.01
+    assert not is_overconfident(report["n"], report["slope"], report["log_odds_sd"])
+    assert is_overconfident(report["n"], report["slope"], 1.0)
