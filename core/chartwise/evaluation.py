@@ -2,6 +2,7 @@
 
 from typing import Literal, TypeAlias, get_args
 
+import msgspec
 import numpy as np
 
 from chartwise.calibration import (
@@ -12,11 +13,69 @@ from chartwise.calibration import (
     prevalence_shift,
 )
 from chartwise.data.labels import Classes
+from chartwise.data.schema import Schema
+from chartwise.data.table import Table
 from chartwise.errors import InvalidInput, quoted
 from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray, Outputs
 
 Sampling: TypeAlias = Literal["population", "case_control"]
 TOP_LABEL_NOTE = "With more than two classes, the figures are those of each row's top label."
+
+_LARGE_SHARE = 0.1
+# A table of taxa seldom lists those that none of its samples has.
+_LARGE_SHARE_OF_TAXA = 0.5
+_MIN_ROWS_OUT_OF_SUPPORT = 3
+
+
+class Mismatch(msgspec.Struct, frozen=True):
+    """How far an evaluated table is from what the model was trained on."""
+
+    unknown_column_share: float
+    """Of the table's columns, those that were ignored."""
+    absent_column_share: float
+    """Of the model's columns, those that no row gave."""
+    unknown_share: float | None
+    """For a composition, the mean share of a row's total that was ignored."""
+    out_of_support_share: float
+
+    @classmethod
+    def of(cls, table: Table, schema: Schema, diagnostics: Outputs) -> "Mismatch":
+        places, n_unknown = schema.places(table), 0
+        if places is None:
+            places = np.arange(schema.count)
+        else:
+            n_unknown = len(schema.unknown_places(table, places))
+        is_known = places >= 0
+        is_given = is_known if table.absent is None else is_known & ~table.absent.all(axis=0)
+        ignored = diagnostics.get("unknown_share")
+        return cls(
+            n_unknown / max(n_unknown + int(is_known.sum()), 1),
+            1 - len(np.unique(places[is_given])) / schema.count,
+            None if ignored is None else float(ignored.mean()),
+            float(diagnostics["out_of_support"].mean()),
+        )
+
+    def notes(self, n_rows: int, is_compositional: bool) -> tuple[str, ...]:
+        found = []
+        if self.unknown_share is None and self.unknown_column_share >= _LARGE_SHARE:
+            found.append(
+                f"The model does not know {self.unknown_column_share:.0%} of the table's columns, "
+                "and ignored them; check that their names are those of the training table."
+            )
+        if self.unknown_share is not None and self.unknown_share >= _LARGE_SHARE:
+            found.append(
+                f"On average, {self.unknown_share:.0%} of a row's total is in columns that the "
+                "model does not know, and was ignored; check that their names are those of the "
+                "training table."
+            )
+        if self.absent_column_share >= (_LARGE_SHARE_OF_TAXA if is_compositional else _LARGE_SHARE):
+            found.append(f"The table lacks {self.absent_column_share:.0%} of the model's columns.")
+        if self.out_of_support_share >= max(_LARGE_SHARE, _MIN_ROWS_OUT_OF_SUPPORT / n_rows):
+            found.append(
+                f"{self.out_of_support_share:.0%} of the rows are out of support: unlike the "
+                "training rows."
+            )
+        return tuple(found)
 
 
 def monitored(outputs: Outputs) -> tuple[FloatArray, AnyArray]:

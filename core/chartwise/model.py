@@ -163,7 +163,8 @@ class Model:
             )
         if recalibration:
             prevalence = recalibration.share
-        outputs = self.predict(X, absent=absent, unknown=unknown, missing=missing)
+        table = as_table(X, limits=self.limits)
+        outputs = self.predict(table, absent=absent, unknown=unknown, missing=missing)
         check_lengths(len(outputs["probabilities"]), y=y, groups=groups)
         report = evaluation.evaluate(
             outputs,
@@ -173,9 +174,14 @@ class Model:
             shuffle_seed=None if ordered else self.spec.seed,
             shift_from=prevalence if sampling == "case_control" else None,
         )
-        if isinstance(X, Table) and X.file:
-            report = msgspec.structs.replace(report, notes=(*X.file.notes, *report.notes))
-        return cast("Outputs", msgspec.to_builtins(report))
+        mismatch = evaluation.Mismatch.of(table, self.contents.schema, outputs["diagnostics"])
+        notes = (
+            *mismatch.notes(len(table.values), self.fit.is_compositional),
+            *(table.file.notes if table.file else ()),
+            *report.notes,
+        )
+        figures: Outputs = msgspec.to_builtins(report) | msgspec.to_builtins(mismatch)
+        return figures | {"notes": notes}
 
     def recalibrated(self, recalibration: Recalibration) -> "Model":
         """This model with its log odds mapped, by `fit_recalibration` on its own predictions."""

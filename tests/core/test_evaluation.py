@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import chartwise
@@ -72,3 +73,28 @@ def test_refusals_name_the_cause(model):
             model.evaluate(X, outcomes)
     with pytest.raises(InvalidInput, match="no probabilities"):
         chartwise.fit({"kind": "linear"}, X, y).evaluate(X, y)
+
+
+@pytest.mark.parametrize("geometry", ["euclidean", "hellinger"])
+def test_renamed_columns_are_reported(geometry):
+    X, y = clouds(200, 10)
+    frame = pd.DataFrame(np.exp(X), columns=list("abcdefghij"))
+    model = chartwise.fit({"kind": "logistic", "geometry": geometry}, frame, y)
+    options = {"absent": "zero", "unknown": "ignore"}
+    same = model.evaluate(frame, y, **options)
+    assert (same["unknown_column_share"], same["absent_column_share"], same["notes"]) == (0, 0, ())
+
+    renamed = frame.rename(columns={name: f"new {name}" for name in "abcdef"})
+    for table in (renamed, renamed.to_dict("records")):
+        report = model.evaluate(table, y, **options)
+        assert report["unknown_column_share"] == report["absent_column_share"] == 0.6
+        assert "does not know" in report["notes"][0] and "lacks 60%" in report["notes"][1]
+    lost = (frame[list("abcdef")].sum(axis=1) / frame.sum(axis=1)).mean()
+    assert report["unknown_share"] == (pytest.approx(lost) if geometry == "hellinger" else None)
+
+
+def test_rows_out_of_support_are_reported(model):
+    X, y = logistic_rows(100, seed=1)
+    report = model.evaluate(X + 50, y)
+    assert report["out_of_support_share"] == 1
+    assert "100% of the rows are out of support" in report["notes"][0]

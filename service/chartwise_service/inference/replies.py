@@ -99,6 +99,10 @@ class Evaluation(Report, frozen=True, kw_only=True):
 
     model: str
     version: int
+    unknown_column_share: float
+    absent_column_share: float
+    unknown_share: float | None
+    out_of_support_share: float
 
 
 class Distances(msgspec.Struct):
