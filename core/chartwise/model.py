@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 
 from chartwise import artifact, evaluation
+from chartwise.calibration.multiclass import MulticlassReport
 from chartwise.data.columns import Absent, Unknown
 from chartwise.data.conversion import as_table
 from chartwise.data.dataset import NAME_TARGET, Dataset, as_keys, check_lengths, group_numbers
@@ -166,10 +167,11 @@ class Model:
         table = as_table(X, limits=self.limits)
         outputs = self.predict(table, absent=absent, unknown=unknown, missing=missing)
         check_lengths(len(outputs["probabilities"]), y=y, groups=groups)
+        outcomes = as_outcomes(y)
         report = evaluation.evaluate(
             outputs,
             classes,
-            as_outcomes(y),
+            outcomes,
             None if groups is None else group_numbers(groups),
             shuffle_seed=None if ordered else self.spec.seed,
             shift_from=prevalence if sampling == "case_control" else None,
@@ -181,6 +183,11 @@ class Model:
             *report.notes,
         )
         figures: Outputs = msgspec.to_builtins(report) | msgspec.to_builtins(mismatch)
+        if len(classes.labels) > 2:
+            codes = classes.codes(outcomes)
+            multiclass = MulticlassReport.of(outputs["probabilities"], codes, classes.labels)
+            figures |= msgspec.to_builtins(multiclass)
+            notes += multiclass.notes
         return figures | {"notes": notes}
 
     def recalibrated(self, recalibration: Recalibration) -> "Model":

@@ -12,6 +12,7 @@ from chartwise.calibration import (
     fit_logistic_map,
     log_odds,
 )
+from chartwise.calibration.multiclass import MulticlassReport
 from chartwise.data.folds import held_out_rows
 from chartwise.data.labels import Classes
 from chartwise.errors import InvalidInput
@@ -52,9 +53,10 @@ class Recalibration(msgspec.Struct, frozen=True):
         """A fit's summary, with the check added and taken as the model's `validation`."""
         check: Outputs = msgspec.to_builtins(self)
         check = {**check.pop("map"), "n": self.before.n, **check}
-        # The fit's skill was that of the old probabilities. Its statuses still hold.
+        # The fit's skill and figures by class were the old probabilities'. Its statuses still hold.
         earlier = dict(summary.get("validation") or {})
-        earlier.pop("skill", None)
+        for name in ("skill", *MulticlassReport.__struct_fields__):
+            earlier.pop(name, None)
         validation = check["after"] | {
             "by_status": check["after"]["by_status"] or earlier.get("by_status", {}),
             "baselines": {"global_constant": self.after.uncertainty},

@@ -3,10 +3,11 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn import metrics
 
 import chartwise
 from chartwise import InvalidInput
-from tests.core.samples import clouds, logistic_rows
+from tests.core.samples import clouds, logistic_rows, reloaded
 
 LOGISTIC = {"kind": "logistic", "ridge": 0}
 
@@ -98,3 +99,24 @@ def test_rows_out_of_support_are_reported(model):
     report = model.evaluate(X + 50, y)
     assert report["out_of_support_share"] == 1
     assert "100% of the rows are out of support" in report["notes"][0]
+
+
+def test_figures_over_many_classes_agree_with_scikit_learn():
+    X, y = clouds(300, n_classes=4)
+    model = chartwise.fit({"kind": "discriminant"}, X, y)
+    reply, report = model.predict(X), json.loads(json.dumps(model.evaluate(X, y)))
+    P, top = reply["probabilities"], reply["probabilities"].argmax(axis=1)
+    assert report["macro_auc"] == pytest.approx(metrics.roc_auc_score(y, P, multi_class="ovr"))
+    assert report["multiclass_brier"] == pytest.approx(np.square(P - np.eye(4)[y]).sum() / 300)
+    assert report["confusion"] == metrics.confusion_matrix(y, top).tolist()
+    precision, recall, _, n = metrics.precision_recall_fscore_support(y, top)
+    found = [[each[name] for name in ("precision", "recall", "n")] for each in report["by_class"]]
+    np.testing.assert_allclose(found, np.c_[precision, recall, n])
+    assert f"lowest at {recall.min():.2f} for {recall.argmin()}" in report["notes"][-1]
+
+    validation = reloaded(model).summary()["validation"]
+    assert validation["multiclass_brier"] == pytest.approx(2 * validation["skill"]["brier"])
+    assert np.sum(validation["confusion"]) == 300
+
+    lone = model.evaluate(X[y == 0], y[y == 0])
+    assert lone["macro_auc"] is lone["by_class"][1]["recall"] is None

@@ -41,6 +41,14 @@ class Pooled:
             p, sums = p[starts], [np.add.reduceat(values, starts) for values in sums]
         return cls(p, sums[1] / sums[0], sums[0], sums[2])
 
+    def auc(self) -> float | None:
+        """The area under the ROC curve. None if the outcomes have a single class."""
+        positives, negatives = self.weight * self.y, self.weight * (1 - self.y)
+        if not (positives.any() and negatives.any()):
+            return None
+        ranked_below = np.cumsum(negatives) - negatives / 2
+        return float(positives / positives.sum() @ ranked_below / negatives.sum())
+
 
 def isotonic(y: FloatArray, weights: FloatArray) -> FloatArray:
     from scipy.optimize import isotonic_regression

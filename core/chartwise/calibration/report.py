@@ -157,10 +157,9 @@ def _figures(
         "ece": float(np.abs(bin_errors).sum()) / total,
         "curve": reliability_curve(pooled, fitted),
     }
-    if not (positives.any() and negatives.any()):
+    if (auc := pooled.auc()) is None:
         return figures, ("The outcomes have a single class, so auc, intercept and slope are null.",)
-    ranked_below = np.cumsum(negatives) - negatives / 2
-    figures["auc"] = float(positives / positives.sum() @ ranked_below / negatives.sum())
+    figures["auc"] = auc
     figures["intercept"] = fit_logistic_map(z, pooled.y, pooled.weight, penalty=math.inf).intercept
     if z[-1] - z[0] < 1e-6:
         return figures, ("The probabilities are all equal, so slope is null.",)

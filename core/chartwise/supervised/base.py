@@ -214,9 +214,8 @@ class Outcomes:
         if not self.weights.any():
             raise InvalidInput("No held-out row has any weight.")
         weights = self.population_weights if weights is None else weights
-        positive = self.classes.positive_index
         return Validation.of(
-            as_probabilities(scores), self.targets, weights, self.groups, positive, status
+            as_probabilities(scores), self.targets, weights, self.groups, self.classes, status
         )
 
 

@@ -9,9 +9,11 @@ import numpy as np
 
 from chartwise.calibration import BrierDifference, Report, compute_report
 from chartwise.calibration.comparison import loss_difference
+from chartwise.calibration.multiclass import MulticlassReport
 from chartwise.calibration.report import is_slope_telling
 from chartwise.data.dataset import Dataset
 from chartwise.data.folds import Folds, held_out_rows, split_fold
+from chartwise.data.labels import Classes
 from chartwise.errors import InvalidInput
 from chartwise.evaluation import TOP_LABEL_NOTE
 from chartwise.kinds.base import FitContext
@@ -98,6 +100,7 @@ class Validation(msgspec.Struct, frozen=True):
     """The Brier loss, as in the report, of always answering with the class shares."""
     skill: BrierDifference
     """The model against that constant, over the probabilities of all classes."""
+    multiclass: MulticlassReport | None = None
 
     @classmethod
     def of(
@@ -106,14 +109,14 @@ class Validation(msgspec.Struct, frozen=True):
         targets: FloatArray,
         weights: FloatArray,
         groups: IntArray | None,
-        positive_index: int | None,
+        classes: Classes,
         status: str | AnyArray,
     ) -> "Validation":
         many = targets.shape[1] > 2
         shares = np.average(targets, axis=0, weights=weights)
 
         def monitored(P: FloatArray) -> tuple[FloatArray, FloatArray]:
-            columns = P.argmax(axis=1) if many else int(positive_index != 0)
+            columns = P.argmax(axis=1) if many else int(classes.positive_index != 0)
             return P[np.arange(len(P)), columns], targets[np.arange(len(P)), columns]
 
         constant = np.broadcast_to(shares, targets.shape)
@@ -128,7 +131,11 @@ class Validation(msgspec.Struct, frozen=True):
             notes=(TOP_LABEL_NOTE,) if many else (),
         )
         baseline = np.average(np.subtract(*monitored(constant)) ** 2, weights=weights)
-        return cls(report, float(baseline), loss_difference(losses, flat, groups))
+        multiclass = None
+        if many:
+            codes = targets.argmax(axis=1)
+            multiclass = MulticlassReport.of(probabilities, codes, classes.labels, weights)
+        return cls(report, float(baseline), loss_difference(losses, flat, groups), multiclass)
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -148,6 +155,9 @@ class Validation(msgspec.Struct, frozen=True):
 
     def summary(self) -> Outputs:
         report: Outputs = msgspec.to_builtins(self.report)
+        if self.multiclass:
+            report |= msgspec.to_builtins(self.multiclass)
+            report["notes"] = self.report.notes + self.multiclass.notes
         return report | {
             "baselines": {"global_constant": self.global_constant},
             "skill": msgspec.to_builtins(self.skill),

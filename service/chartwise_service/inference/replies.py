@@ -6,6 +6,7 @@ import msgspec
 from msgspec import UNSET, Meta, UnsetType
 
 from chartwise.calibration import Report
+from chartwise.calibration.multiclass import ClassFigures
 from chartwise.data.labels import Label
 
 Numbers = list[float | None]
@@ -103,6 +104,10 @@ class Evaluation(Report, frozen=True, kw_only=True):
     absent_column_share: float
     unknown_share: float | None
     out_of_support_share: float
+    macro_auc: float | UnsetType | None = UNSET
+    multiclass_brier: float | UnsetType = UNSET
+    by_class: list[ClassFigures] | UnsetType = UNSET
+    confusion: list[list[int]] | UnsetType | None = UNSET
 
 
 class Distances(msgspec.Struct):
