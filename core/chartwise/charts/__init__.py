@@ -4,6 +4,7 @@ import numpy as np
 
 from chartwise.calibration import LogisticMap
 from chartwise.charts.atlas import Atlas
+from chartwise.charts.extent import Extent
 from chartwise.charts.fit import ChartFit
 from chartwise.charts.kernels.layout import RESULT
 from chartwise.charts.metric import Metric
@@ -23,5 +24,6 @@ def compile_kernels() -> None:
     Metric("relevance", np.arange(2), None, np.ones((2, 1))).apply(X)
     Blender(np.ones(1), np.ones(1), LogisticMap(), tuned=False)(np.zeros((1, 1), RESULT))
     Atlas(X, X[0], None, ChartSpec(), on_surface=False).visiting_order(X)
+    Extent(None, None).flag(X, np.zeros(2, np.bool_))
     unfold(X, X[0])
     surface_distances(X)

@@ -11,6 +11,7 @@ from msgspec import Meta
 
 from chartwise.calibration import LogisticMap
 from chartwise.charts.explanation import Explainer
+from chartwise.charts.extent import Extent
 from chartwise.charts.grid import candidate_grid
 from chartwise.charts.spec import ChartSpec
 from chartwise.charts.stacking import MAX_MEMBERS, Blender
@@ -48,6 +49,8 @@ class ChartFit(Fit, frozen=True, kw_only=True, eq=False, dict=True, tag="chart")
     """The standard error that the link adds to the log odds."""
     tuning: Tuning | None
     column_map: ColumnMap | None = None
+    extent: Extent | None = None
+    """None for a fixed chart, and for a tuned one that was stored without it."""
 
     @classmethod
     def train(cls, spec: ChartSpec, data: Dataset, context: FitContext) -> Self:
@@ -78,6 +81,7 @@ class ChartFit(Fit, frozen=True, kw_only=True, eq=False, dict=True, tag="chart")
             views = tuple(in_parallel(fit_view, tasks)) if spec.is_tuned else (fit_view(*tasks[0]),)
 
         share = outcomes.shares[1]
+        has_parts = any(space.is_compositional for space in choice.weights)
         return cls(
             spec=spec,
             n_features=data.X.shape[1],
@@ -92,6 +96,7 @@ class ChartFit(Fit, frozen=True, kw_only=True, eq=False, dict=True, tag="chart")
             link=choice.link.then(LogisticMap(outcomes.shift)),
             link_error=1 / math.sqrt(len(y) * share * (1 - share) + 0.25) if spec.is_tuned else 0.0,
             tuning=choice.tuning,
+            extent=Extent.learn(data, has_parts, spec.seed) if spec.is_tuned else None,
         )
 
     def validate(self) -> None:
@@ -118,6 +123,9 @@ class ChartFit(Fit, frozen=True, kw_only=True, eq=False, dict=True, tag="chart")
             view.validate(self.n_features)
             if view.geometry.n_covariates != self.n_features - self.n_parts:
                 raise ValueError("every view must have the model's covariates")
+        if self.extent is not None:
+            n_parts = self.n_parts * self.is_compositional
+            self.extent.validate(n_parts, self.n_features - n_parts)
         if self.is_compositional:
             try:
                 check_compositions(self.X[:, : self.n_parts])
@@ -175,6 +183,8 @@ class ChartFit(Fit, frozen=True, kw_only=True, eq=False, dict=True, tag="chart")
         else:
             results = self._results(X, bool(include))
         blend = self._blender(results)
+        if self.extent is not None:
+            self.extent.flag(X, blend.diagnostics["out_of_support"])
         outputs = self.classes.outputs(blend.probabilities, self.spec.threshold)
         outputs["diagnostics"] = blend.diagnostics
         if not include:

@@ -37,6 +37,10 @@ class Space(NamedTuple):
     """None if the table has no covariates."""
 
     @property
+    def is_compositional(self) -> bool:
+        return self.geometry in COMPOSITIONAL
+
+    @property
     def on_surface(self) -> bool:
         return self[:2] == ("simplex", "plain") and not self.covariate_weight
 

@@ -11,6 +11,7 @@ from scipy.special import expit
 
 from chartwise.calibration import LogisticMap
 from chartwise.charts.atlas import Atlas, Chart
+from chartwise.charts.extent import Extent
 from chartwise.charts.grid import Space
 from chartwise.charts.kernels import layout
 from chartwise.charts.metric import MetricName, balanced_sample
@@ -28,7 +29,7 @@ from chartwise.data.dataset import Dataset
 from chartwise.data.folds import held_out_rows, split_fold
 from chartwise.errors import InvalidInput
 from chartwise.kinds.base import FitContext
-from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray, Outputs
+from chartwise.numerics.arrays import AnyArray, BoolArray, FloatArray, IntArray, Outputs
 from chartwise.numerics.threads import in_parallel
 from chartwise.preprocessing.geometry import GeometryName
 from chartwise.supervised.base import Outcomes
@@ -59,6 +60,8 @@ class CandidateScores:
     """The log odds of the local constant, for each row and each support of each space."""
     index_bytes: FloatArray
     """About how much memory each space would take, for the whole table."""
+    outside: dict[bool, BoolArray]
+    """Which rows lie outside their fold's `Extent`, by whether the model is compositional."""
 
 
 def score_candidates(
@@ -82,6 +85,7 @@ def score_candidates(
         raise InvalidInput("No row that folds holds out has any weight.", "invalid_folds")
     folds = fold_of_row[rows]
     used_folds = np.unique(folds)
+    outside: dict[bool, list[BoolArray]] = {space.is_compositional: [] for space in grid}
 
     def tasks() -> Iterator[tuple[Any, ...]]:
         for fold in used_folds:
@@ -89,6 +93,9 @@ def score_candidates(
             if training.weights is not None and not training.weights.any():
                 raise InvalidInput(f"Fold {fold} holds out every row with weight.", "too_few_rows")
             queries = rest[np.searchsorted(held_out[fold], rows[folds == fold])]
+            for is_compositional, flags in outside.items():
+                flags.append(np.zeros(len(queries), np.bool_))
+                Extent.learn(training, is_compositional, spec.seed).flag(queries, flags[-1])
             yield from ((space, charts, training, queries, spec) for space, charts in grid.items())
 
     parts = []
@@ -104,7 +111,13 @@ def score_candidates(
     index_bytes: FloatArray = len(data.X) * row_bytes.max(axis=0)
     weights = weights[rows] * sampling_weights
     return CandidateScores(
-        rows[order], folds[order], weights[order], predictions, constants, index_bytes
+        rows[order],
+        folds[order],
+        weights[order],
+        predictions,
+        constants,
+        index_bytes,
+        {is_compositional: np.concatenate(flags) for is_compositional, flags in outside.items()},
     )
 
 
@@ -206,6 +219,7 @@ def choose(
     for at, weight in zip(distinct, final.weights.tolist(), strict=True):
         if weight:
             weights[listed[at][0]][listed[at][1]] = weight
+    out_of_fold["out_of_support"] |= scores.outside[any(each.is_compositional for each in weights)]
     candidates = tuple(
         Candidate(space.geometry, space.metric, chart, float(losses[at]), space.covariate_weight)
         for at in sorted(simplest_first, key=losses.__getitem__)
