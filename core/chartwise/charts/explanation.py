@@ -14,6 +14,7 @@ from chartwise.preprocessing.geometry import proportions
 _MAX_CONTRASTS = 16
 """Each costs one more prediction."""
 _EXPLAINED_COLUMNS = 5
+_MODE_SAMPLE = 1000
 _STEP = 1e-7
 _MIN_RELATIVE_STEP = 1e-12
 
@@ -25,11 +26,34 @@ class Explanation(NamedTuple):
     effects: FloatArray
     """For a number, per standard deviation, as each member's view prepares it.
 
+    A cell that holds its column's mode may count for less: see `_Modes`.
+
     For a category or a date, what the row gains by its own value, against an average one.
     Likewise for a number that is missing, if that has a flag.
     """
     slopes: FloatArray
     """Per unit of a number as it was sent, and otherwise NaN. A part's unit is the row's total."""
+
+
+class _Modes(NamedTuple):
+    """The values that most training rows share, as a rare taxon's 0 is.
+
+    Such a column's deviation is owed to a few other rows, and a log-ratio at 0 moves only with the
+    other parts. So its slope says little about a row that holds the mode.
+    """
+
+    values: FloatArray
+    steps: FloatArray
+    """How many deviations from the mean each value can lie (Cantelli's bound), up to 1."""
+
+    @classmethod
+    def of(cls, X: FloatArray, n_parts: int) -> "_Modes":
+        # A value that most rows share is their median. Of parts, only 0 means the same in each row.
+        sample = np.sort(spaced_rows(X, _MODE_SAMPLE), axis=0)
+        values = sample[len(sample) // 2].copy()
+        values[:n_parts] = 0
+        shares = np.maximum((values == X).mean(axis=0), 0.5)
+        return cls(values, np.sqrt((1 - shares) / shares))
 
 
 class Explainer:
@@ -40,8 +64,12 @@ class Explainer:
         y: FloatArray,
         columns: ColumnMap,
         n_parts: int,
+        *,
+        discounts_modes: bool,
     ) -> None:
         rows = spaced_rows(X)
+        modes = _Modes.of(rows, n_parts) if discounts_modes else None
+        self._modes = modes if modes and modes.steps.min() < 1 else None
         self._views, self._columns, self._n_parts = views, columns, n_parts
         self._steps = _STEP * rows.std(axis=0)
         if n_parts:
@@ -65,6 +93,8 @@ class Explainer:
             if metric is not None and metric.mixing is not None:
                 slopes = np.einsum("rc,cj->rj", slopes, metric.mixing)
             local[:, slice(None) if metric is None else metric.columns] += slopes * deviations
+        if self._modes is not None:
+            local *= np.where(self._modes.values == X, self._modes.steps, 1.0)
         is_contrast = np.tile(self._as_number < 0, (len(X), 1))
         effects = np.where(is_contrast, 0.0, local.take(self._as_number, axis=1))
         # A row's neighbours mostly share its level, so no local slope shows what that does.

@@ -51,6 +51,8 @@ class ChartFit(Fit, frozen=True, kw_only=True, eq=False, dict=True, tag="chart")
     column_map: ColumnMap | None = None
     extent: Extent | None = None
     """None for a fixed chart, and for a tuned one that was stored without it."""
+    discounts_modes: bool = False
+    """In explanations. False for a fixed chart, and for a tuned one that was stored without it."""
 
     @classmethod
     def train(cls, spec: ChartSpec, data: Dataset, context: FitContext) -> Self:
@@ -97,6 +99,7 @@ class ChartFit(Fit, frozen=True, kw_only=True, eq=False, dict=True, tag="chart")
             link_error=1 / math.sqrt(len(y) * share * (1 - share) + 0.25) if spec.is_tuned else 0.0,
             tuning=choice.tuning,
             extent=Extent.learn(data, has_parts, spec.seed) if spec.is_tuned else None,
+            discounts_modes=spec.is_tuned,
         )
 
     def validate(self) -> None:
@@ -262,7 +265,12 @@ class ChartFit(Fit, frozen=True, kw_only=True, eq=False, dict=True, tag="chart")
     @cached_property
     def _explainer(self) -> Explainer:
         return Explainer(
-            self._live, self.X, self.outcomes, self._columns, self.n_parts * self.is_compositional
+            self._live,
+            self.X,
+            self.outcomes,
+            self._columns,
+            self.n_parts * self.is_compositional,
+            discounts_modes=self.discounts_modes,
         )
 
 

@@ -1,7 +1,9 @@
 """Intervals and explanations."""
 
+from dataclasses import replace
 from typing import get_args
 
+import msgspec
 import numpy as np
 import pytest
 from scipy.special import expit, logit
@@ -11,6 +13,7 @@ import chartwise
 from chartwise.preprocessing.geometry import COMPOSITIONAL, GeometryName
 from tests.core.charts import reference
 from tests.core.charts.tables import FIXED, STUDY_SIGNALS, answers, fixed_chart, study_rows
+from tests.core.samples import reloaded
 
 X, Y, _ = study_rows(300, 0)
 QUERIES = study_rows(20, 1)[0]
@@ -85,6 +88,47 @@ def test_the_column_that_matters_is_named_first(geometry):
     named = (explanation["columns"][:, 0] == "f") & (explanation["slopes"][:, 0] < 0)
     assert named.mean() > 0.9
     assert (np.diff(np.abs(explanation["effects"])) <= 0).all()
+
+
+def undiscounted(model):
+    change = msgspec.structs.replace
+    fit = change(model.fit, discounts_modes=False)
+    return replace(model, contents=change(model.contents, fit=fit))
+
+
+def test_a_rare_taxon_that_a_row_lacks_ranks_below_one_that_matters():
+    # The outcome follows taxon 0, and richness, which moves every absent taxon's log-ratio.
+    random = np.random.default_rng(0)
+    richness = random.uniform(0.3, 1, 500)
+    common = random.lognormal(4, 1, (500, 30)) * (random.random((500, 30)) < richness[:, None])
+    rare = np.zeros((500, 20))
+    rare[np.arange(40), np.arange(40) // 2] = 5
+    table = np.c_[common, rare]
+    y = random.random(500) < expit(10 * (richness - 0.8) + 2 * (common[:, 0] > 0))
+    options = {"geometry": "aitchison_standardized", "metric": ["sparse"], "support_size": 200}
+    model = reloaded(fixed_chart(table[:400], y[:400], **options))
+    before, after = (
+        answers(each, table[400:], ["explanation"])["explanation"]["columns"][:, 0]
+        for each in (undiscounted(model), model)
+    )
+    assert (before >= 30).mean() > 0.5 and (after >= 30).mean() < 0.05 and (after == 0).mean() > 0.5
+
+
+@pytest.mark.parametrize(("geometry", "mode"), [("standardized", 7), ("aitchison", 0)])
+def test_a_mode_counts_for_its_distance_from_the_mean_and_other_cells_in_full(geometry, mode):
+    table = np.c_[X[:, 2:5], np.where(np.arange(300) % 10, mode, 9)]
+    model = fixed_chart(table, Y, geometry=geometry, support_size=[300])
+    before, after = (
+        answers(each, table[:2], ["explanation"])["explanation"]
+        for each in (undiscounted(model), model)
+    )
+    distance = abs(mode - table[:, 3].mean()) / table[:, 3].std()
+    for row, column in np.ndindex(2, 4):
+        old, new = (each["columns"][row].tolist().index(column) for each in (before, after))
+        step = distance if (row, column) == (1, 3) else 1
+        assert after["effects"][row, new] == pytest.approx(step * before["effects"][row, old])
+        assert after["slopes"][row, new] == before["slopes"][row, old]
+    assert not fixed_chart(table, Y, geometry=geometry).fit.discounts_modes
 
 
 def test_slopes_among_ranks_survive_a_large_offset():
