@@ -8,6 +8,7 @@ from typing import IO, Any, get_args
 import msgspec
 import numpy as np
 
+from chartwise.data.duplicates import RepeatedRows
 from chartwise.data.schema import Schema
 from chartwise.errors import InvalidArtifact, LimitExceeded, quoted
 from chartwise.kinds.registry import AnyFit
@@ -37,6 +38,7 @@ class Contents(msgspec.Struct, frozen=True, eq=False):
     """None if the fit takes the columns as they are, and nothing fills their missing cells."""
     warnings: tuple[str, ...] = ()
     """About the table. The fit has its own."""
+    repeated_rows: RepeatedRows | None = None
 
     def validate(self) -> None:
         self.fit.validate()

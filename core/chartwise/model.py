@@ -4,7 +4,7 @@ import hashlib
 import io
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, cast
@@ -17,6 +17,7 @@ from chartwise.calibration.multiclass import MulticlassReport
 from chartwise.data.columns import Absent, Unknown
 from chartwise.data.conversion import as_table
 from chartwise.data.dataset import NAME_TARGET, Dataset, as_keys, check_lengths, group_numbers
+from chartwise.data.duplicates import find_repeated_rows
 from chartwise.data.folds import linked_groups
 from chartwise.data.hints import Hints
 from chartwise.data.inference import ColumnRules, Inferred, infer_schema
@@ -26,6 +27,7 @@ from chartwise.data.schema import Column, Missing, Rows, Schema, complete_number
 from chartwise.data.table import Table, column_label
 from chartwise.errors import InvalidInput, UnsupportedOperation, message, quoted
 from chartwise.kinds.base import ClassifierSpec, Extra, Fit, FitContext, Operation, Spec
+from chartwise.kinds.pipeline import PipelineSpec
 from chartwise.kinds.registry import FITS, as_spec, takes_missing
 from chartwise.limits import DEFAULT_LIMITS, Limits
 from chartwise.numerics.arrays import BoolArray, FloatArray, IntArray, Outputs
@@ -97,7 +99,15 @@ class Model:
 
     def summary(self) -> Outputs:
         summary, recalibration = self.fit.summary(), self.contents.recalibration
-        return recalibration.amend(summary) if recalibration else summary
+        if recalibration:
+            return recalibration.amend(summary)
+        if (repeated := self.contents.repeated_rows) and (validation := summary.get("validation")):
+            added = {
+                "repeated_rows": {"n": repeated.n, "n_grouped": repeated.n_grouped},
+                "notes": (*validation.get("notes", ()), repeated.note),
+            }
+            return summary | {"validation": validation | added}
+        return summary
 
     def fitted(self) -> Outputs:
         if self.encoded_features == self.features:
@@ -369,6 +379,7 @@ def fit(
     schema, rows, statistics, warnings = read_training_table(spec, table, set_aside, na, keep)
     keys = None if ids is None else as_keys("ids", ids)
     data = Dataset.checked(rows, schema.names, y, groups, weights, keys)
+    data = replace(data, types=schema.types)
     id_hashes = None if keys is None else key_hashes(keys)
     group_hashes = None if groups is None else key_hashes(as_keys("groups", groups))
 
@@ -381,10 +392,15 @@ def fit(
     if spec.outcome_type and data.y is not None:
         units = linked_groups(data.groups, data.ids)
         warnings += leakage_warnings(schema, rows, data.y, units, spec.outcome_type == "classes")
+    repeated = None
+    if spec.outcome_type and trained.summary().get("validation"):
+        last = spec.steps[-1] if isinstance(spec, PipelineSpec) else spec
+        folds = getattr(last, "folds", None)
+        _, repeated = find_repeated_rows(encoded, folds, spec.is_compositional)
     if not trained.keeps_columns:
         schema, encoder = Schema(trained.n_features), None
     contents = artifact.Contents(
-        schema, len(rows), trained, id_hashes, group_hashes, None, encoder, warnings
+        schema, len(rows), trained, id_hashes, group_hashes, None, encoder, warnings, repeated
     )
     return Model(contents, context.limits)
 

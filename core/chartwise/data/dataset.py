@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from chartwise.data.labels import as_outcomes
+from chartwise.data.schema import ColumnType
 from chartwise.data.table import LARGEST_CELL, is_missing, unmasked
 from chartwise.errors import InvalidInput, Message, message, quoted, row_ref
 from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray, check_array
@@ -62,6 +63,8 @@ class Dataset:
     column_map: ColumnMap | None = None
     origin: Origin | None = None
     """Set after preprocessing. Cross-validate through `folds.divide`, which honours it."""
+    types: tuple[ColumnType, ...] | None = None
+    """Of the user's columns, before any encoding. None if all are numbers."""
     is_projected: bool = False
     """Whether the columns are a projection's scores, whose relative sizes mean something."""
 

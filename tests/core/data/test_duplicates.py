@@ -1,9 +1,11 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import chartwise
 from chartwise.data.dataset import Dataset
 from chartwise.data.duplicates import with_duplicates_grouped
+from tests.core.samples import reloaded
 
 SCREEN = {"kind": "spca", "n_features": 20}
 
@@ -59,10 +61,10 @@ COINS = RANDOM.random(400) < 0.5
         (MEASURED, (ORIGINALS % 2) ^ (RANDOM.random(400) < 0.1), ORIGINALS),
         (MEASURED[:, :1], ORIGINALS % 2, ORIGINALS),
         (np.c_[MEASURED[:, 0], np.where(COINS, 0.0, -0.0)], ORIGINALS % 2, ORIGINALS),
-        (np.eye(40)[ORIGINALS], ORIGINALS % 2, ORIGINALS),
+        (1.0 * (np.random.default_rng(1).random((40, 30)) < 0.5)[ORIGINALS], COINS, ORIGINALS),
         (MEASURED[ORIGINALS < 8], ORIGINALS[ORIGINALS < 8] % 2, ORIGINALS[ORIGINALS < 8]),
     ],
-    ids=["plain", "some relabelled", "one column", "signed zeros", "indicators", "few originals"],
+    ids=["plain", "some relabelled", "one column", "signed zeros", "many flags", "few originals"],
 )
 def test_copies_are_grouped(X, y, copies):
     groups = with_duplicates_grouped(Dataset(X, y=y), 5).groups
@@ -117,3 +119,23 @@ def test_a_common_row_leaves_the_limit_on_q_tight():
 
 def test_listed_folds_are_kept():
     assert with_duplicates_grouped(Dataset(MEASURED, y=ORIGINALS % 2), ((0, 1),)).groups is None
+
+
+@pytest.mark.parametrize("kind", ["linear", "logistic", "discriminant", "chart"])
+@pytest.mark.parametrize(("column_type", "n_grouped"), [("number", 370), ("category", 0)])
+def test_the_column_type_decides_and_the_decision_is_reported(kind, column_type, n_grouped):
+    spec = {"kind": kind, "types": {"dose": column_type}}
+    spec |= {"geometry": "euclidean"} if kind == "chart" else {}
+    y = (ORIGINALS % 2) ^ (np.arange(400) < 10)
+    model = chartwise.fit(spec, pd.DataFrame({"dose": ORIGINALS % 30 + 0.5}), y)
+    validation = reloaded(model).summary()["validation"]
+    assert validation["repeated_rows"] == {"n": 370, "n_grouped": n_grouped}
+    assert validation["notes"][-1].startswith("370 rows repeat")
+    assert any("no clear skill" in warning for warning in model.warnings) == bool(n_grouped)
+
+
+def test_given_groups_decide_and_distinct_rows_need_no_report():
+    given = chartwise.fit({"kind": "logistic"}, MEASURED, COINS, groups=np.arange(400))
+    assert "given groups" in given.summary()["validation"]["notes"][-1]
+    distinct = chartwise.fit({"kind": "logistic"}, MEASURED + np.arange(400)[:, None], COINS)
+    assert "repeated_rows" not in distinct.summary()["validation"]
