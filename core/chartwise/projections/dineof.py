@@ -17,7 +17,7 @@ from chartwise.data.table import column_label
 from chartwise.errors import InvalidInput, message, row_ref
 from chartwise.kinds.base import Count, FitContext, Index
 from chartwise.limits import Limits
-from chartwise.numerics.arrays import FloatArray, IntArray, Outputs, check_array
+from chartwise.numerics.arrays import BoolArray, FloatArray, IntArray, Outputs, check_array
 from chartwise.numerics.kernels import INDICES, MATRIX, OUT_MATRIX, kernel
 from chartwise.numerics.linalg import gram, leading_eigenpairs
 from chartwise.projections.base import CenteringSpec, TrainingRecord, compute_gap_map, correlate
@@ -31,6 +31,11 @@ Cells: TypeAlias = Annotated[tuple[tuple[Index, Index], ...], Meta(min_length=1)
 Tolerance: TypeAlias = Annotated[float, Meta(gt=0, le=1)]
 
 _MIN_REFERENCE_CELLS = 30
+# The cells of one block err together, so blocks need more of them than scattered cells do.
+_BLOCK_SHARE = 0.05
+_MIN_CLUSTERING = 1.5
+# The error on a few blocks is noisy, and one rank that does not lower it says little.
+_BLOCK_PATIENCE = 5
 _MAX_STEPS = 10_000
 _TYPICAL_STEPS = 10
 # What a step costs however small the table is.
@@ -46,12 +51,21 @@ class DineofSpec(CenteringSpec, frozen=True, kw_only=True, tag="dineof"):
         return msgspec.structs.replace(self, reference_cells=None)
 
 
+class DineofValidation(msgspec.Struct, frozen=True):
+    """The error on the reference cells."""
+
+    n: int
+    rmse: float
+    """In the table's units."""
+
+
 class DineofFit(GappyProjection, frozen=True, kw_only=True, tag="dineof"):
     spec: DineofSpec
     filled: FloatArray
     rms_trace: FloatArray
     rank_trace: IntArray
     converged: bool
+    validation: DineofValidation | None = None
 
     @classmethod
     def train(cls, spec: DineofSpec, data: Dataset, context: FitContext) -> Self:
@@ -61,11 +75,15 @@ class DineofFit(GappyProjection, frozen=True, kw_only=True, tag="dineof"):
         shape = len(X), X.shape[1] - len(scaling.empty)
         max_steps = max_dineof_steps(shape, 1, context.limits)
         Z = scaling.prepare(X)
-        if (listed := spec.reference_cells) is None:
-            reference = sample_reference(Z, np.random.default_rng(spec.seed))
-        else:
+        run = run_dineof
+        if (listed := spec.reference_cells) is not None:
             reference = listed_reference("reference_cells", listed, X, data.features)
-        result = run_dineof(
+        elif (blocks := sample_blocks(Z, np.random.default_rng(spec.seed))) is not None:
+            reference = blocks
+            run = partial(run_dineof, patience=_BLOCK_PATIENCE, recenter=spec.center)
+        else:
+            reference = sample_reference(Z, np.random.default_rng(spec.seed))
+        result = run(
             Z,
             reference,
             tolerance=spec.tolerance,
@@ -89,6 +107,10 @@ class DineofFit(GappyProjection, frozen=True, kw_only=True, tag="dineof"):
                 "No rank predicted the reference cells better than a constant, so the training "
                 f"table's missing values are set to {'column means' if spec.center else '0'}.",
             )
+        misses = result.misses
+        if scaling.scale is not None:
+            misses = misses * scaling.scale[reference % X.shape[1]]
+        rmse = float(np.hypot.reduce(np.abs(misses)) / np.sqrt(len(misses)))
         correlations = correlate(scores, X, moments)
         return cls(
             spec=spec,
@@ -106,6 +128,7 @@ class DineofFit(GappyProjection, frozen=True, kw_only=True, tag="dineof"):
             rms_trace=result.rms_trace,
             rank_trace=result.rank_trace,
             converged=result.converged,
+            validation=DineofValidation(len(misses), rmse),
         )
 
     def validate(self) -> None:
@@ -126,6 +149,7 @@ class DineofFit(GappyProjection, frozen=True, kw_only=True, tag="dineof"):
             "rms_trace": self.rms_trace,
             "rank_trace": self.rank_trace,
             "converged": self.converged,
+            "validation": msgspec.to_builtins(self.validation),
         }
 
     def fitted(self) -> Outputs:
@@ -150,6 +174,8 @@ class DineofResult:
     rms_trace: FloatArray
     rank_trace: IntArray
     converged: bool
+    misses: FloatArray
+    """The best state's error at each reference cell."""
 
 
 def max_dineof_steps(shape: tuple[int, ...], n_runs: int, limits: Limits) -> int:
@@ -180,6 +206,65 @@ def sample_reference(Z: FloatArray, generator: np.random.Generator) -> IntArray:
     return np.sort(generator.choice(observed, count, replace=False))
 
 
+def sample_blocks(Z: FloatArray, generator: np.random.Generator) -> IntArray | None:
+    """Reference cells in the shapes of the missing ones. None if those are scattered.
+
+    A lone cell is far easier to fill than one amid a block.
+    """
+    missing = np.isnan(Z)
+    # Empty rows and columns are never filled, so their shapes do not count.
+    kept = np.ix_(~missing.all(axis=1), ~missing.all(axis=0))
+    if not _comes_in_blocks(mask := missing[kept], generator):
+        return None
+    count = max(int(_BLOCK_SHARE * np.count_nonzero(~missing)), _MIN_REFERENCE_CELLS)
+    hidden = np.zeros_like(missing)
+    # Blocks lie within rows, unless they plainly run down the columns.
+    if _contiguity(mask.T) > _contiguity(mask) + 0.1:
+        hidden[kept] = _borrowed_blocks(mask.T, count, generator).T
+    else:
+        hidden[kept] = _borrowed_blocks(mask, count, generator)
+    return np.flatnonzero(hidden) if hidden.sum() >= _MIN_REFERENCE_CELLS else None
+
+
+def _comes_in_blocks(missing: BoolArray, generator: np.random.Generator) -> bool:
+    """Whether cells go missing together, more than if each column's were shuffled."""
+    if not missing.any():
+        return False
+
+    def leading_variance(mask: BoolArray) -> float:
+        centred = mask - mask.mean(axis=0)
+        products = centred @ centred.T if len(mask) < mask.shape[1] else gram(centred)
+        return float(leading_eigenpairs(products, count=1)[0][0])
+
+    shuffled = generator.permuted(missing, axis=0)
+    return leading_variance(missing) > _MIN_CLUSTERING * leading_variance(shuffled)
+
+
+def _contiguity(missing: BoolArray) -> float:
+    """The share of missing cells whose right neighbour is missing too."""
+    return float((missing[:, 1:] & missing[:, :-1]).sum() / missing.sum())
+
+
+def _borrowed_blocks(missing: BoolArray, count: int, generator: np.random.Generator) -> BoolArray:
+    """Hide other rows' missing cells in the fullest rows.
+
+    It stops at `count` cells, or at half of the rows. Every row and column keeps a cell.
+    """
+    sizes, hidden = missing.sum(axis=1), np.zeros_like(missing)
+    order = generator.permutation(len(missing))
+    fullest = order[np.argsort(sizes[order], kind="stable")][: len(missing) // 2]
+    donors = np.resize(generator.permutation(np.flatnonzero(sizes)), len(fullest))
+    left = len(missing) - missing.sum(axis=0)
+    for row, donor in zip(fullest, donors, strict=True):
+        block = missing[donor] & ~missing[row] & (left > 1)
+        if (size := int(block.sum())) + sizes[row] < missing.shape[1]:
+            hidden[row] = block
+            left -= block
+            if (count := count - size) <= 0:
+                break
+    return hidden
+
+
 def listed_reference(
     name: str, cells: Cells, X: FloatArray, features: Sequence[str] | None
 ) -> IntArray:
@@ -208,8 +293,14 @@ def run_dineof(
     max_components: int | None,
     max_steps: int,
     report_progress: Callable[[float], None],
+    patience: int = 1,
+    recenter: bool = False,
 ) -> DineofResult:
-    """Fill the missing values of a prepared table. Its empty columns come back as 0."""
+    """Fill the missing values of a prepared table. Its empty columns come back as 0.
+
+    It stops once `patience` ranks in a row have not helped. `recenter` centres the columns without
+    the reference cells, since columns that sum to 0 give away the sum of a hidden block.
+    """
     missing = np.isnan(Z)
     current = np.where(missing, 0.0, Z)
     n_observed = Z.size - np.count_nonzero(missing)
@@ -220,6 +311,12 @@ def run_dineof(
         variance = float(np.nanvar(Z))
     # A table of one value has no spread, and its errors are then relative to that value.
     sigma = np.sqrt(variance * n_observed / (n_observed - 1) or mean_square)
+    shift = np.zeros(Z.shape[1])
+    if recenter:
+        is_known = ~missing
+        is_known.ravel()[reference] = False
+        shift = current.sum(axis=0, where=is_known) / np.maximum(is_known.sum(axis=0), 1)
+        np.subtract(current, shift, out=current, where=~missing)
     truth = cells[reference]
     cells[reference] = 0.0
     empty = missing.all(axis=0)
@@ -235,7 +332,7 @@ def run_dineof(
 
     errors, ranks = [error()], [1]
     best, best_cells = 0, cells[hidden]
-    rank, just_raised, converged = 1, False, False
+    rank, n_stalls, converged = 1, 0, False
     while not converged and len(errors) <= max_steps:
         _replace_cells.run(*_factors(current, rank), rows, columns, current)
         errors.append(error())
@@ -243,14 +340,17 @@ def run_dineof(
         if errors[-1] < errors[best]:
             best, best_cells = len(errors) - 1, cells[hidden]
         stalled = errors[-2] - errors[-1] <= tolerance
-        converged = stalled and (just_raised or rank == cap)
-        just_raised = stalled
+        n_stalls = n_stalls + 1 if stalled else 0
+        converged = stalled and (n_stalls > patience or rank == cap)
         rank += stalled
         # The number of steps is not known in advance.
         report_progress(len(errors) / (len(errors) + 30))
     cells[hidden] = best_cells
+    misses = cells[reference] - truth
     cells[reference] = truth
-    return DineofResult(current, ranks[best], np.array(errors), np.array(ranks), converged)
+    if recenter:
+        current += shift
+    return DineofResult(current, ranks[best], np.array(errors), np.array(ranks), converged, misses)
 
 
 def _factors(Z: FloatArray, rank: int) -> tuple[FloatArray, FloatArray]:

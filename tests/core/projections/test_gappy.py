@@ -7,6 +7,7 @@ from chartwise import InvalidInput, Limits
 from chartwise.kinds.base import FitContext
 from chartwise.projections.eof import GappyTable
 from tests.core.projections import plain
+from tests.core.samples import reloaded
 
 TRUTH = plain.signal_table(60, 12)
 GAPPY = plain.with_missing(TRUTH)
@@ -93,3 +94,25 @@ def test_a_row_is_scored_alike_whatever_the_gaps_of_the_row_before():
     rows = np.repeat(plain.with_missing(np.zeros((20, 8)), 0.6), 3, axis=0) + X
     alone = [model.project(row[None])["scores"][0] for row in rows]
     np.testing.assert_array_equal(model.project(rows)["scores"], alone)
+
+
+def clouded_field():
+    """Smooth rows, most of which lack one stretch of 25 cells."""
+    random, x = np.random.default_rng(0), np.arange(80)
+    truth = random.normal(size=(300, 80)) @ np.exp(-(((x[:, None] - x) / 6) ** 2))
+    truth += random.normal(0, 0.1, truth.shape)
+    starts = random.integers(-20, 100, (300, 1))
+    return truth, np.where((x >= starts) & (x < starts + 25), np.nan, truth)
+
+
+@pytest.mark.parametrize("turn", [np.asarray, np.transpose])
+@pytest.mark.parametrize("scale", [False, True])
+def test_dineof_reports_the_error_that_it_makes_in_blocks(turn, scale):
+    truth, X = (100 * turn(table) for table in clouded_field())
+    model = reloaded(chartwise.fit({"kind": "dineof", "scale": scale}, X))
+    actual = np.sqrt(np.mean((model.fitted()["filled"] - truth)[np.isnan(X)] ** 2))
+    assert model.summary()["validation"]["rmse"] == pytest.approx(actual, rel=0.25)
+
+
+def test_scattered_missing_values_get_scattered_reference_cells():
+    assert chartwise.fit({"kind": "dineof"}, GAPPY).summary()["validation"]["n"] == 30
