@@ -8,9 +8,10 @@ from chartwise_service.infrastructure.database.engine import Database
 from chartwise_service.infrastructure.errors import Unavailable
 from chartwise_service.infrastructure.executor import BoundedExecutor
 from chartwise_service.infrastructure.lifecycle import Readiness
+from chartwise_service.infrastructure.limits import limits_of
 from chartwise_service.infrastructure.metrics import Metrics
 from chartwise_service.infrastructure.object_store import ObjectStore
-from chartwise_service.infrastructure.settings import Settings, limits_of
+from chartwise_service.infrastructure.settings import Settings
 from chartwise_service.monitoring.service import Monitoring
 from chartwise_service.registry.cache import ModelCache
 from chartwise_service.registry.catalog import Catalog

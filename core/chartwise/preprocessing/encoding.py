@@ -76,7 +76,9 @@ class _Outcomes(NamedTuple):
         Y = Y - np.average(Y, axis=0, weights=weights)
         groups = linked_groups(data.groups, data.ids)
         units = np.arange(len(y)) if groups is None else groups
-        folds = np.random.default_rng(plan.seed).permutation(units.max() + 1)[units] % _INNER_FOLDS
+        # Apart from the seed's plain stream, by which the rows themselves may have been shuffled.
+        random = np.random.default_rng(plan.seed).spawn(1)[0]
+        folds = random.permutation(units.max() + 1)[units] % _INNER_FOLDS
         return cls(Y / (np.abs(Y).max() or 1), weights, folds)
 
     def follow(

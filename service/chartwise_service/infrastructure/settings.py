@@ -6,8 +6,6 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-from chartwise import Limits
-
 MIB = 2**20
 
 
@@ -100,14 +98,3 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def data_path(self) -> Path:
         return Path(self.data_dir).resolve()
-
-
-def limits_of(settings: Settings) -> Limits:
-    return Limits(
-        rows=settings.max_rows,
-        columns=settings.max_columns,
-        cells=settings.max_cells,
-        artifact_bytes=settings.max_training_bytes,
-        candidates=settings.max_candidates,
-        pipeline_steps=settings.max_pipeline_steps,
-    )

@@ -15,9 +15,10 @@ from chartwise_service.infrastructure.database.engine import Database
 from chartwise_service.infrastructure.errors import Conflict
 from chartwise_service.infrastructure.executor import LONG, BoundedExecutor
 from chartwise_service.infrastructure.lifecycle import periodically
+from chartwise_service.infrastructure.limits import limits_of
 from chartwise_service.infrastructure.metrics import Metrics
 from chartwise_service.infrastructure.object_store import ObjectStore
-from chartwise_service.infrastructure.settings import Settings, limits_of
+from chartwise_service.infrastructure.settings import Settings
 from chartwise_service.monitoring.erasure import Eraser
 from chartwise_service.monitoring.metrics import MonitoringMetrics
 from chartwise_service.monitoring.outcomes import Outcomes, finish_staged_batches

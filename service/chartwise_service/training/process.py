@@ -16,9 +16,10 @@ from chartwise_service.codecs.forms import FitForm
 from chartwise_service.infrastructure.child_process import ChildProcess
 from chartwise_service.infrastructure.database.engine import Database
 from chartwise_service.infrastructure.errors import Failure, FitFailed, Unavailable, as_failure
+from chartwise_service.infrastructure.limits import limits_of
 from chartwise_service.infrastructure.logs import log
 from chartwise_service.infrastructure.object_store import ObjectStore
-from chartwise_service.infrastructure.settings import Settings, limits_of
+from chartwise_service.infrastructure.settings import Settings
 from chartwise_service.registry.artifacts import store_artifact, store_model
 from chartwise_service.registry.records import Draft
 from chartwise_service.training.errors import out_of_memory

@@ -25,10 +25,11 @@ from chartwise_service.infrastructure.errors import (
     as_error,
 )
 from chartwise_service.infrastructure.lifecycle import periodically
+from chartwise_service.infrastructure.limits import limits_of
 from chartwise_service.infrastructure.metrics import Metrics
 from chartwise_service.infrastructure.names import check_name
 from chartwise_service.infrastructure.object_store import ObjectStore
-from chartwise_service.infrastructure.settings import Settings, limits_of
+from chartwise_service.infrastructure.settings import Settings
 from chartwise_service.infrastructure.trash import empty_trash, put_unowned
 from chartwise_service.registry.catalog import Catalog
 from chartwise_service.training import store

@@ -16,9 +16,10 @@ from chartwise.plots.base import Options
 from chartwise.plots.monitoring import MonitoringPlot
 from chartwise_service.infrastructure.child_process import ChildProcess, ProcessDied
 from chartwise_service.infrastructure.errors import Failure, Unavailable, as_error, as_failure
+from chartwise_service.infrastructure.limits import limits_of
 from chartwise_service.infrastructure.logs import log
 from chartwise_service.infrastructure.object_store import ObjectStore
-from chartwise_service.infrastructure.settings import Settings, limits_of
+from chartwise_service.infrastructure.settings import Settings
 from chartwise_service.registry.artifacts import load_model
 from chartwise_service.registry.records import Entry
 
