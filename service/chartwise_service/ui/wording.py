@@ -131,12 +131,10 @@ def _named(names: list[str | int]) -> str:
     return quoted(names) if isinstance(names[0], str) else f"column {quoted(names)}"
 
 
-def _out_of_support(trial: Trial, is_local: bool) -> Finding:
+def _out_of_support(trial: Trial) -> Finding:
     causes = []
-    if trial.is_far and is_local:
-        causes.append("Its neighbours are further away than those of 99% of the training rows.")
-    elif trial.is_far:
-        causes.append("It lies further from the training rows’ mean than 99% of them do.")
+    if trial.is_far:
+        causes.append("It lies further from the training rows than 99% of them do.")
     if trial.unseen:
         causes.append(f"The model has never seen its level of {_named(trial.unseen)}.")
     if trial.never_missing:
@@ -150,7 +148,7 @@ def _of_prediction(trial: Trial, reply: dict[str, Any], version: Version) -> Ite
     row = first_row(reply["diagnostics"])
     reason, is_local = STATUSES.get(row["status"], ""), "effective_support" in row
     if row["out_of_support"]:
-        yield _out_of_support(trial, is_local)
+        yield _out_of_support(trial)
     if reply.get("predicted") == [None]:
         yield Finding("bad", "The model abstains", f"{reason} So it gives no probability.")
     elif row["fallback"]:
