@@ -173,14 +173,22 @@ def _cached_numeric_schema(message: bytes) -> _NumericSchema | None:
     return _NumericSchema(schema.names, _pandas_index(schema), dtype)
 
 
-def _batch(kind: str, metadata: bytes, body: Any) -> _Batch:
+@lru_cache(maxsize=16)
+def _batch_header(kind: str, metadata: bytes) -> tuple[int, bytes, bytes, bool]:
+    """The rows, nodes and buffers, and whether those are compressed. Callers repeat a shape."""
     header = _FlatBufferTable(metadata).table(2)
     if kind == "dictionary":
         header, n_rows = header.table(1), 0
     else:
         n_rows = max(header.number(0, "<q"), 0)
-    nodes, buffers = header.pairs(1), header.pairs(2)
-    if not header.find(3):
+    return n_rows, header.pairs(1), header.pairs(2), bool(header.find(3))
+
+
+def _batch(kind: str, metadata: bytes, body: Any) -> _Batch:
+    is_short = len(metadata) <= _MAX_ESTIMATED_SCHEMA_BYTES
+    read = _batch_header if is_short else _batch_header.__wrapped__
+    n_rows, nodes, buffers, is_compressed = read(kind, metadata)
+    if not is_compressed:
         return _Batch(n_rows, len(body), nodes, buffers)
     # A compressed buffer starts with its unpacked length.
     starts = (start for start, length in struct.iter_unpack("<qq", buffers) if length)

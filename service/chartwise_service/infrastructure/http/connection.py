@@ -86,6 +86,15 @@ class Connection(HttpToolsProtocol):
         if not self.parser.should_upgrade():
             super().on_message_complete()
 
+    def on_body(self, body: bytes) -> None:
+        # uvicorn copies each piece into a bytearray and out again. As bytes, a lone one is shared.
+        cycle: Any = self.cycle
+        if not cycle.body:
+            cycle.body = b""
+        elif type(cycle.body) is bytes:
+            cycle.body = bytearray(cycle.body)
+        super().on_body(body)
+
     def on_response_complete(self) -> None:
         # Without a pipeline, uvicorn would start a timer for each request.
         if self.pipeline:
