@@ -16,13 +16,13 @@ RUN /opt/uv/bin/uv pip install --no-cache --compile-bytecode --python /opt/chart
     && /opt/chartwise/bin/chartwise compile --bake /opt/chartwise/kernels
 
 FROM ${BASE}
-# tini passes signals on, and reaps what a killed fit leaves behind. Debian keeps only the latest
-# version of a package, so a pinned one would break the build.
+# LightGBM needs libgomp. tini passes signals on, and reaps what a killed fit leaves behind.
+# Debian keeps only the latest version of a package, so a pinned one would break the build.
 # The official images ship the standard library without bytecode, which a read-only root would
 # compile again at every start.
 # hadolint ignore=DL3008
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends tini \
+    && apt-get install --yes --no-install-recommends libgomp1 tini \
     && rm -rf /var/lib/apt/lists/* \
     && python3 -m compileall -q -f --invalidation-mode unchecked-hash \
         -x '/(test|tests|site-packages)/' \

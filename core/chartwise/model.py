@@ -380,6 +380,8 @@ def fit(
     keys = None if ids is None else as_keys("ids", ids)
     data = Dataset.checked(rows, schema.names, y, groups, weights, keys)
     data = replace(data, types=schema.types)
+    if data.y is not None:
+        spec = spec.for_outcomes(data.y)
     id_hashes = None if keys is None else key_hashes(keys)
     group_hashes = None if groups is None else key_hashes(as_keys("groups", groups))
 

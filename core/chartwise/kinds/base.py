@@ -16,7 +16,7 @@ from chartwise.data.dataset import Dataset
 from chartwise.data.labels import Classes, Label
 from chartwise.data.schema import ColumnType, Missing
 from chartwise.limits import DEFAULT_LIMITS, Limits
-from chartwise.numerics.arrays import FloatArray, IntArray, Outputs
+from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray, Outputs
 from chartwise.preprocessing.encoding import Style
 from chartwise.preprocessing.geometry import COMPOSITIONAL
 
@@ -51,6 +51,10 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     def is_compositional(self) -> bool:
         """Whether the table's numbers are parts of a whole."""
         return getattr(self, "geometry", None) in COMPOSITIONAL
+
+    def for_outcomes(self, y: AnyArray) -> Self:
+        """This spec with whatever it leaves to the checked outcomes decided."""
+        return self
 
     def for_other_rows(self) -> Self:
         """This spec without options that list training rows, for a refit inside a fold."""

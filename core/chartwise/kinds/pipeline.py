@@ -12,7 +12,7 @@ from chartwise.data.labels import Classes
 from chartwise.errors import InvalidInput, LimitExceeded, Message, message, row_ref
 from chartwise.kinds.base import ClassifierSpec, Extra, Fit, FitContext, Index, Operation, Spec
 from chartwise.kinds.steps import FIT_OF_STEP, StepFit, StepSpec
-from chartwise.numerics.arrays import FloatArray, IntArray, Outputs
+from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray, Outputs
 from chartwise.preprocessing.encoding import Style
 
 _FILLS = "dineof"
@@ -41,6 +41,10 @@ class PipelineSpec(Spec, frozen=True, kw_only=True, tag="pipeline"):
     @property
     def is_compositional(self) -> bool:
         return self.steps[0].is_compositional
+
+    def for_outcomes(self, y: AnyArray) -> Self:
+        *earlier, last = self.steps
+        return msgspec.structs.replace(self, steps=(*earlier, last.for_outcomes(y)))
 
 
 class PipelineFit(Fit, frozen=True, kw_only=True, tag="pipeline"):

@@ -5,7 +5,7 @@ from typing import Annotated, Self, TypeAlias
 import msgspec
 import numpy as np
 
-from chartwise.calibration.comparison import loss_difference
+from chartwise.calibration.regression import RegressionReport
 from chartwise.data.dataset import Dataset
 from chartwise.data.duplicates import with_duplicates_grouped
 from chartwise.errors import InvalidInput
@@ -15,6 +15,12 @@ from chartwise.numerics.linalg import cholesky_factor, cholesky_solve
 from chartwise.preprocessing.encoding import Style
 from chartwise.supervised.base import Support, basic_diagnostics, out_of_support
 from chartwise.supervised.design import Design, standard_units
+from chartwise.supervised.regression import (
+    PredictionInterval,
+    numeric_outcomes,
+    rank_strata,
+    validate_regression,
+)
 from chartwise.supervised.rules import LinearRule
 from chartwise.supervised.validation import choose_folds, cross_validate, optional_validation
 
@@ -32,30 +38,17 @@ class LinearSpec(Spec, frozen=True, kw_only=True, tag="linear"):
     """By default none, and a wide table gets the exact fit with the least standardised slopes."""
 
 
-class RegressionValidation(msgspec.Struct, frozen=True):
-    """Errors on held-out rows."""
-
-    n: int
-    rmse: float
-    constant_rmse: float
-    """That of always answering with the mean."""
-
-
 class LinearFit(Fit, frozen=True, kw_only=True, tag="linear"):
     spec: LinearSpec
     rule: LinearRule
-    validation: RegressionValidation | None = None
+    validation: RegressionReport | None = None
     support: Support | None = None
+    interval: PredictionInterval | None = None
+    """None without a validation, and in an artifact of format 1."""
 
     @classmethod
     def train(cls, spec: LinearSpec, data: Dataset, context: FitContext) -> Self:
-        given = data.require_y(spec.kind)
-        if given.dtype == object:
-            raise InvalidInput(
-                "y is text, but a linear model predicts a number; for classes, use 'logistic'.",
-                "invalid_target",
-            )
-        data, y = with_duplicates_grouped(data, None), given.astype(np.float64)
+        data, y = with_duplicates_grouped(data, None), numeric_outcomes(data, spec.kind)
         weights = np.ones(len(y)) if data.weights is None else data.weights
 
         def fit_on(X: FloatArray, rows: IntArray) -> LinearRule:
@@ -69,26 +62,24 @@ class LinearFit(Fit, frozen=True, kw_only=True, tag="linear"):
 
         rule = fit_on(data.X, np.arange(len(y)))
         warnings: list[str] = []
-        validation = None
+        validation = interval = None
         with optional_validation(warnings):
             if len(y) < 3:
                 raise InvalidInput("That needs at least 3 rows.")
-            ranks = np.empty(len(y))
-            ranks[y.argsort(kind="stable")] = (np.arange(len(y)) + 0.5) / len(y)
-            folds = choose_folds(None, ranks, data, spec.seed)
+            folds = choose_folds(None, rank_strata(y), data, spec.seed)
             held = cross_validate(
                 data, folds, None, lambda X, rows, new: fit_on(X, rows)(new), context
             )
             groups = None if data.groups is None else data.groups[held.rows]
-            validation, has_skill = _held_out_errors(
-                held.scores[:, 0], y[held.rows], weights[held.rows], groups
+            validation, interval, noted = validate_regression(
+                held.scores[:, 0],
+                y[held.rows],
+                weights[held.rows],
+                groups,
+                held.folds,
+                np.empty((len(held.rows), 0)),
             )
-            if not has_skill:
-                warnings.append(
-                    "The model shows no clear skill: in cross-validation its error is "
-                    f"{validation.rmse:.3g}, against {validation.constant_rmse:.3g} for the mean, "
-                    "and it does not beat that by more than chance would."
-                )
+            warnings += noted
         return cls(
             spec=spec,
             n_features=data.X.shape[1],
@@ -96,16 +87,23 @@ class LinearFit(Fit, frozen=True, kw_only=True, tag="linear"):
             rule=rule,
             validation=validation,
             support=Support.learn(data.X, weights, False, spec.seed),
+            interval=interval,
         )
 
     def validate(self) -> None:
         self.rule.validate(self.n_features, 1)
         if self.support is not None:
             self.support.validate(self.n_features)
+        if self.interval is not None:
+            self.interval.validate(0)
 
     @property
     def operations(self) -> frozenset[Operation]:
         return frozenset({"predict"})
+
+    @property
+    def extras(self) -> frozenset[Extra]:
+        return frozenset({"interval"} if self.interval else ())
 
     def summary(self) -> Outputs:
         return {
@@ -119,26 +117,11 @@ class LinearFit(Fit, frozen=True, kw_only=True, tag="linear"):
 
     def predict(self, X: FloatArray, include: frozenset[Extra]) -> Outputs:
         diagnostics = basic_diagnostics(out_of_support(self.support, X))
-        return {"prediction": self.rule(X)[:, 0], "diagnostics": diagnostics}
-
-
-def _held_out_errors(
-    predicted: FloatArray, y: FloatArray, weights: FloatArray, groups: IntArray | None
-) -> tuple[RegressionValidation, bool]:
-    """The held-out errors, and whether they are clearly below those of the mean.
-
-    On a few rows the interval is wide even around a perfect fit, so half the error is enough.
-    """
-    if not weights.any():
-        raise InvalidInput("No held-out row has any weight.")
-    shares = weights / weights.sum()
-    errors, flat = (np.sqrt(shares) * (y - guess) for guess in (predicted, shares @ y))
-    rmse, constant_rmse = float(np.hypot.reduce(errors)), float(np.hypot.reduce(flat))
-    validation = RegressionValidation(len(y), rmse, constant_rmse)
-    if not rmse < constant_rmse:
-        return validation, False
-    skill = loss_difference((errors / constant_rmse) ** 2, (flat / constant_rmse) ** 2, groups)
-    return validation, rmse < constant_rmse / 2 or (skill.upper is not None and skill.upper < 0)
+        outputs: Outputs = {"prediction": self.rule(X)[:, 0], "diagnostics": diagnostics}
+        if self.interval and "interval" in include:
+            bounds = self.interval(outputs["prediction"], np.empty((len(X), 0)))
+            outputs["lower"], outputs["upper"] = bounds
+        return outputs
 
 
 def solve_linear(
