@@ -9,6 +9,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from chartwise.charts.family import Family
 from chartwise.charts.kernels import layout
 from chartwise.charts.kernels.charts import fit_charts
 from chartwise.charts.kernels.layout import BLOCK
@@ -22,7 +23,7 @@ from chartwise.numerics.threads import one_blas_thread
 
 _MAX_ROW_SPACE_ROWS = 1000
 _CACHED_BYTES = 2**23
-_NO_SLOPES = np.empty((0, 0, 0))
+_NO_SLOPES = np.empty((0, 0, 0)), np.empty((0, 0))
 _NO_GROUPS = np.empty(0, np.int64)
 _NO_WEIGHTS = np.empty(0)
 
@@ -47,12 +48,6 @@ class Chart(msgspec.Struct, frozen=True):
         return self.dimension, -self.support_size, -self.ridge
 
 
-def _global_constant(outcomes: FloatArray, weights: FloatArray | None, mass: float) -> float:
-    """The smoothed share of the second class."""
-    share = np.average(outcomes, weights=weights)
-    return float((len(outcomes) * share + mass) / (len(outcomes) + 2 * mass))
-
-
 class Atlas:
     """Prepared training rows, ready to be searched."""
 
@@ -61,6 +56,7 @@ class Atlas:
         prepared: FloatArray,
         outcomes: FloatArray,
         weights: FloatArray | None,
+        family: Family,
         spec: ChartSpec,
         on_surface: bool,
     ) -> None:
@@ -80,10 +76,13 @@ class Atlas:
             float(spec.intercept_mass),
             spec.max_iterations,
             float(spec.tolerance),
-            _global_constant(outcomes, weights, spec.intercept_mass),
+            family.code,
+            1 / max(family.width, 2),
         )
         row_weights = _NO_WEIGHTS if weights is None else weights
-        self._training = tuple(self.index), tuple(options), outcomes[self.index.rows], row_weights
+        self._width, means = family.width, family.means(outcomes, weights)
+        by_slot = outcomes[self.index.rows]
+        self._training = tuple(self.index), tuple(options), by_slot, row_weights, means
 
     def plan(self, charts: Sequence[Chart]) -> AnyArray:
         """Charts, given in their `order`, as the kernel takes them."""
@@ -94,29 +93,36 @@ class Atlas:
             plan[number] = support, chart.directions == "pls", dimension, chart.ridge
         return plan
 
-    def fit(
+    def fit(self, plan: AnyArray, queries: FloatArray, detailed: bool = False) -> AnyArray:
+        """A `layout.RESULT` for each prepared query, each chart and each score."""
+        return self._fit(plan, self._in_row_space(queries), _NO_GROUPS, detailed)
+
+    def slopes(self, plan: AnyArray, queries: FloatArray, pulls: FloatArray) -> FloatArray:
+        """Along each column, of the sum of the local fits, each times its entry of `pulls`."""
+        slopes = np.zeros((len(queries), self.n_columns))
+        pulled = np.ascontiguousarray(pulls), slopes
+        self._fit(plan, self._in_row_space(queries), _NO_GROUPS, False, pulled)
+        if self._row_space is not None:
+            slopes = np.einsum("rc,cj->rj", slopes[:, :-1], self._row_space.axes)
+        return slopes
+
+    def leave_out(self, plan: AnyArray, rows: IntArray, groups: IntArray | None) -> AnyArray:
+        """The results for these training rows, each among the other groups."""
+        if groups is None or groups.min() == groups.max():
+            groups = np.arange(self.n_rows)
+        return self._fit(plan, self._rows(rows), groups[np.r_[rows, self.index.rows]], False)
+
+    def _fit(
         self,
         plan: AnyArray,
         queries: FloatArray,
-        detailed: bool = False,
-        slopes: FloatArray = _NO_SLOPES,
+        groups: IntArray,
+        detailed: bool,
+        pulled: tuple[FloatArray, FloatArray] = _NO_SLOPES,
     ) -> AnyArray:
-        """A `layout.RESULT` for each prepared query and each chart."""
-        results = np.empty((len(queries), len(plan)), layout.RESULT)
-        queries = self._in_row_space(queries)
-        fit_charts(self._training, plan, queries, _NO_GROUPS, detailed, slopes, results)
+        results = np.empty((len(queries), len(plan), self._width), layout.RESULT)
+        fit_charts(self._training, plan, queries, groups, detailed, *pulled, results)
         return results
-
-    def fit_with_slopes(
-        self, plan: AnyArray, queries: FloatArray, weights: Sequence[float]
-    ) -> tuple[AnyArray, FloatArray]:
-        """The results, and the slopes of the charts' weighted log odds along each column."""
-        slopes = np.zeros((len(queries), len(plan), self.n_columns))
-        results = self.fit(plan, queries, True, slopes)
-        blended = np.einsum("rmc,m->rc", slopes, weights)
-        if self._row_space is not None:
-            blended = np.einsum("rc,cj->rj", blended[:, :-1], self._row_space.axes)
-        return results, blended
 
     @property
     def outgrows_cache(self) -> bool:
@@ -138,7 +144,8 @@ class Atlas:
             cost += 1e-3 * min(self.n_rows * self.n_columns / 8, 150 * 2**self.n_columns)
         for support, supervised, dimension, _ in plan.tolist():
             passes = 2 * dimension + (0 if supervised else min(support, self.n_columns))
-            cost += support * (3e-3 * dimension**2 + 2e-4 * self.n_columns * passes)
+            each = support * (3e-3 * dimension**2 + 2e-4 * self.n_columns * passes)
+            cost += each * min(self._width, 1 + support / 8) + 0.03 * self._width
         return float(cost)
 
     @property
@@ -154,17 +161,13 @@ class Atlas:
         self, plan: AnyArray, groups: IntArray | None, seed: int, sample_size: int = 1000
     ) -> FloatArray:
         """For each chart, the 99th percentile of the training rows' radii among other groups."""
-        if groups is None or groups.min() == groups.max():
-            groups = np.arange(self.n_rows)
         sample = np.random.default_rng(seed).permutation(self.n_rows)[:sample_size]
         supports, of_chart = np.unique(-plan["support"], return_inverse=True)
         constants = np.zeros(len(supports), layout.CHART)
         constants["support"] = -supports
-        results = np.empty((len(sample), len(constants)), layout.RESULT)
-        queries, groups = self._rows(sample), groups[np.r_[sample, self.index.rows]]
-        fit_charts(self._training, constants, queries, groups, False, _NO_SLOPES, results)
+        radii = self.leave_out(constants, sample, groups)["radius"][:, :, 0]
         # The allowance keeps a radius that equals the limit, as on a grid, within it.
-        limits: FloatArray = np.quantile(results["radius"], 0.99, axis=0)[of_chart] * (1 + 1e-9)
+        limits: FloatArray = np.quantile(radii, 0.99, axis=0)[of_chart] * (1 + 1e-9)
         return limits
 
     def _rows(self, rows: IntArray) -> FloatArray:

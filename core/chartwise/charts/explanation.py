@@ -1,14 +1,14 @@
-"""Which columns move a row's log odds most, and how steeply."""
+"""Which columns move a row's answer most, and how steeply."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from chartwise.charts.stacking import MEMBER_LOG_ODDS
-from chartwise.charts.view import LiveView, spaced_rows
+from chartwise.charts.ensemble import Blend, Ensemble
+from chartwise.charts.trees import Trees
+from chartwise.charts.view import Coordinates, spaced_rows
 from chartwise.data.dataset import ColumnMap
-from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray
+from chartwise.numerics.arrays import FloatArray, IntArray
 from chartwise.preprocessing.geometry import proportions
 
 _MAX_CONTRASTS = 16
@@ -20,7 +20,7 @@ _MIN_RELATIVE_STEP = 1e-12
 
 
 class Explanation(NamedTuple):
-    """Of the members' mean log odds, with a row for each query."""
+    """Of the family's `focus`, with a row for each query."""
 
     columns: IntArray
     effects: FloatArray
@@ -56,10 +56,18 @@ class _Modes(NamedTuple):
         return cls(values, np.sqrt((1 - shares) / shares))
 
 
+class _Plane(NamedTuple):
+    """One member's part in the focus, as a linear function around each query."""
+
+    view: Coordinates
+    queries: FloatArray
+    slopes: FloatArray
+
+
 class Explainer:
     def __init__(
         self,
-        views: Sequence[LiveView],
+        ensemble: Ensemble,
         X: FloatArray,
         y: FloatArray,
         columns: ColumnMap,
@@ -70,26 +78,26 @@ class Explainer:
         rows = spaced_rows(X)
         modes = _Modes.of(rows, n_parts) if discounts_modes else None
         self._modes = modes if modes and modes.steps.min() < 1 else None
-        self._views, self._columns, self._n_parts = views, columns, n_parts
+        self._ensemble, self._columns, self._n_parts = ensemble, columns, n_parts
         self._steps = _STEP * rows.std(axis=0)
         if n_parts:
             self._steps[:n_parts] = _STEP * proportions(rows[:, :n_parts]).std(axis=0)
-        self._deviations = [live.view.unmixed(rows).std(axis=0) for live in views]
+        views = *(live.view for live in ensemble.views), *ensemble.global_members
+        self._deviations = [view.unmixed(rows).std(axis=0) for view in views]
+        self._medians = [
+            np.median(member.unmixed(spaced_rows(X, _MODE_SAMPLE)), axis=0)
+            for member in ensemble.global_members
+        ]
         self._as_number = np.full(len(columns.names), -1)
         self._as_number[columns.sources[: columns.n_numbers]] = np.arange(columns.n_numbers)
         # A number's flag for a missing cell is held against that cell's being there.
         self._usual = np.where(self._as_number[columns.sources] < 0, rows.mean(axis=0), 0.0)
-        self._contrasted = _most_related(rows, spaced_rows(y), columns)
+        self._contrasted = _most_related(rows, ensemble.family.targets(spaced_rows(y)), columns)
 
-    def __call__(self, X: FloatArray, first_row: int) -> tuple[list[AnyArray], Explanation]:
-        """Each view's results, and their explanation."""
-        local, results, planes = np.zeros(X.shape), [], []
-        for live, deviations in zip(self._views, self._deviations, strict=True):
-            weights, metric = [member.weight for member in live.view.members], live.view.metric
-            queries = live.view.coordinates(X, first_row)
-            fitted, slopes = live.atlas.fit_with_slopes(live.plan, queries, weights)
-            results.append(fitted)
-            planes.append((queries, slopes))
+    def __call__(self, X: FloatArray, blend: Blend) -> Explanation:
+        local, planes, focus = np.zeros(X.shape), self._planes(X, blend), self._ensemble.family.focus
+        for (view, _, slopes), deviations in zip(planes, self._deviations, strict=True):
+            metric = view.metric
             if metric is not None and metric.mixing is not None:
                 slopes = np.einsum("rc,cj->rj", slopes, metric.mixing)
             local[:, slice(None) if metric is None else metric.columns] += slopes * deviations
@@ -101,26 +109,39 @@ class Explainer:
         for source, derived in self._contrasted.items():
             usual = X.copy()
             usual[:, derived] = self._usual[derived]
-            others = [live.fit(usual, first_row, True) for live in self._views]
             is_contrast[:, source] |= (usual != X).any(axis=1)
-            gains = self._log_odds(results) - self._log_odds(others)
+            gains = focus(blend.scores, blend.top) - focus(self._ensemble(usual).scores, blend.top)
             effects[:, source] = np.where(is_contrast[:, source], gains, effects[:, source])
         columns = np.argsort(-np.abs(effects), axis=1, kind="stable")[:, :_EXPLAINED_COLUMNS].copy()
         effects, numbers = np.take_along_axis(effects, columns, axis=1), self._as_number[columns]
         slopes = np.column_stack([self._slopes(X, each.clip(0), planes) for each in numbers.T])
         slopes[np.take_along_axis(is_contrast, columns, axis=1)] = np.nan
-        return results, Explanation(columns, effects, np.where(effects == 0, 0.0, slopes))
+        return Explanation(columns, effects, np.where(effects == 0, 0.0, slopes))
 
-    def _log_odds(self, results: list[AnyArray]) -> FloatArray:
-        total = np.zeros(len(results[0]))
-        for live, fitted in zip(self._views, results, strict=True):
-            for member, log_odds in zip(live.view.members, fitted["log_odds"].T, strict=True):
-                total += member.weight * log_odds.clip(-MEMBER_LOG_ODDS, MEMBER_LOG_ODDS)
-        return total
+    def _planes(self, X: FloatArray, blend: Blend) -> list[_Plane]:
+        ensemble, family, planes = self._ensemble, self._ensemble.family, []
+        pulls, first = ensemble.link.slope * family.focus_gradient(blend.scores, blend.top), 0
+        for live in ensemble.views:
+            weights = np.array([member.weight for member in live.view.members])[:, None]
+            scores = blend.results["score"][:, first : (first := first + len(weights))]
+            own = pulls[:, None] * weights * family.predictor_gradient(scores)
+            queries = live.view.coordinates(X)
+            planes.append(_Plane(live.view, queries, live.atlas.slopes(live.plan, queries, own)))
+        spreads = self._deviations[len(planes) :]
+        for member, spread, median in zip(
+            ensemble.global_members, spreads, self._medians, strict=True
+        ):
+            Z = member.coordinates(X)
+            if isinstance(member.model, Trees):
+                # Reaching back to the median finds the rule that a row lies deep within.
+                low, high = np.minimum(Z - spread, median), np.maximum(Z + spread, median)
+                slopes = member.model.slopes(Z, pulls, low, high)
+            else:
+                slopes = np.einsum("rs,sc->rc", pulls, member.model.slopes)
+            planes.append(_Plane(member, Z, member.weight * slopes))
+        return planes
 
-    def _slopes(
-        self, X: FloatArray, columns: IntArray, planes: list[tuple[FloatArray, FloatArray]]
-    ) -> FloatArray:
+    def _slopes(self, X: FloatArray, columns: IntArray, planes: list[_Plane]) -> FloatArray:
         """Along one column of each row, with the local fits held as they are.
 
         A small step upwards serves every geometry and metric, also at their corners and zeros.
@@ -130,19 +151,20 @@ class Explainer:
         moved = X.copy()
         moved[cells] += np.maximum(self._steps[columns] * units, _MIN_RELATIVE_STEP * abs(X[cells]))
         rise = sum(
-            ((live.view.coordinates(moved) - queries) * slopes).sum(axis=1)
-            for live, (queries, slopes) in zip(self._views, planes, strict=True)
+            ((view.coordinates(moved) - queries) * slopes).sum(axis=1)
+            for view, queries, slopes in planes
         )
         run = (moved[cells] - X[cells]) / units
         steepness: FloatArray = np.divide(rise, run, out=np.zeros(len(X)), where=run > 0)
         return steepness
 
 
-def _most_related(X: FloatArray, y: FloatArray, columns: ColumnMap) -> dict[int, IntArray]:
+def _most_related(X: FloatArray, Y: FloatArray, columns: ColumnMap) -> dict[int, IntArray]:
     """The user's columns whose derived ones most follow the outcome, each with those."""
     first = columns.n_numbers
     derived, sources = X[:, first:], columns.sources[first:]
-    squares = ((y - y.mean()) @ derived) ** 2 / np.maximum(derived.var(axis=0), 1e-300)
+    squares = np.square((Y - Y.mean(axis=0)).T @ derived).sum(axis=0)
+    squares /= np.maximum(derived.var(axis=0), 1e-300)
     strength = np.bincount(sources, squares)
     ranked = sorted(set(sources.tolist()), key=lambda source: -strength[source])
     return {source: first + np.flatnonzero(sources == source) for source in ranked[:_MAX_CONTRASTS]}

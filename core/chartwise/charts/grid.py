@@ -5,8 +5,11 @@ from itertools import product
 from typing import NamedTuple, TypeVar
 
 from chartwise.charts.atlas import Chart
+from chartwise.charts.family import Family
+from chartwise.charts.kernels.layout import GAUSSIAN_OUTCOME
 from chartwise.charts.metric import MetricName
 from chartwise.charts.spec import ChartSpec, Directions
+from chartwise.data.dataset import Dataset
 from chartwise.errors import InvalidInput
 from chartwise.limits import Limits
 from chartwise.preprocessing.geometry import COMPOSITIONAL, GeometryName
@@ -22,7 +25,6 @@ _METRICS: dict[GeometryName, tuple[MetricName, ...]] = {
     "aitchison_standardized": ("plain", "sparse"),
 }
 _SUPPORTS = (8, 15, 30, 60, 120, 240, 480, 960, 1920)
-_DIMENSIONS = (0, 1, 2, 4)
 _RIDGES = (1.0, 10.0)
 _COVARIATE_WEIGHTS = (0.0, 0.3, 1.0)
 _FEW_COLUMNS = 32
@@ -52,23 +54,23 @@ def geometries(spec: ChartSpec) -> tuple[GeometryName, ...]:
 
 
 def candidate_grid(
-    spec: ChartSpec, n_rows: int, n_columns: int, limits: Limits, has_covariates: bool = False
+    spec: ChartSpec, data: Dataset, family: Family, limits: Limits
 ) -> dict[Space, list[Chart]]:
     """Each space's charts, in their `order`."""
-    options = {}
+    (n_rows, n_columns), options = data.X.shape, {}
     for geometry in geometries(spec):
         automatic = _METRICS[geometry] if spec.support_size is None else _METRICS[geometry][:1]
         for metric in _choices(spec.metric, automatic):
             narrow = n_columns <= _FEW_COLUMNS or metric in ("sparse", "linear")
             # PCA costs far more than PLS among many columns, and a learned metric has its own axes.
-            with_pca = spec.dimension is not None or (narrow and metric == "plain")
+            with_pca = spec.dimension is not None or (narrow and metric == "plain" and family.width == 1)
             directions: tuple[Directions, ...] = ("pls", "pca") if with_pca else ("pls",)
-            supports = _choices(spec.support_size, _supports(n_rows, narrow))
-            for weight in _covariate_weights(spec, metric, has_covariates):
+            supports = _choices(spec.support_size, _supports(n_rows, narrow, family.width))
+            for weight in _covariate_weights(spec, metric, data.n_covariates > 0):
                 options[Space(geometry, metric, weight)] = (
                     _choices(spec.directions, directions),
                     {min(support, n_rows) for support in supports},
-                    _choices(spec.dimension, _DIMENSIONS[: 2 if metric == "linear" else None]),
+                    _choices(spec.dimension, _dimensions(metric, family)),
                     _choices(spec.ridge, _RIDGES),
                 )
     count = sum(math.prod(map(len, lists)) for lists in options.values())
@@ -103,11 +105,22 @@ def _covariate_weights(
     return _choices(spec.covariate_weight, _COVARIATE_WEIGHTS[0 if is_open else -1 :])
 
 
-def _supports(n_rows: int, narrow: bool) -> tuple[int, ...]:
-    """Doubling sizes. The largest grows slowly with the table, as the best one does."""
+def _supports(n_rows: int, narrow: bool, n_scores: int) -> tuple[int, ...]:
+    """Doubling sizes. The largest grows slowly with the table, as the best one does.
+
+    Each class in a support costs a local fit, so many classes get smaller ones.
+    """
     largest = max(480, 6 * math.sqrt(n_rows)) if narrow else max(240, 2 * math.sqrt(n_rows))
-    sizes = tuple(size for size in _SUPPORTS if size <= min(largest, 0.75 * n_rows))
-    return (*sizes, n_rows) if n_rows <= 500 else sizes
+    reach = 1 / math.sqrt(max(n_scores / 4, 1))
+    sizes = tuple(size for size in _SUPPORTS if size <= min(reach * largest, 0.75 * n_rows))
+    return (*sizes, n_rows) if n_rows <= 500 * reach or not sizes else sizes
+
+
+def _dimensions(metric: MetricName, family: Family) -> tuple[int, ...]:
+    if metric == "linear" and family.width == 1:
+        return 0, 1
+    # A number tells more than a class does, and can bear more directions.
+    return (0, 1, 2, 4, 8) if family.code == GAUSSIAN_OUTCOME else (0, 1, 2, 4)
 
 
 def _choices(

@@ -11,6 +11,8 @@ from msgspec.structs import replace
 from scipy.special import chdtri, expit
 
 from chartwise.calibration.maps import softplus
+from chartwise.charts.family import Family
+from chartwise.charts.kernels.layout import BERNOULLI
 from chartwise.charts.kernels.mapping import map_rows
 from chartwise.data.table import LARGEST_CELL
 from chartwise.numerics.arrays import FloatArray, IntArray, check_array
@@ -32,6 +34,8 @@ _MAX_SELECTIONS = 20
 _LINEAR_COMPONENTS = 256
 _WHITENED_COLUMNS = 128
 _WHITENING_SHRINKAGE = 0.1
+_MAX_CONTRASTS = 8
+_MAX_DISCRIMINANTS = 32
 
 
 class Metric(msgspec.Struct, frozen=True, eq=False):
@@ -83,10 +87,23 @@ class _Sample:
     y: FloatArray
     roots: FloatArray
     """The square roots of weights whose mean is 1."""
+    family: Family
 
-    @property
-    def residuals(self) -> FloatArray:
-        return self.y - np.average(self.y, weights=self.roots**2)
+    def residuals(self, max_contrasts: int = _MAX_CONTRASTS) -> FloatArray:
+        """The centred outcome as a column, or else uncorrelated contrasts among the classes.
+
+        Beyond a few classes, random contrasts keep what tells them apart at a bounded cost.
+        """
+        weights, n_classes = self.roots**2, self.family.width
+        if n_classes == 1:
+            return (self.y - np.average(self.y, weights=weights))[:, None]
+        shape = n_classes, min(n_classes - 1, max_contrasts)
+        contrasts = np.random.default_rng(0).normal(size=shape)[self.y.astype(np.int64)]
+        contrasts -= np.average(contrasts, axis=0, weights=weights)
+        variances, axes = np.linalg.eigh(weights * contrasts.T @ contrasts / len(weights))
+        varies = variances >= 1e-9 * variances[-1]
+        whitened: FloatArray = contrasts @ axes[:, varies] / np.sqrt(variances[varies] + 1e-200)
+        return whitened
 
     def centred(self, values: FloatArray) -> FloatArray:
         """Columns less their means, and scaled so that plain least squares is weighted."""
@@ -95,32 +112,83 @@ class _Sample:
 
 
 def learn_metric(
-    name: MetricName, prepared: FloatArray, y: FloatArray, weights: FloatArray, seed: int
+    name: MetricName,
+    prepared: FloatArray,
+    y: FloatArray,
+    weights: FloatArray,
+    family: Family,
+    seed: int,
 ) -> Metric | None:
     """None for `plain`. A large table is sampled, so the cost is bounded."""
     if name == "plain":
         return None
     learn, max_rows = _LEARNERS[name]
     max_rows = max(_KERNEL_ROWS, min(max_rows, _SAMPLE_CELLS // prepared.shape[1]))
-    rows, _ = balanced_sample(y, weights, max_rows, seed)
+    rows, _ = family.sample(y, weights, max_rows, seed)
     X, y, weights = prepared[rows], y[rows], weights[rows] / weights[rows].mean()
     columns = np.flatnonzero(X.max(axis=0) - X.min(axis=0) > 1e-9)
     if not len(columns) or y.min() == y.max():
         return Metric(name, np.zeros(1, np.int64), None, np.zeros((1, 1)))
-    metric = learn(_Sample(X.take(columns, axis=1), y, np.sqrt(weights)))
+    metric = learn(_Sample(X.take(columns, axis=1), y, np.sqrt(weights), family))
     return replace(metric, name=name, columns=columns[metric.columns])
 
 
+def screen_columns(
+    prepared: FloatArray, y: FloatArray, weights: FloatArray, family: Family, max_count: int
+) -> Metric | None:
+    """Keeps the columns that are most correlated with the outcome. None if all may stay."""
+    if prepared.shape[1] <= max_count:
+        return None
+    sample = _Sample(prepared, y, np.sqrt(weights / weights.mean()), family)
+    return Metric("sparse", _top_correlated(sample, max_count), None, np.ones((max_count, 1)))
+
+
 def _linear(sample: _Sample) -> Metric:
-    """One coordinate: the log odds of a ridge logistic regression on the leading components."""
+    """The scores of a ridge regression on the leading components: one, unless classes are many."""
     X = sample.X - sample.X.mean(axis=0)
     is_wide = X.shape[1] > len(X)
     squares, axes = np.linalg.eigh(X @ X.T if is_wide else X.T @ X)
     leading = np.flatnonzero(squares > 1e-12 * squares[-1])[-_LINEAR_COMPONENTS:]
     axes = X.T @ (axes[:, leading] / np.sqrt(squares[leading])) if is_wide else axes[:, leading]
-    slopes = axes @ _ridge_logistic(X @ axes / np.sqrt(squares.sum() / len(X)), sample)
-    slopes /= (X @ slopes).std() or 1
-    return Metric("linear", _all_columns(X), None, np.ones((X.shape[1], 1)), slopes[None])
+    scores = X @ axes / np.sqrt(squares.sum() / len(X))
+    if sample.family.code == BERNOULLI:
+        slopes = _ridge_logistic(scores, sample)[:, None]
+    else:
+        slopes = _ridge_least_squares(scores, sample)
+    if sample.family.width > 1:
+        slopes = slopes @ _discriminant_axes(scores @ slopes, sample.y)[:, -len(slopes) :]
+    slopes = axes @ slopes
+    slopes /= np.sqrt((X @ slopes).var(axis=0).sum()) or 1
+    return Metric("linear", _all_columns(X), None, np.ones((X.shape[1], 1)), slopes.T.copy())
+
+
+def _ridge_least_squares(scores: FloatArray, sample: _Sample) -> FloatArray:
+    """With the penalty of the least leave-one-out error."""
+    left, sizes, right = np.linalg.svd(sample.centred(scores), full_matrices=False)
+    Y = sample.residuals(_MAX_DISCRIMINANTS) * sample.roots[:, None]
+    products = left.T @ Y
+
+    def error(ridge: float) -> float:
+        kept = sizes**2 / (sizes**2 + ridge)
+        leverages = left**2 @ kept + sample.roots**2 / len(Y)
+        residuals = (Y - left * kept @ products) / np.maximum(1 - leverages, 1e-9)[:, None]
+        return float(np.square(residuals).sum())
+
+    ridge = min(np.logspace(2, -6, 9), key=error)
+    slopes: FloatArray = right.T * (sizes / (sizes**2 + ridge)) @ products
+    return slopes
+
+
+def _discriminant_axes(fitted: FloatArray, y: FloatArray) -> FloatArray:
+    """Axes along which the classes have about unit spread, the most telling last."""
+    from scipy.linalg import eigh
+
+    codes = np.unique(y, return_inverse=True)[1]
+    means = np.column_stack([np.bincount(codes, each) for each in fitted.T])
+    within = fitted - (means / np.bincount(codes)[:, None])[codes]
+    spread, total = within.T @ within, fitted.T @ fitted
+    floor = (_WHITENING_SHRINKAGE * spread.trace() + 1e-6 * total.trace()) / len(spread) + 1e-200
+    return np.asarray(eigh(total, spread + floor * np.eye(len(spread)))[1])
 
 
 def _ridge_logistic(scores: FloatArray, sample: _Sample) -> FloatArray:
@@ -166,12 +234,13 @@ def _sparse(sample: _Sample) -> Metric:
     """The few columns that forward selection admits to an additive model, scaled by effect."""
     columns = _top_correlated(sample, _SCREENED_COLUMNS)
     X = sample.X.take(columns, axis=1)
-    terms, y = _additive_terms(sample, X), sample.residuals * sample.roots
+    terms, y = _additive_terms(sample, X), sample.residuals() * sample.roots[:, None]
     # A column enters with its straight term or with all four, at a cost that grows with the choice.
-    costs = chdtri([[1], [4]], min(1 / sample.X.shape[1], 0.25))
-    used, effects, residuals = np.zeros(terms.shape[:2], np.bool_), np.zeros(terms.shape[:2]), y
+    costs = chdtri(np.array([[1], [4]]) * y.shape[1], min(1 / sample.X.shape[1], 0.25))
+    used, residuals = np.zeros(terms.shape[:2], np.bool_), y
+    effects = np.zeros((*used.shape, y.shape[1]))
     for _ in range(_MAX_SELECTIONS):
-        gains = (terms @ residuals) ** 2 * ~used / (residuals.var() + 1e-12)
+        gains = (terms @ residuals) ** 2 @ (1 / (residuals.var(axis=0) + 1e-12)) * ~used
         profits = np.stack([gains[0], gains.sum(axis=0)]) - costs
         if used.any() and profits.max() < 0:
             break
@@ -179,8 +248,8 @@ def _sparse(sample: _Sample) -> Metric:
         used[: 4 if curved else 1, column] = True
         design = terms[used]
         effects[used] = np.linalg.solve(design @ design.T + 0.01 * np.eye(len(design)), design @ y)
-        residuals = y - effects[used] @ design
-    slopes = np.linalg.norm(effects, axis=0) / X.std(axis=0)
+        residuals = y - design.T @ effects[used]
+    slopes = np.linalg.norm(effects, axis=(0, 2)) / X.std(axis=0)
     metric = _pruned(Metric("sparse", _all_columns(X), None, slopes[:, None]), X)
     return replace(metric, columns=columns[metric.columns])
 
@@ -238,7 +307,7 @@ def _ranking(X: FloatArray) -> Metric:
 
 
 def _smooth_slopes(coordinates: FloatArray, sample: _Sample) -> FloatArray:
-    """The slopes at each row, up to one factor, of kernel ridge regression (Matérn 3/2)."""
+    """The size of the slopes at each row, up to one factor, of kernel ridge regression (Matérn 3/2)."""
     from scipy.linalg import cho_factor, cho_solve
 
     centred = coordinates - coordinates.mean(axis=0)
@@ -253,9 +322,12 @@ def _smooth_slopes(coordinates: FloatArray, sample: _Sample) -> FloatArray:
     kernel = (1 + reach) * decay
     kernel[np.diag_indices(len(Z))] += _KERNEL_RIDGE / np.clip(sample.roots**2, 1e-9, 3)
     factor = cho_factor(kernel.T, overwrite_a=True, check_finite=False)
-    pulls = decay * cho_solve(factor, sample.residuals.astype(np.float32), check_finite=False)
-    slopes: FloatArray = (pulls @ Z - pulls.sum(axis=1)[:, None] * Z).astype(np.float64)
-    return slopes / (np.abs(slopes).max() or 1)
+    squares = np.zeros(Z.shape)
+    for duals in cho_solve(factor, sample.residuals().astype(np.float32), check_finite=False).T:
+        pulls = decay * duals
+        squares += np.square(pulls @ Z - pulls.sum(axis=1)[:, None] * Z, dtype=np.float64)
+    slopes: FloatArray = np.sqrt(squares / (squares.max() or 1))
+    return slopes
 
 
 def _pruned(metric: Metric, X: FloatArray) -> Metric:
@@ -270,7 +342,8 @@ def _pruned(metric: Metric, X: FloatArray) -> Metric:
 def _top_correlated(sample: _Sample, max_count: int) -> IntArray:
     if sample.X.shape[1] <= max_count:
         return _all_columns(sample.X)
-    strength = np.abs(sample.residuals * sample.roots**2 @ sample.X) / sample.X.std(axis=0)
+    products = sample.residuals().T * sample.roots**2 @ sample.X
+    strength = np.linalg.norm(products, axis=0) / np.maximum(sample.X.std(axis=0), 1e-9)
     return np.sort(np.argsort(-strength, kind="stable")[:max_count])
 
 
@@ -286,22 +359,3 @@ _LEARNERS: dict[MetricName, tuple[Callable[[_Sample], Metric], int]] = {
     "ranks": (partial(_ranks, rounds=1), _KERNEL_ROWS),
     "thresholds": (partial(_ranks, rounds=5), _KERNEL_ROWS),
 }
-
-
-def balanced_sample(
-    y: FloatArray, weights: FloatArray, max_count: int, seed: int
-) -> tuple[IntArray, FloatArray]:
-    """At most `max_count` ascending rows that have weight, and their inverse sampling rates.
-
-    The rarer class gets up to half of the sample, since its rows are the more informative.
-    """
-    random = np.random.default_rng(seed)
-    rare, common = sorted(
-        (np.flatnonzero((weights > 0) & side) for side in (y >= 0.5, y < 0.5)), key=len
-    )
-    n_rare = min(len(rare), max_count // 2)
-    sampling_weights = np.zeros(len(y))
-    for rows, count in ((rare, n_rare), (common, min(len(common), max_count - n_rare))):
-        sampling_weights[random.choice(rows, count, replace=False)] = len(rows) / max(count, 1)
-    sample = np.flatnonzero(sampling_weights)
-    return sample, sampling_weights[sample]

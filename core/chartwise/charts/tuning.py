@@ -1,143 +1,39 @@
-"""Tuning: score every candidate out of fold, stack them, and validate the ensemble."""
+"""Tuning: stack the scored candidates, and validate the ensemble that results."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
-from scipy.special import expit
 
-from chartwise.calibration import LogisticMap
-from chartwise.charts.atlas import Atlas, Chart
-from chartwise.charts.extent import Extent
+from chartwise.calibration.regression import RegressionReport
+from chartwise.charts.atlas import Chart
+from chartwise.charts.ensemble import N_SPREADS, Blender, Ensemble
+from chartwise.charts.family import Family, Gaussian, Link
+from chartwise.charts.global_models import GlobalSpace, setting
 from chartwise.charts.grid import Space
 from chartwise.charts.kernels import layout
-from chartwise.charts.metric import MetricName, balanced_sample
-from chartwise.charts.spec import ChartSpec
-from chartwise.charts.stacking import (
-    MEMBER_LOG_ODDS,
-    Blender,
-    MemoryBudget,
-    Stack,
-    log_prior,
-    stack,
-)
-from chartwise.charts.view import View
+from chartwise.charts.metric import MetricName
+from chartwise.charts.scoring import CandidateScores
+from chartwise.charts.spec import ChartSpec, GlobalName
+from chartwise.charts.stacking import Candidates, Stack, log_prior, stack
 from chartwise.data.dataset import Dataset
-from chartwise.data.folds import held_out_rows, split_fold
+from chartwise.data.folds import make_fold
 from chartwise.errors import InvalidInput
-from chartwise.kinds.base import FitContext
 from chartwise.numerics.arrays import AnyArray, BoolArray, FloatArray, IntArray, Outputs
-from chartwise.numerics.threads import in_parallel
 from chartwise.preprocessing.geometry import GeometryName
 from chartwise.supervised.base import Outcomes
+from chartwise.supervised.importance import Importance, ImportanceMeter
+from chartwise.supervised.regression import PredictionInterval, validate_regression
 from chartwise.supervised.validation import Validation
-
-PREDICTION = np.dtype([("log_odds", "f4"), ("status", "i1"), ("out_of_support", "?")])
-_MAX_SCORED_ROWS = 6000
-_RADIUS_SAMPLE = 200
-_SCORING_PROGRESS = 0.85
 
 SMALL_INDEX_BYTES = 2**23
 """Below this, saving memory is not worth any accuracy."""
 _OUTER_FOLDS = 5
-_SAME_LOG_ODDS = 4
+_SAME_SCORES = 4
 """Candidates that agree to this many decimals count once."""
-
-
-@dataclass(frozen=True)
-class CandidateScores:
-    rows: IntArray
-    folds: IntArray
-    """The fold that held out each of `rows`."""
-    weights: FloatArray
-    """The rows' own weights, times their inverse sampling rates."""
-    predictions: AnyArray
-    """A `PREDICTION` for each row and each candidate, in the grid's order."""
-    constants: AnyArray
-    """The log odds of the local constant, for each row and each support of each space."""
-    index_bytes: FloatArray
-    """About how much memory each space would take, for the whole table."""
-    outside: dict[bool, BoolArray]
-    """Which rows lie outside their fold's `Extent`, by whether the model is compositional."""
-
-
-def score_candidates(
-    grid: dict[Space, list[Chart]],
-    data: Dataset,
-    spec: ChartSpec,
-    context: FitContext,
-    labels: Sequence[object],
-) -> CandidateScores:
-    """`data.y` holds the share of the second class."""
-    assert data.y is not None
-    held_out = held_out_rows(spec.folds, data.y, data.groups, seed=spec.seed, labels=labels)
-    weights = np.ones(len(data.X)) if data.weights is None else data.weights
-    fold_of_row = np.full(len(data.X), -1)
-    for fold, rows in enumerate(held_out):
-        fold_of_row[rows] = fold
-    rows, sampling_weights = balanced_sample(
-        data.y, weights * (fold_of_row >= 0), _MAX_SCORED_ROWS, spec.seed
-    )
-    if not len(rows):
-        raise InvalidInput("No row that folds holds out has any weight.", "invalid_folds")
-    folds = fold_of_row[rows]
-    used_folds = np.unique(folds)
-    outside: dict[bool, list[BoolArray]] = {space.is_compositional: [] for space in grid}
-
-    def tasks() -> Iterator[tuple[Any, ...]]:
-        for fold in used_folds:
-            training, rest = split_fold(data, held_out[fold])
-            if training.weights is not None and not training.weights.any():
-                raise InvalidInput(f"Fold {fold} holds out every row with weight.", "too_few_rows")
-            queries = rest[np.searchsorted(held_out[fold], rows[folds == fold])]
-            for is_compositional, flags in outside.items():
-                flags.append(np.zeros(len(queries), np.bool_))
-                Extent.learn(training, is_compositional, spec.seed).flag(queries, flags[-1])
-            yield from ((space, charts, training, queries, spec) for space, charts in grid.items())
-
-    parts = []
-    for part in in_parallel(_score_space, tasks()):
-        parts.append(part)
-        context.report_progress(_SCORING_PROGRESS * len(parts) / (len(used_folds) * len(grid)))
-    by_fold = [parts[start : start + len(grid)] for start in range(0, len(parts), len(grid))]
-    predictions, constants = (
-        np.block([[part[field] for part in spaces] for spaces in by_fold]) for field in (0, 1)
-    )
-    order = np.argsort(folds, kind="stable")
-    row_bytes = np.array([[part[2] for part in spaces] for spaces in by_fold], np.float64)
-    index_bytes: FloatArray = len(data.X) * row_bytes.max(axis=0)
-    weights = weights[rows] * sampling_weights
-    return CandidateScores(
-        rows[order],
-        folds[order],
-        weights[order],
-        predictions,
-        constants,
-        index_bytes,
-        {is_compositional: np.concatenate(flags) for is_compositional, flags in outside.items()},
-    )
-
-
-def _score_space(
-    space: Space, charts: list[Chart], training: Dataset, X: FloatArray, spec: ChartSpec
-) -> tuple[AnyArray, AnyArray, float]:
-    assert training.y is not None
-    view, coordinates = View.learn(space, training, spec.seed)
-    atlas = Atlas(coordinates, training.y, training.weights, spec, space.on_surface)
-    plan = atlas.plan(charts)
-    results = atlas.fit(plan, view.coordinates(X))
-    limits = atlas.radius_limits(plan, training.groups, spec.seed, _RADIUS_SAMPLE)
-    predictions = np.empty(results.shape, PREDICTION)
-    predictions["log_odds"], predictions["status"] = (
-        results["log_odds"].clip(-99, 99),
-        results["status"],
-    )
-    predictions["out_of_support"] = results["radius"] > limits
-    one_per_support = np.unique([chart.support_size for chart in charts], return_index=True)[1]
-    return predictions, results["constant"][:, one_per_support], atlas.nbytes / atlas.n_rows
+_IMPORTANCE_PASSES, _MIN_IMPORTANCE_ROWS = 4, 4000
 
 
 class Candidate(msgspec.Struct, frozen=True):
@@ -145,23 +41,39 @@ class Candidate(msgspec.Struct, frozen=True):
     metric: MetricName
     chart: Chart
     loss: float
-    """Its out-of-fold Brier loss."""
+    """Out of fold: half the Brier loss over all classes, or the squared error."""
     covariate_weight: float | None = None
+
+
+class GlobalCandidate(msgspec.Struct, frozen=True):
+    name: GlobalName
+    setting: float
+    """The rounds or the ridge."""
+    loss: float
 
 
 class Tuning(msgspec.Struct, frozen=True):
     candidates: tuple[Candidate, ...]
     """By rising loss."""
-    validation: Validation
+    validation: Validation | None
+    """For classes."""
     local_constant: float
-    """The Brier loss of the best local constant, as in the validation."""
+    """The loss of the best local constant, as the candidates' is but at any prevalence."""
     statuses: dict[str, float]
     fallback: float
     out_of_support: float
     """These three are shares of the validation's rows."""
+    regression: RegressionReport | None = None
+    """For a number."""
+    global_candidates: tuple[GlobalCandidate, ...] = ()
 
     def summary(self) -> Outputs:
-        validation = self.validation.summary()
+        validation: Outputs
+        if self.validation is not None:
+            validation = self.validation.summary()
+        else:
+            validation = msgspec.to_builtins(self.regression)
+            validation["baselines"] = {"global_constant": validation["constant_rmse"] ** 2}
         validation["baselines"]["local_constant"] = self.local_constant
         validation["status_shares"] = self.statuses
         validation["fallback_share"] = self.fallback
@@ -171,15 +83,38 @@ class Tuning(msgspec.Struct, frozen=True):
             | {"loss": each.loss}
             for each in self.candidates
         ]
-        return {"candidates": candidates, "validation": validation}
+        wholes = [
+            {"model": each.name, setting(each.name, 0)[0]: each.setting, "loss": each.loss}
+            for each in self.global_candidates
+        ]
+        return {"candidates": candidates, "global_candidates": wholes, "validation": validation}
+
+
+class Members(NamedTuple):
+    charts: dict[Space, dict[Chart, float]]
+    """With their weights."""
+    stops: dict[GlobalSpace, FloatArray]
+    """The weights of each global model's stops."""
+    link: Link
+    """Recalibrates, but does not shift to a prevalence."""
 
 
 @dataclass(frozen=True)
 class Choice:
-    weights: dict[Space, dict[Chart, float]]
-    link: LogisticMap
-    """Recalibrates, but does not shift to a prevalence."""
+    members: Members
     tuning: Tuning | None = None
+    interval: PredictionInterval | None = None
+    warnings: tuple[str, ...] = ()
+    held_out_scores: FloatArray = field(default_factory=lambda: np.empty(0))
+
+
+class _OutOfFold(NamedTuple):
+    """What models with the chosen members said of the rows that chose none of them."""
+
+    scores: FloatArray
+    spreads: FloatArray
+    statuses: IntArray
+    outside: BoolArray
 
 
 def describe(space: Space, chart: Chart) -> Outputs:
@@ -189,51 +124,128 @@ def describe(space: Space, chart: Chart) -> Outputs:
 
 
 def choose(
-    grid: dict[Space, list[Chart]], scores: CandidateScores, outcomes: Outcomes, X: FloatArray
+    grid: dict[Space, list[Chart]],
+    scores: CandidateScores,
+    data: Dataset,
+    family: Family,
+    outcomes: Outcomes | None,
 ) -> Choice:
+    """`outcomes` are those of classes, and None for a number."""
+    assert data.y is not None
     listed = [(space, chart) for space, charts in grid.items() for chart in charts]
-    scored = replace(outcomes.take(scores.rows), weights=scores.weights)
-    y = scored.targets[:, 1]
-    Z = scores.predictions["log_odds"].clip(-MEMBER_LOG_ODDS, MEMBER_LOG_ODDS).astype(np.float64)
-    losses = np.average((expit(Z) - y[:, None]) ** 2, axis=0, weights=scored.weights).round(8)
+    Y, weights = family.targets(data.y[scores.rows]), scores.weights
+    groups = None if data.groups is None else data.groups[scores.rows]
     simplest_first = sorted(range(len(listed)), key=lambda at: listed[at][1].complexity)
-    distinct = _distinct(Z, simplest_first)
-    Z, priors = Z[:, distinct], np.array([log_prior(*listed[at], X.shape[1]) for at in distinct])
-    spaces = np.repeat(np.arange(len(grid)), [len(charts) for charts in grid.values()])
-    # With the table, its outcomes and its weights, a model then takes three times the table.
-    max_bytes = max(2 * X.nbytes - 16 * len(X), SMALL_INDEX_BYTES)
-    budget = MemoryBudget(spaces[distinct], scores.index_bytes, max_bytes)
+    distinct = _distinct(scores.scores, simplest_first)
+    Z = scores.scores[np.r_[distinct, len(listed) : len(scores.scores)]]
+    candidates = Candidates(
+        np.array([log_prior(*listed[at], data.X.shape[1]) for at in distinct]),
+        np.repeat(np.arange(len(grid)), [len(charts) for charts in grid.values()])[distinct],
+        scores.index_bytes,
+        # With the table, its outcomes and its weights, a model then takes three times the table.
+        max(2 * data.X.nbytes - 16 * len(data.X), SMALL_INDEX_BYTES),
+        scores.paths,
+    )
 
     # Nested validation: each fold is scored by a stack that was fitted without it.
-    parts, out_of_fold = (
-        _outer_folds(scores.folds, scored.groups),
-        np.empty(len(y), scores.predictions.dtype),
+    parts, diagnoses = _outer_folds(scores.folds, groups), scores.diagnoses[distinct]
+    held = _OutOfFold(
+        np.empty(Y.shape),
+        np.empty((len(Y), N_SPREADS)),
+        np.empty(len(Y), np.int64),
+        np.empty(len(Y), np.bool_),
     )
-    for part in np.unique(parts):
-        own = parts == part
-        without = stack(Z[~own], y[~own], scored.weights[~own], priors, budget)
-        out_of_fold[own] = _blended(scores.predictions[own][:, distinct], without)
+    for own in (parts == part for part in np.unique(parts)):
+        without = stack(Z.compress(~own, axis=1), Y[~own], weights[~own], candidates, family)
+        blended = _blended(Z[:, own], diagnoses[:, own], without, scores.paths, family)
+        for whole, values in zip(held, blended, strict=True):
+            whole[own] = values
 
-    final = stack(Z, y, scored.weights, priors, budget)
-    weights: dict[Space, dict[Chart, float]] = defaultdict(dict)
-    for at, weight in zip(distinct, final.weights.tolist(), strict=True):
+    final = stack(Z, Y, weights, candidates, family)
+    charts: dict[Space, dict[Chart, float]] = defaultdict(dict)
+    for at, weight in zip(distinct, final.weights.tolist(), strict=False):
         if weight:
-            weights[listed[at][0]][listed[at][1]] = weight
-    out_of_fold["out_of_support"] |= scores.outside[any(each.is_compositional for each in weights)]
-    candidates = tuple(
-        Candidate(space.geometry, space.metric, chart, float(losses[at]), space.covariate_weight)
-        for at in sorted(simplest_first, key=losses.__getitem__)
-        for space, chart in [listed[at]]
+            charts[listed[at][0]][listed[at][1]] = weight
+    stops = {
+        space: own
+        for path, space in enumerate(scores.stops)
+        if (own := final.weights[len(distinct) :][scores.paths == path]).any()
+    }
+    held.outside[scores.outside[any(space.is_compositional for space in charts)]] = True
+
+    validation = regression = interval = None
+    shift, unit, population = 0.0, 1.0, weights
+    if outcomes is not None:
+        scored, shift = replace(outcomes.take(scores.rows), weights=weights), outcomes.shift
+        validation = scored.validation(held.scores + shift, layout.STATUS_NAMES[held.statuses])
+        population, warnings = scored.population_weights, validation.warnings
+    else:
+        assert isinstance(family, Gaussian)
+        said, y, unit = family.decode(held.scores[:, 0]), family.decode(Y[:, 0]), family.scale**2
+        regression, interval, warnings = validate_regression(
+            said, y, weights, groups, parts, held.spreads * family.scale
+        )
+
+    def losses(each: AnyArray, weights: FloatArray) -> list[float]:
+        means = [np.average(family.losses(own, Y), weights=weights) for own in each]
+        return [unit * round(float(mean), 8) for mean in means]
+
+    own_losses = losses(scores.scores, weights)
+    shares = np.bincount(held.statuses, population, len(layout.STATUSES)) / population.sum()
+    tuning = Tuning(
+        tuple(
+            Candidate(space.geometry, space.metric, chart, own_losses[at], space.covariate_weight)
+            for at in sorted(simplest_first, key=own_losses.__getitem__)
+            for space, chart in [listed[at]]
+        ),
+        validation,
+        min(losses(scores.constants + shift, population)),
+        {name: float(share) for name, share in zip(layout.STATUSES, shares, strict=True) if share},
+        float(shares[layout.FIRST_FALLBACK :].sum()),
+        float(np.average(held.outside, weights=population)),
+        regression,
+        tuple(
+            GlobalCandidate(name, setting(name, stop)[1], own_losses[len(listed) + at])
+            for path, (name, _) in enumerate(scores.stops)
+            for stop, at in enumerate(np.flatnonzero(scores.paths == path))
+        ),
     )
-    tuning = _tuning_report(candidates, out_of_fold, scores.constants, scored, outcomes.shift)
-    return Choice(dict(weights), final.link, tuning)
+    return Choice(Members(dict(charts), stops, final.link), tuning, interval, warnings, held.scores)
 
 
-def _distinct(Z: FloatArray, order: list[int]) -> list[int]:
+def measure_importance(
+    members: Members,
+    scores: CandidateScores,
+    data: Dataset,
+    family: Family,
+    outcomes: Outcomes | None,
+    spec: ChartSpec,
+) -> Importance | None:
+    """With the chosen members, as each fold fitted them."""
+    assert data.y is not None
+    if outcomes is not None:
+        targets, weights = outcomes.targets, outcomes.population_weights
+    else:
+        assert isinstance(family, Gaussian)
+        targets, weights = family.decode(data.y), np.ones(len(data.X))
+        weights = weights if data.weights is None else data.weights
+    budget = max(_IMPORTANCE_PASSES * len(scores.rows), _MIN_IMPORTANCE_ROWS)
+    meter = ImportanceMeter(data, scores.held_out, targets, weights, budget=budget, seed=spec.seed)
+    link = members.link.shifted(outcomes.shift if outcomes else 0.0)
+    spec = msgspec.structs.replace(spec, fallback="constant")
+    for number, rows in enumerate(scores.held_out):
+        fold = make_fold(data, rows)
+        views = [scores.views[s][number].with_members(own) for s, own in members.charts.items()]
+        wholes = [scores.stops[s][number].member(own) for s, own in members.stops.items()]
+        meter.add(fold, Ensemble(views, wholes, link, fold.training, family, spec).fitted)
+    return meter.result(family.decode)
+
+
+def _distinct(Z: AnyArray, order: list[int]) -> list[int]:
     """The first of each set of candidates that give the same predictions."""
     firsts: dict[bytes, int] = {}
     for at in order:
-        firsts.setdefault((Z[:, at].round(_SAME_LOG_ODDS) + 0.0).tobytes(), at)
+        firsts.setdefault((Z[at].astype(np.float64).round(_SAME_SCORES) + 0.0).tobytes(), at)
     return list(firsts.values())
 
 
@@ -250,36 +262,20 @@ def _outer_folds(folds: IntArray, groups: IntArray | None) -> IntArray:
     return np.unique(units, return_inverse=True)[1] % _OUTER_FOLDS
 
 
-def _blended(predictions: AnyArray, chosen: Stack) -> AnyArray:
+def _blended(
+    Z: AnyArray, diagnoses: AnyArray, chosen: Stack, paths: IntArray, family: Family
+) -> _OutOfFold:
     """What a model with these members would have predicted."""
-    members = np.flatnonzero(chosen.weights)
-    results = np.zeros((len(predictions), len(members)), layout.RESULT)
-    results["log_odds"] = predictions["log_odds"][:, members]
-    results["status"] = predictions["status"][:, members]
-    results["radius"] = predictions["out_of_support"][:, members]
-    blender = Blender(chosen.weights[members], np.zeros(len(members)), chosen.link, tuned=True)
-    blend, out_of_fold = blender(results), np.empty(len(predictions), predictions.dtype)
-    out_of_fold["log_odds"], out_of_fold["status"] = blend.log_odds, blend.status
-    out_of_fold["out_of_support"] = blend.diagnostics["out_of_support"]
-    return out_of_fold
-
-
-def _tuning_report(
-    candidates: tuple[Candidate, ...],
-    out_of_fold: AnyArray,
-    constants: FloatArray,
-    scored: Outcomes,
-    shift: float,
-) -> Tuning:
-    weights, statuses = scored.population_weights, out_of_fold["status"]
-    log_odds = out_of_fold["log_odds"].astype(np.float64)[:, None] + shift
-    errors = (expit(constants + shift) - scored.targets[:, 1:]) ** 2
-    shares = np.bincount(statuses, weights, len(layout.STATUSES)) / weights.sum()
-    return Tuning(
-        candidates,
-        scored.validation(log_odds, layout.STATUS_NAMES[statuses]),
-        float(np.average(errors, axis=0, weights=weights).min()),
-        {name: float(share) for name, share in zip(layout.STATUSES, shares, strict=True) if share},
-        float(shares[layout.FIRST_FALLBACK :].sum()),
-        float(np.average(out_of_fold["out_of_support"], weights=weights)),
-    )
+    n_charts = len(diagnoses)
+    charts, of_stops = np.flatnonzero(chosen.weights[:n_charts]), chosen.weights[n_charts:]
+    results = np.zeros((Z.shape[1], len(charts), family.width), layout.RESULT)
+    results["score"] = Z[charts].swapaxes(0, 1)
+    for name in ("status", "standard_error", "noise"):
+        results[name] = diagnoses[name][charts].T[:, :, None]
+    results["radius"] = diagnoses["out_of_support"][charts].T[:, :, None]
+    wholes = [own for path in np.unique(paths) if (own := of_stops * (paths == path)).any()]
+    weights = chosen.weights[charts], np.zeros(len(charts)), [own.sum() for own in wholes]
+    blender = Blender(*weights, chosen.link, family, tuned=True)
+    blend = blender(results, [np.average(Z[n_charts:], axis=0, weights=own) for own in wholes])
+    outside = blend.diagnostics["out_of_support"]
+    return _OutOfFold(blend.scores, blender.spreads(blend), blend.status, outside)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from functools import cached_property
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 from unicodedata import normalize
 
 import msgspec
@@ -15,6 +15,7 @@ from chartwise.errors import InvalidInput, message, quoted, row_ref
 from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray, Outputs
 
 Label: TypeAlias = bool | int | float | str
+_MAX_CODES = 20
 
 
 def as_outcomes(y: Any) -> AnyArray:
@@ -36,6 +37,26 @@ def as_outcomes(y: Any) -> AnyArray:
             "invalid_target",
         )
     return numbers
+
+
+def outcome_type(y: AnyArray) -> Literal["classes", "number"]:
+    """What checked outcomes stand for. Numbers within [0, 1] are shares of a class."""
+    if y.dtype != np.float64:
+        return "classes"
+    values = np.unique(y)
+    if len(values) <= 2 or 0 <= values[0] <= values[-1] <= 1:
+        return "classes"
+    if len(values) > _MAX_CODES or (values % 1).any():
+        return "number"
+    raise InvalidInput(
+        message(
+            "y has {} different whole numbers ({}), which could be codes or quantities; "
+            "say `outcome=classes` or `outcome=number`.",
+            len(values),
+            quoted([_plain_number(value) for value in values.tolist()]),
+        ),
+        "ambiguous_outcome",
+    )
 
 
 def _of_one_type(values: list[Any]) -> AnyArray:

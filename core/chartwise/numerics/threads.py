@@ -40,10 +40,8 @@ def map_slices(work: Callable[[slice], Result], n_rows: int, row_cost: float) ->
     return list(_pool(count, os.getpid()).map(work, slices))
 
 
-def in_parallel(
-    task: Callable[..., Result], arguments: Iterable[tuple[Any, ...]]
-) -> Iterator[Result]:
-    """Each `task(*arguments)` in order: on threads, or on the backend that joblib is set to use."""
+def in_parallel(tasks: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
+    """Call each function with the arguments that follow it: on threads, or on joblib's backend."""
     from joblib import Parallel, delayed
     from joblib.parallel import ThreadingBackend, get_active_backend
 
@@ -51,7 +49,7 @@ def in_parallel(
     if n_jobs is None and isinstance(get_active_backend(prefer="threads")[0], ThreadingBackend):
         n_jobs = thread_count()
     run = Parallel(n_jobs, prefer="threads", return_as="generator", max_nbytes=None)
-    yield from run(delayed(_on_one_blas_thread)(task, *each) for each in arguments)
+    yield from run(delayed(_on_one_blas_thread)(*task) for task in tasks)
 
 
 class _SharedLimit:

@@ -6,6 +6,7 @@ import numpy as np
 from msgspec import Meta
 
 from chartwise.charts.atlas import Atlas, Chart
+from chartwise.charts.family import Bernoulli
 from chartwise.charts.fit import ChartFit
 from chartwise.charts.grid import Space
 from chartwise.charts.kernels.layout import FIRST_FALLBACK, ONE_FACE, STATUSES, TWO_FACES
@@ -125,10 +126,9 @@ def _row_near_seam(fit: ChartFit, U: FloatArray, size: int) -> int:
     runner_up = np.partition(U[rows], -2, axis=1)[:, -2]
     ranked = rows[np.argsort(-np.where(runner_up < 1, runner_up, -1), kind="stable")]
     tried = np.r_[ranked[:_MAX_CANDIDATE_ROWS], ranked[:: 1 + len(ranked) // _MAX_CANDIDATE_ROWS]]
-    atlas = Atlas(U, fit.outcomes, None, fit.spec, on_surface=True)
-    certificates = atlas.fit(atlas.plan([Chart("pls", size, 0, 0.0)]), U[tried])["certificate"][
-        :, 0
-    ]
+    atlas = Atlas(U, np.zeros(len(U)), None, Bernoulli(), fit.spec, on_surface=True)
+    results = atlas.fit(atlas.plan([Chart("pls", size, 0, 0.0)]), U[tried])
+    certificates = results["certificate"].ravel()
     return int(tried[np.argmax(2 * (certificates == TWO_FACES) + (certificates == ONE_FACE))])
 
 

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from chartwise.charts.kernels import layout
 from chartwise.charts.kernels.directions import (
     Frame,
@@ -15,7 +17,8 @@ from chartwise.charts.kernels.directions import (
 )
 from chartwise.charts.kernels.eigen import new_eigen
 from chartwise.charts.kernels.layout import Index, Options
-from chartwise.charts.kernels.newton import Solver, minimise, new_solver, standard_error
+from chartwise.charts.kernels.local_fit import fit_locally, start_at_constant
+from chartwise.charts.kernels.newton import new_solver
 from chartwise.charts.kernels.search import (
     BATCH,
     multiply_batch,
@@ -31,8 +34,6 @@ from chartwise.numerics.compilation import allocator, entry_point, inlined
 from chartwise.numerics.simd import WIDTH, if_less, load, square_root, store
 
 _RADIUS_FLOOR = 1.4901161193847656e-8
-# Without any intercept mass, a local constant can be 0 or 1.
-_MAX_LOG_ODDS = 36.0
 
 
 @entry_point
@@ -42,26 +43,28 @@ def fit_charts(
     queries: FloatArray,
     groups: IntArray,
     detailed: bool,
+    pulls: FloatArray,
     slopes: FloatArray,
     results: AnyArray,
 ) -> None:
-    """Fill `results`, of shape (n_queries, n_charts), with each chart's fit at each query.
+    """Fill `results`, of shape (n_queries, n_charts, n_scores), with each chart's fit at each query.
 
     `training` holds the index and the options as plain tuples, which numba dispatches on sooner,
-    then the outcomes by slot and the weights by row. These may be empty: the weights; `groups`,
-    each query's and then each slot's, to search only other groups; and `slopes`, zeros of shape
-    (n_queries, n_charts, n_columns).
+    then the outcomes by slot, the weights by row, and the global constant's means. The weights may
+    be empty. So may `groups`, each query's and then each slot's, to search only other groups.
+
+    Unless they are empty, `pulls` have the shape of `results`, and each local fit's slopes along
+    the columns, times its pull, are added to the query's row of `slopes`.
     """
-    index_fields, option_fields, outcomes, weights = training
+    index_fields, option_fields, outcomes, weights, constants = training
     index, options = Index(*index_fields), Options(*option_fields)
-    space = _new_workspace(index, charts, len(queries))
-    _fit_rows(
-        index, options, outcomes, weights, charts, queries, groups, detailed, slopes, results, space
-    )
+    space = _new_workspace(index, charts, len(queries), len(constants))
+    table, outputs = (outcomes, weights, constants), (pulls, slopes, results)
+    _fit_rows(index, options, table, charts, queries, groups, detailed, outputs, space)
 
 
 @allocator
-def _new_workspace(index: Index, charts: AnyArray, n_queries: int) -> tuple[Any, ...]:
+def _new_workspace(index: Index, charts: AnyArray, n_queries: int, n_scores: int) -> tuple[Any, ...]:
     n_columns, widest = index.cells.shape[1], charts[0].support
     deepest, largest_pca = 0, 0
     for chart in charts:
@@ -75,7 +78,7 @@ def _new_workspace(index: Index, charts: AnyArray, n_queries: int) -> tuple[Any,
         (rows[1, :n_columns], new_origin(n_columns)),
         (new_pool(widest), new_scratch(index, n_queries)),
         (new_patch(widest if deepest else 0, n_columns), new_frame(widest, n_columns, deepest)),
-        (new_eigen(largest_pca), new_solver(deepest)),
+        (new_eigen(largest_pca), new_solver(deepest), np.empty(n_scores)),
     )
 
 
@@ -83,20 +86,18 @@ def _new_workspace(index: Index, charts: AnyArray, n_queries: int) -> tuple[Any,
 def _fit_rows(
     index: Index,
     options: Options,
-    outcomes: FloatArray,
-    weights: FloatArray,
+    table: tuple[FloatArray, FloatArray, FloatArray],
     charts: AnyArray,
     queries: FloatArray,
     groups: IntArray,
     detailed: bool,
-    slopes: FloatArray,
-    results: AnyArray,
+    outputs: tuple[FloatArray, FloatArray, AnyArray],
     workspace: tuple[Any, ...],
 ) -> None:
     """Apart from its entry point, which would count references to every slice."""
-    (query, origin), (spare_row, spare_origin), (pool, scratch), (patch, frame), (eigen, solver) = (
-        workspace
-    )
+    (outcomes, weights, constants), (pulls, slopes, results) = table, outputs
+    (query, origin), (spare_row, spare_origin), (pool, scratch), (patch, frame) = workspace[:4]
+    eigen, solver, means = workspace[4]
     own_groups, groups = groups[: len(queries)], groups[len(queries) :]
     n_columns, widest = queries.shape[1], charts[0].support
     on_surface, has_tree = len(index.faces) > 0, len(index.children) > 0
@@ -120,74 +121,72 @@ def _fit_rows(
             if chart.support < k:
                 k, bound = keep_nearest(pool, index.rows, k, chart.support, 0, bound)
 
-        k = n_varying = n_directions = supervised = -1
+        n_varying, n_directions, end = -1, 0, 0
         certificate, other, clearance, error = layout.NOT_REQUESTED, -1, math.nan, math.nan
-        radius = effective_support = mean = 0.0
-        for number, chart in enumerate(charts):
-            if min(chart.support, count) != k:
-                k, supervised = min(chart.support, count), -1
-                radius, effective_support = _weigh(
-                    index.rows, outcomes, weights, options, pool, k, frame
+        while end < len(charts):
+            first, k = end, min(charts[end].support, count)
+            while end < len(charts) and min(charts[end].support, count) == k:
+                end += 1
+            slots = pool.slots[:k]
+            radius, effective_support = _weigh(index.rows, weights, options, pool, k, frame)
+            if on_surface and options.unfold:
+                certificate, other, clearance, error = certify(
+                    index, options, query, origin, slots, radius, spare_origin, spare_row
                 )
-                mean = dot(frame.shares, frame.outcomes, k)
-                if on_surface and options.unfold:
-                    certificate, other, clearance, error = certify(
-                        index,
-                        options,
-                        query,
-                        origin,
-                        pool.slots[:k],
-                        radius,
-                        spare_origin,
-                        spare_row,
+            _local_means(outcomes, slots, frame, means)
+            supervised = -1
+            for score, mean in enumerate(means):
+                varies = _select_outcome(outcomes, slots, frame, means, score)
+                # The principal directions are the same for every class.
+                supervised = -1 if supervised else 0
+                for number in range(first, end):
+                    chart, result = charts[number], results[row, number, score]
+                    result.radius, result.effective_support = radius, effective_support
+                    result.certificate, result.clearance = certificate, clearance
+                    result.distance_error = error
+                    start = start_at_constant(
+                        result, chart, frame, k, mean, constants[score], options
                     )
-            result = results[row, number]
-            result.radius, result.effective_support = radius, effective_support
-            result.certificate, result.clearance = certificate, clearance
-            result.distance_error = error
-            _start_at_constant(result, chart, k, mean, options)
-            if result.status != layout.CONVERGED or _all_agree(frame, k, chart):
-                continue
+                    # With a single outcome, PLS finds no direction, and an absent class needs none.
+                    is_flat = not varies and (chart.supervised or len(means) > 1)
+                    if result.status != layout.CONVERGED or is_flat:
+                        continue
 
-            if n_varying < 0:
-                n_varying = gather(index, query, pool.slots[:k], origin.faces[0], other, patch)
-            if chart.supervised != supervised:
-                supervised, wanted = chart.supervised, _deepest_alike(charts, number)
-                if supervised:
-                    n_directions = pls_directions(patch, n_varying, frame, k, wanted)
-                else:
-                    n_directions = pca_directions(patch, n_varying, frame, k, wanted, eigen)
-            dimension = min(chart.dimension, n_directions)
-            if dimension == 0 or not _fit(
-                result, frame, k, dimension, chart.ridge, options, solver
-            ):
-                continue
-            if detailed:
-                result.variance_fraction = variance_fraction(patch, n_varying, frame, k, dimension)
-                result.standard_error = standard_error(
-                    frame, k, dimension + 1, chart.ridge, options.intercept_mass, solver
-                )
-            for line in range(n_varying if len(slopes) else 0):
-                for score in range(1, dimension + 1):
-                    slope = solver.coefficients[score] * frame.axes[score, line]
-                    slopes[row, number, patch.columns[line]] += slope
+                    if n_varying < 0:
+                        n_varying = gather(index, query, slots, origin.faces[0], other, patch)
+                    if chart.supervised != supervised:
+                        supervised, wanted = chart.supervised, _deepest_alike(charts, number)
+                        if supervised:
+                            n_directions = pls_directions(patch, n_varying, frame, k, wanted)
+                        else:
+                            n_directions = pca_directions(patch, n_varying, frame, k, wanted, eigen)
+                    dimension = min(chart.dimension, n_directions)
+                    if dimension == 0 or not fit_locally(
+                        result, start, frame, k, dimension, chart.ridge, options, solver, detailed
+                    ):
+                        continue
+                    if detailed:
+                        fraction = variance_fraction(patch, n_varying, frame, k, dimension)
+                        result.variance_fraction = fraction
+                    for line in range(n_varying if len(pulls) else 0):
+                        for axis in range(1, dimension + 1):
+                            slope = solver.coefficients[axis] * frame.axes[axis, line]
+                            slopes[row, patch.columns[line]] += pulls[row, number, score] * slope
 
 
 @inlined
 def _weigh(
     rows: AnyArray,
-    outcomes: FloatArray,
     weights: FloatArray,
     options: Options,
     pool: Pool,
     k: int,
     frame: Frame,
 ) -> tuple[float, float]:
-    """Fill the frame's shares and outcomes. Return the radius and the effective support."""
+    """Fill the frame's shares. Return the radius and the effective support."""
     shares, largest = frame.shares, 0.0
     for at in range(k):
         largest = max(largest, pool.squared[at])
-        frame.outcomes[at] = outcomes[pool.slots[at]]
     radius = math.sqrt(largest)
     scale = 1 / (options.bandwidth * (radius if radius > 0 else 1.0) + _RADIUS_FLOOR)
     for at in range(0, k, WIDTH):
@@ -215,37 +214,33 @@ def _weigh(
 
 
 @inlined
-def _start_at_constant(result: Any, chart: Any, k: int, mean: float, options: Options) -> None:
-    """Give the result of a chart without directions, which is also every fallback's."""
-    mass = k + 2 * options.intercept_mass
-    constant = min((k * mean + options.intercept_mass) / mass, 1.0)
-    if result.effective_support == 0:
-        result.status, constant = layout.ZERO_WEIGHT, options.global_constant
-    elif chart.dimension == 0:
-        result.status = layout.CONSTANT
-    elif result.certificate >= layout.FIRST_FALLBACK:
-        result.status = result.certificate
-    else:
-        result.status = layout.CONVERGED
-    log_odds = math.log(constant / (1 - constant))
-    result.log_odds = min(max(log_odds, -_MAX_LOG_ODDS), _MAX_LOG_ODDS)
-    result.constant = result.log_odds
-    result.standard_error = 1 / math.sqrt(mass * constant * (1 - constant))
-    result.dimension = result.iterations = 0
-    result.gradient = result.variance_fraction = (
-        0.0 if result.status == layout.CONVERGED else math.nan
-    )
+def _local_means(outcomes: FloatArray, slots: IntArray, frame: Frame, means: FloatArray) -> None:
+    """The support's mean outcome, which is left in the frame, or else each class's share."""
+    if len(means) == 1:
+        for at, slot in enumerate(slots):
+            frame.outcomes[at] = outcomes[slot]
+        means[0] = dot(frame.shares, frame.outcomes, len(slots))
+        return
+    for score in range(len(means)):
+        means[score] = 0.0
+    for at, slot in enumerate(slots):
+        means[int(outcomes[slot])] += frame.shares[at]
 
 
 @inlined
-def _all_agree(frame: Frame, k: int, chart: Any) -> bool:
-    """Whether PLS can find no direction, because the support has a single outcome."""
-    if not chart.supervised:
-        return False
-    for at in range(1, k):  # noqa: SIM110
-        if frame.outcomes[at] != frame.outcomes[0]:
+def _select_outcome(
+    outcomes: FloatArray, slots: IntArray, frame: Frame, means: FloatArray, score: int
+) -> bool:
+    """Of many classes, put one against the rest in the frame. Return whether the outcome varies."""
+    if len(means) > 1:
+        if means[score] == 0:
             return False
-    return True
+        for at, slot in enumerate(slots):
+            frame.outcomes[at] = outcomes[slot] == score
+    for at in range(1, len(slots)):  # noqa: SIM110
+        if frame.outcomes[at] != frame.outcomes[0]:
+            return True
+    return False
 
 
 @inlined
@@ -257,29 +252,3 @@ def _deepest_alike(charts: AnyArray, first: int) -> int:
             break
         deepest = max(deepest, chart.dimension)
     return deepest
-
-
-@inlined
-def _fit(
-    result: Any,
-    frame: Frame,
-    k: int,
-    dimension: int,
-    ridge: float,
-    options: Options,
-    solver: Solver,
-) -> bool:
-    """Replace the local constant by the local fit, if that converges."""
-    coefficients = solver.coefficients
-    coefficients[0] = result.log_odds
-    for score in range(1, dimension + 1):
-        coefficients[score] = 0.0
-    status, steps, gradient = minimise(frame, k, dimension + 1, ridge, options, solver)
-    result.status, result.iterations, result.gradient = status, steps, gradient
-    result.variance_fraction = math.nan
-    if status != layout.CONVERGED:
-        return False
-    result.dimension, result.log_odds = dimension, 0.0
-    for score in range(dimension + 1):
-        result.log_odds += coefficients[score] * frame.query[score]
-    return True

@@ -16,6 +16,9 @@ KernelName: TypeAlias = Literal["gaussian", "tricube", "epanechnikov", "triangul
 KERNELS: tuple[KernelName, ...] = get_args(KernelName)
 GAUSSIAN, TRICUBE, EPANECHNIKOV, TRIANGULAR = range(len(KERNELS))
 
+BERNOULLI, MULTINOMIAL, GAUSSIAN_OUTCOME = range(3)
+"""The outcome's family."""
+
 # Statuses and certificates share one numbering, because a refusal is both.
 STATUSES = (
     *("not_requested", "one_face", "two_faces"),
@@ -62,7 +65,9 @@ class Options(NamedTuple):
     intercept_mass: float
     max_iterations: int
     tolerance: float
-    global_constant: float
+    family: int
+    prior_share: float
+    """A class's share of the intercept's pseudo-observations."""
 
 
 CHART = np.dtype(
@@ -73,13 +78,16 @@ CHART = np.dtype(
 RESULT = np.dtype(
     [
         *((name, "i4") for name in ("status", "certificate", "dimension", "iterations")),
-        *((name, "f8") for name in ("log_odds", "effective_support", "radius", "clearance")),
+        *((name, "f8") for name in ("score", "effective_support", "radius", "clearance")),
         *((name, "f8") for name in ("distance_error", "variance_fraction", "gradient")),
-        *((name, "f8") for name in ("standard_error", "constant")),
+        *((name, "f8") for name in ("standard_error", "constant", "noise")),
     ],
     align=True,
 )
-"""What one chart says of one query. `constant` is the log odds of its local constant."""
+"""What one chart says of one query, for one of the family's scores.
+
+`constant` is the score of the local constant. `noise` is a number's deviation around the local fit.
+"""
 
 
 @inlined

@@ -1,4 +1,4 @@
-"""The penalised logistic regression in a chart's coordinates."""
+"""The penalised logistic regression in a chart's coordinates, by Newton's method."""
 
 import math
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from chartwise.charts.kernels.layout import (
     SINGULAR_HESSIAN,
     Options,
 )
-from chartwise.charts.kernels.vectors import decay, dot, logistic, weighted_dot
+from chartwise.charts.kernels.vectors import decay, dot, logistic, softplus, weighted_dot
 from chartwise.numerics.arrays import FloatArray
 from chartwise.numerics.compilation import allocator, inlined, kernel
 from chartwise.numerics.simd import WIDTH, Lanes, filled, if_less, load, store, total
@@ -48,11 +48,10 @@ def minimise(
     Returns the status, the number of steps, and the largest gradient entry at the end.
     """
     coefficients, previous, gradient, step, _ = solver
-    mass = options.intercept_mass
     steps, length, fall = 0, 1.0, 0.0
     while True:
-        _differentiate(frame, k, size, ridge, mass, solver)
-        if steps and not _has_descended(frame, k, size, ridge, mass, solver, fall):
+        _differentiate(frame, k, size, ridge, options, solver)
+        if steps and not _has_descended(frame, k, size, ridge, options, solver, fall):
             length /= 2
             if length < _MIN_STEP:
                 return LINE_SEARCH_FAILED, steps, math.nan
@@ -64,7 +63,7 @@ def minimise(
                 return CONVERGED, steps, largest
             if steps == options.max_iterations:
                 return ITERATION_LIMIT, steps, largest
-            if not _factorise(frame, k, size, ridge, mass, solver):
+            if not _factorise(frame, k, size, ridge, options, solver):
                 return SINGULAR_HESSIAN, steps, largest
             _solve(solver.factor, size, gradient, step)
             steps, length, fall = steps + 1, 1.0, 0.0
@@ -77,10 +76,10 @@ def minimise(
 
 @kernel
 def standard_error(
-    frame: Frame, k: int, size: int, ridge: float, mass: float, solver: Solver
+    frame: Frame, k: int, size: int, ridge: float, options: Options, solver: Solver
 ) -> float:
     """Of the log odds at the query, from the inverse Hessian where `minimise` stopped."""
-    if not _factorise(frame, k, size, ridge, mass, solver):
+    if not _factorise(frame, k, size, ridge, options, solver):
         return math.inf
     _solve(solver.factor, size, frame.query, solver.step)
     variance = 0.0
@@ -99,7 +98,7 @@ def _log_odds(scores: FloatArray, coefficients: FloatArray, size: int, at: int) 
 
 @inlined
 def _differentiate(
-    frame: Frame, k: int, size: int, ridge: float, mass: float, solver: Solver
+    frame: Frame, k: int, size: int, ridge: float, options: Options, solver: Solver
 ) -> None:
     """Fill the gradient, and leave each row's curvature in `frame.work[2]`."""
     coefficients = solver.coefficients
@@ -112,13 +111,15 @@ def _differentiate(
         store(frame.work, (1, at), weights * (fitted - load(frame.outcomes, at)))
         store(frame.work, (2, at), weights * odds * likelier * likelier)
     for score in range(size):
-        prior = ridge * coefficients[score] if score else mass * (2 * logistic(coefficients[0]) - 1)
+        prior = ridge * coefficients[score]
+        if score == 0:
+            prior = 2 * options.intercept_mass * (logistic(coefficients[0]) - options.prior_share)
         solver.gradient[score] = dot(frame.work[1], frame.scores[score], k) + prior
 
 
 @inlined
 def _has_descended(
-    frame: Frame, k: int, size: int, ridge: float, mass: float, solver: Solver, fall: float
+    frame: Frame, k: int, size: int, ridge: float, options: Options, solver: Solver, fall: float
 ) -> bool:
     """Whether the loss is no higher than before the step. It seldom needs to be computed.
 
@@ -138,33 +139,29 @@ def _has_descended(
         squares = if_less(squares, move * move, move * move, squares)
     if -slope * (2 + math.sqrt(total(squares))) <= fall:
         return True
-    before = _loss(frame, k, size, ridge, mass, solver.previous)
-    after = _loss(frame, k, size, ridge, mass, solver.coefficients)
+    before = _loss(frame, k, size, ridge, options, solver.previous)
+    after = _loss(frame, k, size, ridge, options, solver.coefficients)
     return after - before < _LOSS_ROUNDING * (1 + abs(before))
 
 
 @kernel
 def _loss(
-    frame: Frame, k: int, size: int, ridge: float, mass: float, coefficients: FloatArray
+    frame: Frame, k: int, size: int, ridge: float, options: Options, coefficients: FloatArray
 ) -> float:
-    loss: float = mass * (2 * _softplus(coefficients[0]) - coefficients[0])
+    loss = softplus(coefficients[0]) - options.prior_share * coefficients[0]
+    loss *= 2 * options.intercept_mass
     for score in range(1, size):
         loss += ridge * coefficients[score] ** 2 / 2
     for at in range(0, k, WIDTH):
         store(frame.work, (1, at), _log_odds(frame.scores, coefficients, size, at))
     for at in range(k):
         log_odds = frame.work[1, at]
-        loss += k * frame.shares[at] * (_softplus(log_odds) - frame.outcomes[at] * log_odds)
+        loss += k * frame.shares[at] * (softplus(log_odds) - frame.outcomes[at] * log_odds)
     return loss
 
 
 @inlined
-def _softplus(value: float) -> float:
-    return max(value, 0.0) + math.log1p(math.exp(-abs(value)))
-
-
-@inlined
-def _factorise(frame: Frame, k: int, size: int, ridge: float, mass: float, solver: Solver) -> bool:
+def _factorise(frame: Frame, k: int, size: int, ridge: float, options: Options, solver: Solver) -> bool:
     factor, scores = solver.factor, frame.scores
     at_centre = logistic(solver.coefficients[0])
     for row in range(size):
@@ -175,7 +172,7 @@ def _factorise(frame: Frame, k: int, size: int, ridge: float, mass: float, solve
                 entry -= factor[earlier, row] * factor[column, earlier]
             factor[column, row], factor[row, column] = entry, entry * factor[column, column]
         diagonal = weighted_dot(frame.work[2], scores[row], scores[row], k)
-        diagonal += ridge if row else 2 * mass * at_centre * (1 - at_centre)
+        diagonal += ridge if row else 2 * options.intercept_mass * at_centre * (1 - at_centre)
         pivot = diagonal
         for earlier in range(row):
             pivot -= factor[earlier, row] * factor[row, earlier]

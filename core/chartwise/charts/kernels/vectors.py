@@ -107,3 +107,8 @@ def decay(lanes: Lanes) -> Lanes:
 def logistic(log_odds: float) -> float:
     small = math.exp(-abs(log_odds))
     return (1.0 if log_odds >= 0 else small) / (1 + small)
+
+
+@inlined
+def softplus(value: float) -> float:
+    return max(value, 0.0) + math.log1p(math.exp(-abs(value)))

@@ -1,0 +1,297 @@
+"""Members that are fitted to the whole table: boosted trees and a linear model.
+
+Trees follow sharp rules, and a linear model pools evidence that is too thin for any neighbourhood.
+Each is fitted along a path, of rounds or of ridges, whose every stop is a candidate for the stack.
+The stops that are chosen average into a single model.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, NamedTuple, get_args
+
+import msgspec
+import numpy as np
+
+from chartwise.charts.family import Family, Gaussian
+from chartwise.charts.grid import geometries
+from chartwise.charts.metric import screen_columns
+from chartwise.charts.spec import ChartSpec, GlobalName
+from chartwise.charts.trees import MAX_DEPTH, Trees
+from chartwise.charts.view import Coordinates, learn_geometry
+from chartwise.data.dataset import Dataset
+from chartwise.numerics.arrays import FloatArray, Outputs
+from chartwise.preprocessing.geometry import COMPOSITIONAL, GeometryName
+from chartwise.supervised.design import Design, standard_units
+from chartwise.supervised.linear import solve_linear
+from chartwise.supervised.logistic import Preconditioner, solve_logistic
+from chartwise.supervised.rules import LinearRule
+
+_MAX_COLUMNS = 500
+_FOLD_CELLS = 2_000_000
+_MIN_FOLD_ROWS = 4000
+_PATIENCE = 2
+_MIN_GAIN = 0.002
+"""Of the held-out loss, for a stop to count as progress."""
+_RIDGES = (1000.0, 100.0, 10.0, 1.0, 0.1, 0.01, 1e-3, 1e-5)
+_LOGISTIC_TOLERANCE = 0.05
+_ROUNDS = (10, 20, 35, 60, 100, 160, 250, 400, 640, 1000)
+_MAX_TREES = 4000
+_TREE_OPTIONS: dict[GlobalName, dict[str, Any]] = {
+    "trees": {"num_leaves": 12, "feature_fraction_bynode": 0.4, "learning_rate": 0.05},
+    "random_trees": {"num_leaves": 16, "extra_trees": True, "learning_rate": 0.08},
+}
+
+
+class GlobalMember(Coordinates, frozen=True, eq=False, kw_only=True):
+    name: GlobalName
+    model: Trees | LinearRule
+    weight: Annotated[float, msgspec.Meta(gt=0, le=1)]
+
+    def scores(self, X: FloatArray) -> FloatArray:
+        return self.model(self.coordinates(X))
+
+    @property
+    def row_cost(self) -> float:
+        """Rough microseconds."""
+        if isinstance(self.model, Trees):
+            return 0.01 * len(self.model.roots)
+        return 0.002 * self.model.slopes.size
+
+    def summary(self) -> Outputs:
+        described = {"model": self.name, "geometry": self.geometry.name, "weight": self.weight}
+        return described | ({"trees": len(self.model.roots)} if isinstance(self.model, Trees) else {})
+
+    def check(self, n_features: int, family: Family) -> None:
+        self.validate(n_features)
+        n_columns = n_features if self.metric is None else len(self.metric.columns)
+        if self.metric is not None and self.metric.mixing is not None:
+            raise ValueError("a global member's metric only selects columns")
+        self.model.validate(n_columns, family.width)
+
+
+class GlobalSpace(NamedTuple):
+    name: GlobalName
+    geometry: GeometryName
+
+
+def global_spaces(spec: ChartSpec) -> list[GlobalSpace]:
+    names = spec.global_models
+    if names is None:
+        is_open = all(o is None for o in (spec.support_size, spec.dimension, spec.metric))
+        names = get_args(GlobalName) if is_open else ()
+    spaces = []
+    for name in dict.fromkeys(names):
+        geometry: GeometryName = "aitchison" if name == "linear" else "hellinger"
+        is_relative = all(each in COMPOSITIONAL for each in geometries(spec))
+        spaces.append(GlobalSpace(name, geometry if is_relative else "standardized"))
+    return spaces
+
+
+@dataclass(frozen=True)
+class Table:
+    """Training rows as a global model sees them."""
+
+    view: Coordinates
+    Z: FloatArray
+    y: FloatArray
+    weights: FloatArray
+    """Their mean is 1."""
+
+    @classmethod
+    def of(
+        cls, geometry: GeometryName, data: Dataset, family: Family, seed: int, *, sampled: bool
+    ) -> "Table":
+        """All folds' tables are held at once, so those are `sampled`."""
+        assert data.y is not None
+        weights = np.ones(len(data.X)) if data.weights is None else data.weights
+        max_rows = max(_FOLD_CELLS // min(data.X.shape[1], _MAX_COLUMNS), _MIN_FOLD_ROWS)
+        rows, rates = family.sample(data.y, weights, max_rows if sampled else len(weights), seed)
+        y, weights = data.y[rows], weights[rows] * rates
+        learned = learn_geometry(geometry, data, 1.0)
+        Z = learned.prepare(data.X if len(rows) == len(data.X) else data.X[rows])
+        metric = screen_columns(Z, y, weights, family, _MAX_COLUMNS)
+        Z = metric.apply(Z) if metric else Z
+        return cls(Coordinates(learned, metric), Z, y, weights / weights.mean())
+
+
+class Path:
+    """Fits of rising flexibility. A subclass holds whatever the next one starts from."""
+
+    def __init__(self, name: GlobalName, table: Table, family: Family) -> None:
+        self._name, self._table, self._family = name, table, family
+
+    def walk(self, queries: FloatArray) -> Iterator[FloatArray]:
+        """Go from stop to stop, and give the scores of these prepared rows at each."""
+        raise NotImplementedError
+
+    def finish(self) -> "Stops":
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Stops:
+    """The fits along a path."""
+
+    name: GlobalName
+    view: Coordinates
+    models: Trees | list[LinearRule]
+    rounds: Sequence[int] = ()
+    """For trees, those that each stop added."""
+
+    def member(self, weights: FloatArray) -> GlobalMember:
+        """The average of the first stops, with these weights."""
+        weights = np.trim_zeros(weights, "b")
+        shares = weights / weights.sum()
+        model: Trees | LinearRule
+        if isinstance(self.models, Trees):
+            later = shares[::-1].cumsum()[::-1]
+            model = self.models.weighted(np.repeat(later, self.rounds[: len(later)]))
+        else:
+            rules = self.models[: len(shares)]
+            slopes = np.average([rule.slopes for rule in rules], axis=0, weights=shares)
+            model = LinearRule(rules[0].center, slopes, shares @ [rule.offsets for rule in rules])
+        view, weight = self.view, min(float(weights.sum()), 1.0)
+        return GlobalMember(view.geometry, view.metric, name=self.name, model=model, weight=weight)
+
+
+class _Boosting(Path):
+    def __init__(self, name: GlobalName, table: Table, family: Family, seed: int, n_rows: int):
+        import lightgbm
+
+        super().__init__(name, table, family)
+        options = _boosting_options(name, family, n_rows, seed)
+        rows = lightgbm.Dataset(table.Z, table.y, weight=table.weights, params=options)
+        self._booster = lightgbm.Booster(options, rows)
+        self._rounds: list[int] = []
+
+    def walk(self, queries: FloatArray) -> Iterator[FloatArray]:
+        booster, width = self._booster, self._family.width
+        scores, done = np.zeros((len(queries), width)), 0
+        for stop in _ROUNDS:
+            if done and stop * width > _MAX_TREES:
+                return
+            first = booster.num_trees() // width
+            for _ in range(done, stop):
+                booster.update()
+            # A round that finds no split adds no tree.
+            self._rounds.append(booster.num_trees() // width - first)
+            if len(queries) and self._rounds[-1]:
+                added = booster.predict(queries, first, raw_score=True, num_threads=1)
+                scores = scores + np.reshape(added, scores.shape)
+            done = stop
+            yield scores
+
+    def finish(self) -> Stops:
+        trees = Trees.parse(self._booster.model_to_string(), self._family.width)
+        return Stops(self._name, self._table.view, trees, self._rounds)
+
+
+def _boosting_options(name: GlobalName, family: Family, n_rows: int, seed: int) -> dict[str, Any]:
+    """Larger tables bear larger trees, and they and many classes take longer steps."""
+    own, size = _TREE_OPTIONS[name], max(n_rows / 4000, 1)
+    rate = own["learning_rate"] * size**0.2 * math.sqrt(max(family.width / 4, 1))
+    return own | {
+        "objective": family.objective,
+        "num_class": family.width,
+        "num_leaves": min(round(own["num_leaves"] * size**0.4), 2**MAX_DEPTH),
+        "learning_rate": min(rate, 0.3),
+        "max_depth": MAX_DEPTH,
+        "min_data_in_leaf": 4,
+        "min_data_in_bin": 1,
+        "lambda_l2": 2.0,
+        "max_bin": 127,
+        "bagging_fraction": 0.7,
+        "bagging_freq": 1,
+        "use_missing": False,
+        "feature_pre_filter": False,
+        "metric": "none",
+        "seed": seed % 2**31,
+        # Tuning has its own threads, and this way their number changes no answer.
+        "num_threads": 1,
+        "deterministic": True,
+        "force_row_wise": True,
+        "verbosity": -1,
+    }
+
+
+class _Ridges(Path):
+    def __init__(self, name: GlobalName, table: Table, family: Family) -> None:
+        super().__init__(name, table, family)
+        self._rules: list[LinearRule] = []
+
+    def walk(self, queries: FloatArray) -> Iterator[FloatArray]:
+        for rule in self._fits():
+            self._rules.append(rule)
+            yield rule(queries)
+
+    def finish(self) -> Stops:
+        return Stops(self._name, self._table.view, self._rules)
+
+    def _fits(self) -> Iterator[LinearRule]:
+        Z, y, weights = self._table.Z, self._table.y, self._table.weights
+        # A composition's prepared parts have no units, and scaling them would magnify rare ones.
+        is_relative = self._table.view.geometry.is_compositional
+        units = None if is_relative else standard_units(Z, weights, False)
+        if isinstance(self._family, Gaussian):
+            yield from (solve_linear(Z, y, weights, ridge, units) for ridge in _RIDGES)
+            return
+        targets = self._family.targets(y)
+        targets = np.c_[1 - targets, targets] if self._family.width == 1 else targets
+        # A class that a fold lacks would have no finite intercept.
+        targets = (targets + 1e-6) / (1 + 1e-6 * targets.shape[1])
+        design, fitted = Design.of(Z, weights, units), None
+        preconditioner = Preconditioner(design)
+        for ridge in _RIDGES[:-2]:
+            fitted, _ = solve_logistic(
+                design, targets, ridge, fitted, _LOGISTIC_TOLERANCE, preconditioner
+            )
+            yield design.rule(fitted)
+
+
+def setting(name: GlobalName, stop: int) -> tuple[str, float]:
+    """What varies along a path, and its value at this stop."""
+    return ("ridge", _RIDGES[stop]) if name == "linear" else ("rounds", _ROUNDS[stop])
+
+
+def _path(name: GlobalName, table: Table, family: Family, seed: int, n_rows: int) -> Path:
+    if name == "linear":
+        return _Ridges(name, table, family)
+    return _Boosting(name, table, family, seed, n_rows)
+
+
+def score_path(
+    name: GlobalName,
+    folds: Sequence[tuple[Table, FloatArray]],
+    targets: FloatArray,
+    weights: FloatArray,
+    family: Family,
+    seed: int,
+    n_rows: int,
+) -> tuple[FloatArray, list[Stops]]:
+    """Each stop's scores of all held-out rows, and each fold's fits.
+
+    The folds go in step, and end together when their loss has stopped falling. If each ended at its
+    own best, its held-out rows would have chosen the fit that they judge.
+    """
+    paths = [_path(name, table, family, seed, n_rows) for table, _ in folds]
+    walks = [path.walk(queries) for path, (_, queries) in zip(paths, folds, strict=True)]
+    scores, best, best_loss = [], 0, math.inf
+    for stop, parts in enumerate(zip(*walks, strict=True)):
+        scores.append(family.normalised(np.concatenate(parts)))
+        if (loss := weights @ family.losses(scores[-1], targets)) < (1 - _MIN_GAIN) * best_loss:
+            best, best_loss = stop, loss
+        if stop - best >= _PATIENCE:
+            break
+    return np.stack(scores), [path.finish() for path in paths]
+
+
+def fit_global(
+    space: GlobalSpace, weights: FloatArray, data: Dataset, family: Family, seed: int
+) -> GlobalMember:
+    """On all the training rows, with these weights on the stops."""
+    table = Table.of(space.geometry, data, family, seed, sampled=False)
+    path = _path(space.name, table, family, seed, len(data.X))
+    for _ in zip(np.trim_zeros(weights, "b"), path.walk(table.Z[:0]), strict=False):
+        pass
+    return path.finish().member(weights)
