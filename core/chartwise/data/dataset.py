@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import msgspec
 import numpy as np
@@ -17,6 +17,8 @@ from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray, check_arra
 # One call on this many entries holds the GIL only briefly.
 NAME_TARGET = message("send y, or name a file's column in `target`")
 _SLICE_ROWS = 16_384
+
+Preprocess: TypeAlias = Callable[[FloatArray], FloatArray]
 
 
 class ColumnMap(msgspec.Struct, frozen=True, eq=False):
@@ -43,8 +45,8 @@ class Origin:
     """What preprocessing made a table from, so that each fold can make it anew."""
 
     data: "Dataset"
-    refit: Callable[["Dataset", FloatArray], tuple["Dataset", FloatArray]]
-    """Learns from training rows alone, then passes on those and the held-out rows."""
+    refit: Callable[["Dataset"], tuple["Dataset", Preprocess]]
+    """Learns from training rows alone. Returns those, preprocessed, and how to treat others."""
     is_compositional: bool
 
 
@@ -62,7 +64,7 @@ class Dataset:
     """Rows with the same id share a number. None if no id is repeated."""
     column_map: ColumnMap | None = None
     origin: Origin | None = None
-    """Set after preprocessing. Cross-validate through `folds.divide`, which honours it."""
+    """Set after preprocessing. Cross-validate through `folds.make_fold`, which honours it."""
     types: tuple[ColumnType, ...] | None = None
     """Of the user's columns, before any encoding. None if all are numbers."""
     is_projected: bool = False
@@ -87,6 +89,11 @@ class Dataset:
             None if weights is None else _as_weights(weights),
             None if ids is None or len(set(ids)) == len(ids) else group_numbers(ids),
         )
+
+    @property
+    def raw(self) -> "Dataset":
+        """The user's columns, before any preprocessing."""
+        return self.origin.data.raw if self.origin else self
 
     @property
     def n_covariates(self) -> int:

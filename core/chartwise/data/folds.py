@@ -5,12 +5,13 @@ which ids and duplicate detection produce, and the same seed must keep giving th
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Annotated, TypeAlias
 
 import numpy as np
 from msgspec import Meta
 
-from chartwise.data.dataset import Dataset
+from chartwise.data.dataset import Dataset, Preprocess
 from chartwise.errors import InvalidInput, message, quoted, row_ref
 from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray
 
@@ -76,17 +77,38 @@ def held_out_rows(
     return held_out
 
 
-def split_fold(data: Dataset, held_out: IntArray) -> tuple[Dataset, FloatArray]:
-    """One fold's training table, and its held-out rows.
+@dataclass(frozen=True)
+class Fold:
+    """Any preprocessing is refitted on the training rows alone, so folds may differ in columns."""
 
-    Any preprocessing is refitted on the training rows alone, so the columns may differ from those
-    of `data`. The training table can be divided again.
-    """
+    training: Dataset
+    """Preprocessed. It can be divided again."""
+    rows: IntArray
+    """Those that are held out."""
+    raw: FloatArray
+    """The held-out rows, in the user's columns."""
+    preprocess: Preprocess
+    """From rows in the user's columns to those of `training`."""
+
+    @property
+    def held_out(self) -> FloatArray:
+        return self.preprocess(self.raw)
+
+
+def make_fold(data: Dataset, held_out: IntArray) -> Fold:
     kept = np.delete(np.arange(len(data.X)), held_out)
     if data.origin is None:
-        return data.take(kept), data.X[held_out]
-    training, rest = data.origin.refit(*split_fold(data.origin.data, held_out))
-    return data.with_rows(kept, training), rest
+        return Fold(data.take(kept), held_out, data.X[held_out], np.asarray)
+    earlier = make_fold(data.origin.data, held_out)
+    training, last = data.origin.refit(earlier.training)
+    first = earlier.preprocess
+    return Fold(data.with_rows(kept, training), held_out, earlier.raw, lambda X: last(first(X)))
+
+
+def split_fold(data: Dataset, held_out: IntArray) -> tuple[Dataset, FloatArray]:
+    """One fold's training table and its held-out rows, both preprocessed."""
+    fold = make_fold(data, held_out)
+    return fold.training, fold.held_out
 
 
 def linked_groups(first: IntArray | None, second: IntArray | None) -> IntArray | None:

@@ -1,5 +1,7 @@
 """Projections, then any model, fitted and served as one."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Annotated, Literal, Self
@@ -7,7 +9,7 @@ from typing import Annotated, Literal, Self
 import msgspec
 import numpy as np
 
-from chartwise.data.dataset import ColumnMap, Dataset, Origin
+from chartwise.data.dataset import ColumnMap, Dataset, Origin, Preprocess
 from chartwise.data.labels import Classes
 from chartwise.errors import InvalidInput, LimitExceeded, Message, message, row_ref
 from chartwise.kinds.base import ClassifierSpec, Extra, Fit, FitContext, Index, Operation, Spec
@@ -219,12 +221,16 @@ def _with_covariates(scores: Dataset, data: Dataset) -> Dataset:
     return replace(scores, X=X, features=features, column_map=column_map)
 
 
-def _refit(
-    specs: list[Spec], context: FitContext, training: Dataset, held_out: FloatArray
-) -> tuple[Dataset, FloatArray]:
-    try:
+def _refit(specs: list[Spec], context: FitContext, training: Dataset) -> tuple[Dataset, Preprocess]:
+    with _in_a_fold():
         fits, passed = _fit_earlier([spec.for_other_rows() for spec in specs], context, training)
-        return passed, _pass_on(tuple(fits), held_out, training.n_covariates)
+    return passed, _in_a_fold()(partial(_pass_on, tuple(fits), n_covariates=training.n_covariates))
+
+
+@contextmanager
+def _in_a_fold() -> Iterator[None]:
+    try:
+        yield
     except InvalidInput as error:
         # A row of a fold is not that row of the table.
         cause = Message(msgspec.structs.replace(each, row=None) for each in error.message)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri
 
-from chartwise.data.dataset import Dataset, Origin
+from chartwise.data.dataset import Dataset, Origin, Preprocess
 from chartwise.data.folds import linked_groups
 from chartwise.data.schema import Schema
 from chartwise.data.statistics import ColumnStatistics
@@ -140,9 +140,9 @@ def fit_encoding(
     return encoder, replace(data, X=Z, features=features, column_map=column_map, origin=origin)
 
 
-def _refit(plan: Plan, training: Dataset, held_out: FloatArray) -> tuple[Dataset, FloatArray]:
+def _refit(plan: Plan, training: Dataset) -> tuple[Dataset, Preprocess]:
     encoder, encoded = fit_encoding(plan, training)
-    return encoded, encoder.encode(held_out)
+    return encoded, encoder.encode
 
 
 def _assembled(

@@ -26,12 +26,14 @@ from chartwise.numerics.arrays import (
 from chartwise.numerics.kernels import MATRIX, NUMBER, OUT_FLAGS, VECTOR, kernel
 from chartwise.preprocessing.encoding import Style
 from chartwise.preprocessing.geometry import Geometry, LinearGeometryName
+from chartwise.supervised.importance import Importance
 from chartwise.supervised.validation import Validation
 
 _SAMPLE_ROWS = 2000
 _SAMPLE_CELLS = 500_000
 _MIN_TOTALS = 10
 _MAX_CLASSES = 1000
+_FREE_CELLS, _MAX_KEPT_SCORES = 80_000, 2**23
 _BOTH_SIGNS = np.array([-1.0, 1.0])
 
 
@@ -219,6 +221,16 @@ class Outcomes:
         )
 
 
+def importance_budget(data: Dataset, per_row: float, n_scores: int = 1) -> int:
+    """Row predictions for a kind whose fit costs about as much as 5·`per_row` of each row."""
+    n_rows, n_columns = data.raw.X.shape
+    if data.is_projected:
+        # A projection is learned in a few passes over the table, and every row goes through it.
+        per_row *= 0.5
+    # However small the table, a fit has its overhead. Every score is kept until the last fold.
+    return int(min(per_row * n_rows + _FREE_CELLS / (n_columns + 50), _MAX_KEPT_SCORES / n_scores))
+
+
 def softmax(scores: FloatArray) -> FloatArray:
     odds: FloatArray = np.exp(scores - scores.max(axis=1, keepdims=True))
     odds /= odds.sum(axis=1, keepdims=True)
@@ -246,6 +258,7 @@ class Classifier(Fit, frozen=True, kw_only=True):
     geometry: Geometry
     validation: Validation | None = None
     support: Support | None = None
+    importance: Importance | None = None
 
     def validate(self) -> None:
         self.geometry.validate(self.n_features)
@@ -267,7 +280,8 @@ class Classifier(Fit, frozen=True, kw_only=True):
 
     def summary(self) -> Outputs:
         validation = self.validation and self.validation.summary()
-        return {"classes": self.classes.labels, "validation": validation}
+        importance = msgspec.to_builtins(self.importance)
+        return {"classes": self.classes.labels, "validation": validation, "importance": importance}
 
     def reply(self, scores: FloatArray, outside: BoolArray, status: str = "converged") -> Outputs:
         outputs = self.classes.outputs(as_probabilities(scores), self.spec.threshold)

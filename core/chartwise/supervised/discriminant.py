@@ -29,9 +29,18 @@ from chartwise.numerics.arrays import (
 from chartwise.preprocessing.encoding import Style
 from chartwise.projections.checks import check_stored_size
 from chartwise.projections.decomposition import fix_signs
-from chartwise.supervised.base import Classifier, Outcomes, SupervisedSpec, Support, out_of_support
+from chartwise.supervised.base import (
+    Classifier,
+    Outcomes,
+    SupervisedSpec,
+    Support,
+    as_probabilities,
+    importance_budget,
+    out_of_support,
+)
 from chartwise.supervised.covariance import estimate_covariance, principal_axes, solve_covariance
-from chartwise.supervised.rules import LinearRule, QuadraticRule
+from chartwise.supervised.importance import Importance, ImportanceMeter
+from chartwise.supervised.rules import LinearRule, QuadraticRule, Rule
 from chartwise.supervised.validation import (
     OutOfFold,
     Validation,
@@ -45,9 +54,9 @@ _PSEUDOINVERSE_RATIO = 1.49e-8
 
 _MAX_ROWS = 2000
 _MAX_ROWS_FOR_AXES = 300
+_SWAPS_PER_ROW = {"lda": 6, "fisher": 6, "mean_difference": 4, "qda": 0.75}
 
 Method: TypeAlias = Literal["lda", "qda", "fisher", "mean_difference", "class_mean_pca"]
-Rule: TypeAlias = LinearRule | QuadraticRule
 
 _DECISION_METHODS = ("fisher", "mean_difference")
 _UNUSED_OPTIONS = {
@@ -282,9 +291,11 @@ class DiscriminantFit(Classifier, frozen=True, kw_only=True, tag="discriminant")
                 f"{quoted(float(f'{shrinkage:.3g}') for shrinkage in shrinkages)}."
             )
 
-        decision_map = validation = None
+        decision_map = validation = importance = None
         if rule is not None and context.validates:
-            decision_map, validation = _cross_validated(spec, data, outcomes, context, warnings)
+            decision_map, validation, importance = _cross_validated(
+                spec, data, outcomes, context, warnings
+            )
         return cls(
             spec=spec,
             n_features=data.X.shape[1],
@@ -292,6 +303,7 @@ class DiscriminantFit(Classifier, frozen=True, kw_only=True, tag="discriminant")
             classes=outcomes.classes,
             geometry=geometry,
             validation=validation,
+            importance=importance,
             support=Support.learn(Z, outcomes.weights, geometry.is_compositional, spec.seed),
             priors=by_class.priors,
             means=by_class.means,
@@ -438,32 +450,40 @@ def _cross_validated(
     outcomes: Outcomes,
     context: FitContext,
     warnings: list[str],
-) -> tuple[LogisticMap | None, Validation | None]:
-    def score(training: FloatArray, rows: IntArray, held_out: FloatArray) -> FloatArray:
+) -> tuple[LogisticMap | None, Validation | None, Importance | None]:
+    weights = outcomes.population_weights
+    if spec.priors is not None:
+        weights = outcomes.targets @ (np.array(spec.priors) / outcomes.shares)
+
+    def fit_rule(training: FloatArray, rows: IntArray) -> Rule:
         rule, _, _ = _fit_rule(spec, _class_data(spec, training, outcomes.take(rows)), outcomes)
         assert rule is not None
-        return rule(held_out)
+        return rule
 
     def out_of_fold() -> OutOfFold:
         folds = choose_folds(spec.folds, outcomes.strata, data, spec.seed, outcomes.classes.labels)
-        return cross_validate(data, folds, spec.geometry, score, context)
+        targets = outcomes.targets
+        budget = importance_budget(data, _SWAPS_PER_ROW[spec.method], targets.shape[1])
+        meter = ImportanceMeter(data, folds, targets, weights, budget=budget, seed=spec.seed)
+        return cross_validate(data, folds, spec.geometry, fit_rule, context, meter)
 
     held = out_of_fold() if spec.method in _DECISION_METHODS or spec.folds else None
-    decision_map = validation = None
+    decision_map = validation = importance = None
     if held and spec.method in _DECISION_METHODS:
         map_on = _decision_mapper(held, outcomes)
         decision_map = map_on(np.ones(len(held.rows), dtype=np.bool_))
     with optional_validation(warnings):
         held = held or out_of_fold()
-        held_outcomes, scores, weights = outcomes.take(held.rows), held.scores.copy(), None
+        scores = held.scores.copy()
         if decision_map:
             for own, rest in held.others():
                 scores[own] = map_on(rest)(held.scores[own])
-        if spec.priors is not None:
-            weights = held_outcomes.targets @ (np.array(spec.priors) / outcomes.shares)
-        validation = held_outcomes.validation(scores, weights=weights)
+        by_priors = None if spec.priors is None else weights[held.rows]
+        validation = outcomes.take(held.rows).validation(scores, weights=by_priors)
         warnings += validation.warnings
-    return decision_map, validation
+        link = decision_map or np.asarray
+        importance = held.importance.result(lambda scores: as_probabilities(link(scores)))
+    return decision_map, validation, importance
 
 
 def _decision_mapper(held: OutOfFold, outcomes: Outcomes) -> Callable[[AnyArray], LogisticMap]:

@@ -13,8 +13,9 @@ from chartwise.kinds.base import Extra, Fit, FitContext, Operation, Spec
 from chartwise.numerics.arrays import FloatArray, IntArray, Outputs
 from chartwise.numerics.linalg import cholesky_factor, cholesky_solve
 from chartwise.preprocessing.encoding import Style
-from chartwise.supervised.base import Support, basic_diagnostics, out_of_support
+from chartwise.supervised.base import Support, basic_diagnostics, importance_budget, out_of_support
 from chartwise.supervised.design import Design, standard_units
+from chartwise.supervised.importance import Importance, ImportanceMeter
 from chartwise.supervised.regression import (
     PredictionInterval,
     numeric_outcomes,
@@ -28,6 +29,7 @@ Ridge: TypeAlias = Annotated[float, msgspec.Meta(ge=0, le=1e30)]
 
 # The normal equations then keep five digits, and a refinement adds as many.
 _MIN_RATIO = 1e-11
+_SWAPS_PER_ROW = 8
 
 
 class LinearSpec(Spec, frozen=True, kw_only=True, tag="linear"):
@@ -45,6 +47,7 @@ class LinearFit(Fit, frozen=True, kw_only=True, tag="linear"):
     support: Support | None = None
     interval: PredictionInterval | None = None
     """None without a validation, and in an artifact of format 1."""
+    importance: Importance | None = None
 
     @classmethod
     def train(cls, spec: LinearSpec, data: Dataset, context: FitContext) -> Self:
@@ -62,14 +65,14 @@ class LinearFit(Fit, frozen=True, kw_only=True, tag="linear"):
 
         rule = fit_on(data.X, np.arange(len(y)))
         warnings: list[str] = []
-        validation = interval = None
+        validation = interval = importance = None
         with optional_validation(warnings):
             if len(y) < 3:
                 raise InvalidInput("That needs at least 3 rows.")
             folds = choose_folds(None, rank_strata(y), data, spec.seed)
-            held = cross_validate(
-                data, folds, None, lambda X, rows, new: fit_on(X, rows)(new), context
-            )
+            budget = importance_budget(data, _SWAPS_PER_ROW)
+            meter = ImportanceMeter(data, folds, y, weights, budget=budget, seed=spec.seed)
+            held = cross_validate(data, folds, None, fit_on, context, meter)
             groups = None if data.groups is None else data.groups[held.rows]
             validation, interval, noted = validate_regression(
                 held.scores[:, 0],
@@ -80,6 +83,7 @@ class LinearFit(Fit, frozen=True, kw_only=True, tag="linear"):
                 np.empty((len(held.rows), 0)),
             )
             warnings += noted
+            importance = meter.result()
         return cls(
             spec=spec,
             n_features=data.X.shape[1],
@@ -88,6 +92,7 @@ class LinearFit(Fit, frozen=True, kw_only=True, tag="linear"):
             validation=validation,
             support=Support.learn(data.X, weights, False, spec.seed),
             interval=interval,
+            importance=importance,
         )
 
     def validate(self) -> None:
@@ -110,6 +115,7 @@ class LinearFit(Fit, frozen=True, kw_only=True, tag="linear"):
             "intercept": float(self.rule.intercepts[0]),
             "ridge": self.spec.ridge or 0.0,
             "validation": msgspec.to_builtins(self.validation),
+            "importance": msgspec.to_builtins(self.importance),
         }
 
     def fitted(self) -> Outputs:

@@ -1,6 +1,7 @@
 """Ridge logistic regression for two classes or many, solved by Newton-CG."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
@@ -20,10 +21,12 @@ from chartwise.supervised.base import (
     SupervisedSpec,
     Support,
     as_probabilities,
+    importance_budget,
     out_of_support,
     softmax,
 )
 from chartwise.supervised.design import Design, standard_units
+from chartwise.supervised.importance import ImportanceMeter
 from chartwise.supervised.linear import Ridge
 from chartwise.supervised.rules import LinearRule
 from chartwise.supervised.validation import (
@@ -49,6 +52,7 @@ _MAX_CELLS_BY_CLASS = 600**2
 _COLUMNS_PER_STEP = 30
 # Below this residual, the steps diverge along collinear directions.
 _ROUNDING = 1e-18
+_SWAPS_PER_ROW, _SWAPS_PER_ROW_IF_TUNED = 9, 11
 
 
 class LogisticSpec(SupervisedSpec, frozen=True, kw_only=True, tag="logistic"):
@@ -86,16 +90,26 @@ class LogisticFit(Classifier, frozen=True, kw_only=True, tag="logistic"):
             units = standard_units(rows, part.weights, data.is_projected) if standardized else None
             return Design.of(rows, part.weights, units)
 
-        def score(training: FloatArray, rows: IntArray, held_out: FloatArray) -> FloatArray:
+        def fit_candidates(training: FloatArray, rows: IntArray) -> LinearRule:
+            """One rule with the scores of every ridge in turn."""
             part = outcomes.take(rows)
             path = _fit_path(design(training, part), part, ridges, _COARSE_TOLERANCE)
-            return np.stack([rule(held_out) for rule, _ in path], axis=1)
+            slopes, offsets = zip(*((rule.slopes, rule.offsets) for rule, _ in path), strict=True)
+            return LinearRule(path[0][0].center, np.vstack(slopes), np.concatenate(offsets))
+
+        def by_ridge(scores: FloatArray) -> FloatArray:
+            return scores.reshape(len(scores), len(ridges), -1)
 
         def out_of_fold() -> OutOfFold:
             folds = choose_folds(
                 spec.folds, outcomes.strata, data, spec.seed, outcomes.classes.labels
             )
-            return cross_validate(data, folds, spec.geometry, score, context)
+            per_row = _SWAPS_PER_ROW_IF_TUNED if spec.ridge is None else _SWAPS_PER_ROW
+            budget = importance_budget(data, per_row, len(ridges) * len(outcomes.classes.labels))
+            targets, weights = outcomes.targets, outcomes.population_weights
+            meter = ImportanceMeter(data, folds, targets, weights, budget=budget, seed=spec.seed)
+            held = cross_validate(data, folds, spec.geometry, fit_candidates, context, meter)
+            return replace(held, scores=by_ridge(held.scores))
 
         held = out_of_fold() if spec.ridge is None or spec.folds else None
         best, candidates = 0, []
@@ -108,7 +122,7 @@ class LogisticFit(Classifier, frozen=True, kw_only=True, tag="logistic"):
         ]
 
         warnings: list[str] = []
-        validation = None
+        validation = importance = None
         if not converged:
             warnings.append(
                 "The fit did not converge, as happens when the columns separate the classes; "
@@ -122,6 +136,7 @@ class LogisticFit(Classifier, frozen=True, kw_only=True, tag="logistic"):
                     scores[own] = held.scores[own, losses[rest].sum(axis=0).argmin()]
             validation = outcomes.take(held.rows).validation(scores, _status(converged))
             warnings += validation.warnings
+            importance = held.importance.result(lambda s: as_probabilities(by_ridge(s)[:, best]))
         return cls(
             spec=spec,
             n_features=Z.shape[1],
@@ -129,6 +144,7 @@ class LogisticFit(Classifier, frozen=True, kw_only=True, tag="logistic"):
             classes=outcomes.classes,
             geometry=geometry,
             validation=validation,
+            importance=importance,
             support=Support.learn(Z, outcomes.weights, geometry.is_compositional, spec.seed),
             rule=rule,
             ridge=ridges[best],

@@ -1,13 +1,18 @@
 """Rules from prepared rows to class scores: log probabilities, up to a constant in each row."""
 
+from functools import cached_property
+from typing import TypeAlias
+
 import msgspec
 import numpy as np
 
 from chartwise.numerics.arrays import FloatArray, check_array
 from chartwise.supervised.covariance import Covariance
 
+_SAMPLE_ROWS = 1000
 
-class LinearRule(msgspec.Struct, frozen=True, eq=False, tag="linear"):
+
+class LinearRule(msgspec.Struct, frozen=True, eq=False, dict=True, tag="linear"):
     """One score for each class, or a single one: the log odds of the second of two."""
 
     center: FloatArray
@@ -21,9 +26,21 @@ class LinearRule(msgspec.Struct, frozen=True, eq=False, tag="linear"):
         scores: FloatArray = np.matvec(self.slopes, Z - self.center) + self.offsets
         return scores
 
-    @property
+    def in_bulk(self, Z: FloatArray) -> FloatArray:
+        """The scores in one pass over the rows, with rounding that depends on the batch."""
+        return Z @ self.slopes.T + self.intercepts
+
+    @cached_property
     def intercepts(self) -> FloatArray:
         return self.offsets - self.slopes @ self.center
+
+    def usage(self, Z: FloatArray) -> FloatArray:
+        """Each column's share of the variance that its terms give a score, summed over scores."""
+        deviations = Z[:: -(-len(Z) // _SAMPLE_ROWS)] - self.center
+        sizes = np.abs(self.slopes) * np.sqrt(np.einsum("rc,rc->c", deviations, deviations))
+        squares = np.square(sizes / np.maximum(sizes.max(axis=1, keepdims=True), 1e-300))
+        usage: FloatArray = 1 / np.maximum(squares.sum(axis=1), 1) @ squares
+        return usage
 
     def validate(self, n_features: int, n_classes: int) -> None:
         check_array("center", self.center, (n_features,))
@@ -52,3 +69,6 @@ class QuadraticRule(msgspec.Struct, frozen=True, eq=False, tag="quadratic"):
             raise ValueError("each class needs a covariance")
         for covariance in self.covariances:
             covariance.validate(n_features)
+
+
+Rule: TypeAlias = LinearRule | QuadraticRule

@@ -12,13 +12,15 @@ from chartwise.calibration.comparison import loss_difference
 from chartwise.calibration.multiclass import MulticlassReport
 from chartwise.calibration.report import is_slope_telling
 from chartwise.data.dataset import Dataset
-from chartwise.data.folds import Folds, held_out_rows, split_fold
+from chartwise.data.folds import Fold, Folds, held_out_rows, make_fold
 from chartwise.data.labels import Classes
 from chartwise.errors import InvalidInput
 from chartwise.evaluation import TOP_LABEL_NOTE
 from chartwise.kinds.base import FitContext
 from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray, Outputs
 from chartwise.preprocessing.geometry import Geometry, LinearGeometryName
+from chartwise.supervised.importance import ImportanceMeter
+from chartwise.supervised.rules import LinearRule, Rule
 
 _IDENTITY = Geometry("euclidean")
 _DEFAULT_FOLDS = 5
@@ -31,6 +33,7 @@ class OutOfFold:
     folds: IntArray
     """The fold that held out each of `rows`."""
     scores: FloatArray
+    importance: ImportanceMeter
 
     def others(self) -> Iterator[tuple[AnyArray, AnyArray]]:
         """For each fold, masks of its own rows and of the rest, on which to make its choices."""
@@ -61,19 +64,28 @@ def cross_validate(
     data: Dataset,
     held_out: list[IntArray],
     geometry_name: LinearGeometryName | None,
-    score: Callable[[FloatArray, IntArray, FloatArray], FloatArray],
+    fit_rule: Callable[[FloatArray, IntArray], Rule],
     context: FitContext,
+    importance: ImportanceMeter,
 ) -> OutOfFold:
-    """Collect `score(prepared training rows, their indices, prepared held-out rows)`."""
+    """Collect the held-out scores of `fit_rule(prepared training rows, their indices)`."""
+
+    def score(fold: Fold) -> FloatArray:
+        geometry = learn_geometry(geometry_name, fold.training) if geometry_name else _IDENTITY
+        Z = geometry.prepare(fold.training.X)
+        rule = fit_rule(Z, np.delete(np.arange(len(data.X)), fold.rows))
+        scores = rule(geometry.prepare(fold.held_out))
+        usage = rule.usage(Z) if importance.screens and isinstance(rule, LinearRule) else None
+        quickly = rule.in_bulk if isinstance(rule, LinearRule) else rule
+        importance.add(fold, lambda X: quickly(geometry.prepare(X)), usage)
+        return scores
+
     scores = []
     for rows in held_out:
-        training, rest = split_fold(data, rows)
-        geometry = learn_geometry(geometry_name, training) if geometry_name else _IDENTITY
-        kept = np.delete(np.arange(len(data.X)), rows)
-        scores.append(score(geometry.prepare(training.X), kept, geometry.prepare(rest)))
+        scores.append(score(make_fold(data, rows)))
         context.report_progress(len(scores) / (len(held_out) + 1))
     folds = np.repeat(np.arange(len(held_out)), [len(rows) for rows in held_out])
-    return OutOfFold(np.concatenate(held_out), folds, np.concatenate(scores))
+    return OutOfFold(np.concatenate(held_out), folds, np.concatenate(scores), importance)
 
 
 @contextmanager
