@@ -95,7 +95,11 @@ class Explainer:
         self._contrasted = _most_related(rows, ensemble.family.targets(spaced_rows(y)), columns)
 
     def __call__(self, X: FloatArray, blend: Blend) -> Explanation:
-        local, planes, focus = np.zeros(X.shape), self._planes(X, blend), self._ensemble.family.focus
+        local, planes, focus = (
+            np.zeros(X.shape),
+            self._planes(X, blend),
+            self._ensemble.family.focus,
+        )
         for (view, _, slopes), deviations in zip(planes, self._deviations, strict=True):
             metric = view.metric
             if metric is not None and metric.mixing is not None:

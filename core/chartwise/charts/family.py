@@ -256,7 +256,9 @@ class Gaussian(Family):
 
     def log_loss(self, scores: FloatArray, targets: FloatArray, weights: FloatArray) -> float:
         """At the likeliest variance."""
-        return weights.sum() / 2 * math.log(weights @ self.losses(scores, targets) + self.loss_floor)
+        return (
+            weights.sum() / 2 * math.log(weights @ self.losses(scores, targets) + self.loss_floor)
+        )
 
     def fit_link(self, scores: FloatArray, targets: FloatArray, weights: FloatArray) -> Link:
         z, y = scores[:, 0], targets[:, 0]

@@ -87,14 +87,18 @@ class ChartFit(Fit, frozen=True, kw_only=True, eq=False, dict=True, tag="chart")
                 labels = classes.labels if classes else ()
                 scores = score_candidates(grid, data, family, spec, context, labels)
                 choice = choose(grid, scores, data, family, outcomes)
-                importance = measure_importance(choice.members, scores, data, family, outcomes, spec)
+                importance = measure_importance(
+                    choice.members, scores, data, family, outcomes, spec
+                )
                 del scores
                 has_parts = any(space.is_compositional for space in choice.members.charts)
                 extent = Extent.learn(data, has_parts, spec.seed)
                 if classes:
                     link_error = shared_error(data, family, choice.held_out_scores, has_parts)
             else:
-                choice = Choice(Members({s: {chart: 1.0} for s, (chart,) in grid.items()}, {}, Link()))
+                choice = Choice(
+                    Members({s: {chart: 1.0} for s, (chart,) in grid.items()}, {}, Link())
+                )
             views, global_members = _fit_members(choice.members, data, family, spec)
         fit = cls(
             spec=spec,
@@ -184,8 +188,7 @@ class ChartFit(Fit, frozen=True, kw_only=True, eq=False, dict=True, tag="chart")
 
     @property
     def is_compositional(self) -> bool:
-        views = *self.views, *self.global_members
-        return any(view.geometry.is_compositional for view in views)
+        return any(view.geometry.is_compositional for view in self.views)
 
     @property
     def n_parts(self) -> int:
@@ -359,7 +362,9 @@ def _warnings(spec: ChartSpec, data: Dataset) -> tuple[str, ...]:
     counted = data.y if data.weights is None else data.y[data.weights > 0]
     if not np.ptp(counted):
         outcome = "value" if spec.outcome == "number" else "class"
-        warnings += (f"The training rows have a single {outcome}, so every row gets the same answer.",)
+        warnings += (
+            f"The training rows have a single {outcome}, so every row gets the same answer.",
+        )
     if spec.geometry is None and not data.column_map and _looks_compositional(spaced_rows(data.X)):
         warnings += (
             "The table looks like counts or proportions. If only the shares within each row "

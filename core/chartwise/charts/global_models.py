@@ -60,7 +60,9 @@ class GlobalMember(Coordinates, frozen=True, eq=False, kw_only=True):
 
     def summary(self) -> Outputs:
         described = {"model": self.name, "geometry": self.geometry.name, "weight": self.weight}
-        return described | ({"trees": len(self.model.roots)} if isinstance(self.model, Trees) else {})
+        return described | (
+            {"trees": len(self.model.roots)} if isinstance(self.model, Trees) else {}
+        )
 
     def check(self, n_features: int, family: Family) -> None:
         self.validate(n_features)

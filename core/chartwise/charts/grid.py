@@ -63,7 +63,9 @@ def candidate_grid(
         for metric in _choices(spec.metric, automatic):
             narrow = n_columns <= _FEW_COLUMNS or metric in ("sparse", "linear")
             # PCA costs far more than PLS among many columns, and a learned metric has its own axes.
-            with_pca = spec.dimension is not None or (narrow and metric == "plain" and family.width == 1)
+            with_pca = spec.dimension is not None or (
+                narrow and metric == "plain" and family.width == 1
+            )
             directions: tuple[Directions, ...] = ("pls", "pca") if with_pca else ("pls",)
             supports = _choices(spec.support_size, _supports(n_rows, narrow, family.width))
             for weight in _covariate_weights(spec, metric, data.n_covariates > 0):

@@ -22,7 +22,9 @@ def margins(spreads: FloatArray, slope: float, shared_error: float) -> FloatArra
     """Of a 95% interval, from the charts' standard errors and the members' disagreement."""
     error, _, spread = spreads.T
     # Members differ by their biases, and share about as much bias again.
-    return np.asarray(_NORMAL_95 * np.hypot(slope * np.sqrt(error**2 + 2 * spread**2), shared_error))
+    return np.asarray(
+        _NORMAL_95 * np.hypot(slope * np.sqrt(error**2 + 2 * spread**2), shared_error)
+    )
 
 
 def shared_error(data: Dataset, family: Family, held_out: FloatArray, has_parts: bool) -> float:
@@ -37,7 +39,9 @@ def shared_error(data: Dataset, family: Family, held_out: FloatArray, has_parts:
     p = max(_count_directions(data, has_parts) - _SEEN_DIRECTIONS, 0)
     each_class = (np.full(len(held_out), code) for code in range(family.width))
     variances = [family.focus(held_out, code).var() for code in each_class]
-    learned = (shares @ variances if family.width > 1 else variances[0]) + _UNSEEN_SIGNAL / information
+    learned = (
+        shares @ variances if family.width > 1 else variances[0]
+    ) + _UNSEEN_SIGNAL / information
     unlearned = (math.sqrt(learned**2 + 4 * learned * p / information) - learned) / 2
     return math.sqrt(1 / information + unlearned)
 

@@ -64,7 +64,9 @@ def fit_charts(
 
 
 @allocator
-def _new_workspace(index: Index, charts: AnyArray, n_queries: int, n_scores: int) -> tuple[Any, ...]:
+def _new_workspace(
+    index: Index, charts: AnyArray, n_queries: int, n_scores: int
+) -> tuple[Any, ...]:
     n_columns, widest = index.cells.shape[1], charts[0].support
     deepest, largest_pca = 0, 0
     for chart in charts:

@@ -161,7 +161,9 @@ def _loss(
 
 
 @inlined
-def _factorise(frame: Frame, k: int, size: int, ridge: float, options: Options, solver: Solver) -> bool:
+def _factorise(
+    frame: Frame, k: int, size: int, ridge: float, options: Options, solver: Solver
+) -> bool:
     factor, scores = solver.factor, frame.scores
     at_centre = logistic(solver.coefficients[0])
     for row in range(size):
