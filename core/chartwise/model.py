@@ -27,7 +27,7 @@ from chartwise.data.schema import Column, Missing, Rows, Schema, complete_number
 from chartwise.data.table import Table, column_label
 from chartwise.errors import InvalidInput, UnsupportedOperation, message, quoted
 from chartwise.kinds.base import ClassifierSpec, Extra, Fit, FitContext, Operation, Spec
-from chartwise.kinds.pipeline import PipelineSpec
+from chartwise.kinds.pipeline import PipelineFit, PipelineSpec
 from chartwise.kinds.registry import FITS, as_spec, takes_missing
 from chartwise.limits import DEFAULT_LIMITS, Limits
 from chartwise.numerics.arrays import BoolArray, FloatArray, IntArray, Outputs
@@ -36,6 +36,7 @@ from chartwise.preprocessing.encoding import Plan, fit_encoding
 from chartwise.preprocessing.geometry import check_compositions
 from chartwise.projections.base import chosen_scores, used_components
 from chartwise.recalibration import Recalibration
+from chartwise.supervised.explanation import Explainer
 
 
 @dataclass(frozen=True)
@@ -143,6 +144,8 @@ class Model:
         if classes := self.fit.label_classes:
             self.limits.check_shape("The result", len(rows), len(classes.labels))
         outputs = self.fit.predict(rows, extras)
+        if "contributions" in outputs:
+            outputs["explanation"] = self._explainer(outputs.pop("contributions"), rows)
         outputs["diagnostics"] |= diagnostics
         if is_novel is not None:
             outputs["diagnostics"]["out_of_support"] |= is_novel
@@ -335,6 +338,11 @@ class Model:
         diagnostics["unseen"] = unseen
         is_ready = rows.is_complete and self._takes_columns_as_they_are
         return rows.X if is_ready else encoder.encode(rows.X), diagnostics, is_novel
+
+    @cached_property
+    def _explainer(self) -> Explainer:
+        n_components = self.fit.n_components if isinstance(self.fit, PipelineFit) else 0
+        return Explainer(self.contents.schema, self.contents.encoder, n_components)
 
     @cached_property
     def _width(self) -> int:

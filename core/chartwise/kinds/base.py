@@ -153,6 +153,7 @@ class Fit(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, tag_fi
         """Load kernels and build what is derived, so that no request waits for them."""
 
     def predict(self, X: FloatArray, include: frozenset[Extra]) -> Outputs:
+        """For an `explanation`, it may give `contributions`, which `Model` gathers and names."""
         raise NotImplementedError
 
     def project(self, X: FloatArray) -> Outputs:

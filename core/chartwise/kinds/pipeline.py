@@ -95,6 +95,12 @@ class PipelineFit(Fit, frozen=True, kw_only=True, tag="pipeline"):
         return self.steps[-1]
 
     @property
+    def n_components(self) -> int:
+        """How many of the last step's columns are a projection's scores."""
+        is_projected = any(step.spec.kind != _FILLS for step in self.steps[:-1])
+        return self.last.n_features - self.n_covariates if is_projected else 0
+
+    @property
     def accepts_missing(self) -> bool:  # type: ignore[override]
         return self.steps[0].accepts_missing
 

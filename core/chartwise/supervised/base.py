@@ -26,7 +26,9 @@ from chartwise.numerics.arrays import (
 from chartwise.numerics.kernels import MATRIX, NUMBER, OUT_FLAGS, VECTOR, kernel
 from chartwise.preprocessing.encoding import Style
 from chartwise.preprocessing.geometry import Geometry, LinearGeometryName
+from chartwise.supervised.explanation import Contributions
 from chartwise.supervised.importance import Importance
+from chartwise.supervised.rules import LinearRule
 from chartwise.supervised.validation import Validation
 
 _SAMPLE_ROWS = 2000
@@ -282,6 +284,18 @@ class Classifier(Fit, frozen=True, kw_only=True):
         validation = self.validation and self.validation.summary()
         importance = msgspec.to_builtins(self.importance)
         return {"classes": self.classes.labels, "validation": validation, "importance": importance}
+
+    def contributions(self, rule: LinearRule, X: FloatArray, factor: float = 1.0) -> Contributions:
+        """To the log odds of the positive class or else the second, or of the top one of many."""
+        if len(rule.slopes) == 1:
+            slopes = rule.slopes * (-factor if self.classes.positive_index == 0 else factor)
+        else:
+            scores = rule(self.geometry.prepare(X))
+            top = scores.argmax(axis=1)
+            scores[np.arange(len(X)), top] = -np.inf
+            # The rivals count as they share the rest of this row's probability.
+            slopes = rule.slopes[top] - np.vecmat(softmax(scores), rule.slopes)
+        return Contributions.of(rule, slopes, X, self.geometry)
 
     def reply(self, scores: FloatArray, outside: BoolArray, status: str = "converged") -> Outputs:
         outputs = self.classes.outputs(as_probabilities(scores), self.spec.threshold)

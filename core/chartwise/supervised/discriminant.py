@@ -338,6 +338,10 @@ class DiscriminantFit(Classifier, frozen=True, kw_only=True, tag="discriminant")
         return frozenset({"predict", "project"} if self.n_scores else {"predict"})
 
     @property
+    def extras(self) -> frozenset[Extra]:
+        return frozenset({"explanation"} if isinstance(self.rule, LinearRule) else ())
+
+    @property
     def n_scores(self) -> int:
         return len(self.directions)
 
@@ -374,7 +378,11 @@ class DiscriminantFit(Classifier, frozen=True, kw_only=True, tag="discriminant")
     def predict(self, X: FloatArray, include: frozenset[Extra]) -> Outputs:
         assert self.rule is not None
         Z = self.geometry.prepare(X)
-        return self._outputs(self.rule(Z), out_of_support(self.support, Z))
+        outputs = self._outputs(self.rule(Z), out_of_support(self.support, Z))
+        if "explanation" in include and isinstance(self.rule, LinearRule):
+            factor = self.decision_map.slope if self.decision_map else 1.0
+            outputs["contributions"] = self.contributions(self.rule, X, factor)
+        return outputs
 
     def predict_in_plane(self, coordinates: FloatArray) -> Outputs:
         """The reply at points of `plane`, from which decision regions are drawn."""

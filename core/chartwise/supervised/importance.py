@@ -110,7 +110,7 @@ class ImportanceMeter:
     @property
     def screens(self) -> bool:
         """Whether each fold must choose among the columns, so that `scores` are of use."""
-        return self._n_tried < self._raw.X.shape[1]
+        return bool(self._n_tried < self._raw.X.shape[1])
 
     def add(self, fold: Fold, predict: RowFunction, scores: FloatArray | None = None) -> None:
         """Measure one fold. `predict` takes preprocessed rows, and may abstain with NaN.
@@ -250,7 +250,8 @@ class ImportanceMeter:
             targets, weights = self._targets[kept[sample]], self._weights[kept[sample]]
             scores = _association(table.X[sample], int(self._is_part.sum()), targets, weights)
         if table.column_map is not None:
-            scores = np.bincount(table.column_map.sources, scores, self._raw.X.shape[1])
+            sources = table.column_map.sources
+            scores = np.bincount(sources, scores, self._raw.X.shape[1]).astype(np.float64)
         return np.sort(np.argpartition(-scores, self._n_tried - 1)[: self._n_tried])
 
     def _swapped_cells(

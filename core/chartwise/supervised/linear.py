@@ -15,6 +15,7 @@ from chartwise.numerics.linalg import cholesky_factor, cholesky_solve
 from chartwise.preprocessing.encoding import Style
 from chartwise.supervised.base import Support, basic_diagnostics, importance_budget, out_of_support
 from chartwise.supervised.design import Design, standard_units
+from chartwise.supervised.explanation import Contributions
 from chartwise.supervised.importance import Importance, ImportanceMeter
 from chartwise.supervised.regression import (
     PredictionInterval,
@@ -108,7 +109,7 @@ class LinearFit(Fit, frozen=True, kw_only=True, tag="linear"):
 
     @property
     def extras(self) -> frozenset[Extra]:
-        return frozenset({"interval"} if self.interval else ())
+        return frozenset({"interval", "explanation"} if self.interval else {"explanation"})
 
     def summary(self) -> Outputs:
         return {
@@ -127,6 +128,8 @@ class LinearFit(Fit, frozen=True, kw_only=True, tag="linear"):
         if self.interval and "interval" in include:
             bounds = self.interval(outputs["prediction"], np.empty((len(X), 0)))
             outputs["lower"], outputs["upper"] = bounds
+        if "explanation" in include:
+            outputs["contributions"] = Contributions.of(self.rule, self.rule.slopes, X)
         return outputs
 
 

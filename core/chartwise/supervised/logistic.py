@@ -161,6 +161,10 @@ class LogisticFit(Classifier, frozen=True, kw_only=True, tag="logistic"):
     def operations(self) -> frozenset[Operation]:
         return frozenset({"predict"})
 
+    @property
+    def extras(self) -> frozenset[Extra]:
+        return frozenset({"explanation"})
+
     def summary(self) -> Outputs:
         return super().summary() | {
             "intercept": self._as_reported(self._in_original_units.intercepts).tolist(),
@@ -175,7 +179,10 @@ class LogisticFit(Classifier, frozen=True, kw_only=True, tag="logistic"):
 
     def predict(self, X: FloatArray, include: frozenset[Extra]) -> Outputs:
         Z = self.geometry.prepare(X)
-        return self.reply(self.rule(Z), out_of_support(self.support, Z), _status(self.converged))
+        outputs = self.reply(self.rule(Z), out_of_support(self.support, Z), _status(self.converged))
+        if "explanation" in include:
+            outputs["contributions"] = self.contributions(self.rule, X)
+        return outputs
 
     @property
     def _in_original_units(self) -> LinearRule:

@@ -44,7 +44,10 @@ class Diagnostics(msgspec.Struct, kw_only=True):
 
 
 class Explanation(msgspec.Struct, kw_only=True):
-    """For each row, the columns that move its log odds most, and by how much."""
+    """For each row, the columns that move its log odds or prediction most, and by how much.
+
+    The log odds are those of the positive class or else the second, or of the top one of many.
+    """
 
     columns: list[list[str | int | None]]
     effects: Matrix

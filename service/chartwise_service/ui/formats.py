@@ -1,5 +1,6 @@
 """How the pages write numbers, times and users' values."""
 
+import math
 import re
 from datetime import datetime
 from typing import Any
@@ -27,6 +28,17 @@ def number(value: float | None) -> str:
 
 def fixed(value: float | None, decimals: int = 3) -> str:
     return _UNDEFINED if value is None else f"{value:z,.{decimals}f}".replace("-", "−")
+
+
+def like(value: float, largest: float) -> str:
+    """To the decimals at which the largest of a list shows three digits.
+
+    >>> [like(x, 0.25) for x in (0.25, -1e-5)], like(1234.5, 2000), like(2e-9, 3e-9)
+    (['0.250', '0.000'], '1,234', '2e−09')
+    """
+    if not 1e-4 <= largest < 1e9:
+        return number(value)
+    return fixed(value, max(2 - math.floor(math.log10(largest)), 0))
 
 
 def percent(share: float | None) -> str:
@@ -94,6 +106,7 @@ FILTERS = {
     for each in (
         number,
         fixed,
+        like,
         percent,
         counted,
         when,

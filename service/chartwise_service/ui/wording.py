@@ -119,6 +119,21 @@ def effect_of(trial: Trial, column: str | int, slope: float | None) -> str:
     return "Its value" if slope is None else "More of it"
 
 
+def favoured(reply: dict[str, Any], effect: float) -> str:
+    """What an effect in an explanation speaks for."""
+    if "prediction" in reply:
+        return "A higher value" if effect > 0 else "A lower value"
+    classes = reply["classes"]
+    if len(classes) > 2:
+        if effect < 0:
+            return "Another class"
+        side = likeliest(reply)[0][0]
+    else:
+        explained = classes.index(reply.get("positive", classes[1]))
+        side = classes[explained if effect > 0 else 1 - explained]
+    return side if isinstance(side, str) else f"class {label(side)}"
+
+
 def example_row(version: Version) -> str:
     firsts = zip(columns.of(version), (120, 35), strict=False)
     cells = {each.name: label(columns.example(version, each, value)) for each, value in firsts}
@@ -172,7 +187,7 @@ def _of_prediction(trial: Trial, reply: dict[str, Any], version: Version) -> Ite
             text += f" Of the charts that the model averages, {percent(share)} fell back."
         yield Finding("good", "Close to the training rows", text)
     lower, upper = (reply.get(end, [None])[0] for end in ("lower", "upper"))
-    if lower is not None and upper - lower > _WIDE_INTERVAL:
+    if "probabilities" in reply and lower is not None and upper - lower > _WIDE_INTERVAL:
         text = f"The nearby rows allow any probability from {percent(lower)} to {percent(upper)}."
         yield Finding("warn", "An uncertain answer", text)
 

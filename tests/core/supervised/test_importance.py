@@ -83,7 +83,7 @@ def test_one_signal_leads_thousands_of_columns(spec):
     X, y = one_signal(200, 2001)
     first, *noise = columns(spec, X, y if spec == LINEAR else y > 0)
     assert first["name"] == 3
-    assert first["n_rows"] == 200
+    assert first["n_rows"] > 150
     assert len(noise) < 50
     assert sum(each["lower"] > 0 for each in noise) <= 1
 

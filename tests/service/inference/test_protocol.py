@@ -92,8 +92,9 @@ def test_parameters_reach_the_fields_of_v1(server, name):
         assert outputs["radius"] == expected["diagnostics"]["radius"]
 
 
-def test_an_explanation_names_columns_as_text(server, name):
-    server.fit(name)
+@pytest.mark.parametrize("spec", [CHART, {"kind": "logistic"}, {"kind": "linear"}])
+def test_an_explanation_names_columns_as_text(server, name, spec):
+    server.fit(name, spec)
     expected = server.use(name, "predict", X=ROWS.tolist(), include=["explanation"])["explanation"]
 
     outputs = arrays(infer(server, name, tensor(ROWS), parameters={"include": ["explanation"]}))
