@@ -30,7 +30,7 @@ from chartwise.kinds.base import ClassifierSpec, Extra, Fit, FitContext, Operati
 from chartwise.kinds.pipeline import PipelineFit, PipelineSpec
 from chartwise.kinds.registry import FITS, as_spec, takes_missing
 from chartwise.limits import DEFAULT_LIMITS, Limits
-from chartwise.numerics.arrays import BoolArray, FloatArray, IntArray, Outputs
+from chartwise.numerics.arrays import AnyArray, BoolArray, FloatArray, IntArray, Outputs
 from chartwise.preprocessing.encoder import count_missing
 from chartwise.preprocessing.encoding import Plan, fit_encoding
 from chartwise.preprocessing.geometry import check_compositions
@@ -213,12 +213,17 @@ class Model:
         self,
         X: Any,
         *,
+        include: Iterable[str] = (),
         absent: Absent | None = None,
         unknown: Unknown | None = None,
         missing: Missing | None = None,
     ) -> Outputs:
+        """With `include="explanation"`, a PCA names the columns behind each `t2` and `q`."""
         rows, diagnostics, _ = self._rows("project", X, absent, unknown, missing)
-        outputs = self.fit.project(rows)
+        if include and self._projection_extras(include):
+            outputs = self.fit.project_and_explain(rows, *self._sources_and_names)
+        else:
+            outputs = self.fit.project(rows)
         outputs["diagnostics"] |= diagnostics
         return outputs
 
@@ -291,6 +296,26 @@ class Model:
                 f"This {self.spec.kind} model cannot {operation}; "
                 f"it offers {quoted(sorted(self.fit.operations))}."
             )
+
+    def _projection_extras(self, include: Iterable[str]) -> set[str]:
+        extras = {include} if isinstance(include, str) else set(include)
+        if refused := extras - self.fit.projection_extras:
+            raise UnsupportedOperation(
+                message(
+                    "This {} model cannot `include` {} with its scores. The only extra is "
+                    "'explanation', of t2 and q, from a pca model or a pipeline of dineof and pca.",
+                    self.spec.kind,
+                    quoted(sorted(refused)),
+                )
+            )
+        return extras
+
+    @cached_property
+    def _sources_and_names(self) -> tuple[IntArray, AnyArray]:
+        """The user's column behind each that the fit sees, and their names or else positions."""
+        schema, encoder = self.contents.schema, self.contents.encoder
+        names = np.array(schema.names or range(schema.count), dtype=object)
+        return np.arange(schema.count) if encoder is None else encoder.sources, names
 
     def _classifier(self, action: str) -> tuple[Classes, ClassifierSpec]:
         classes, spec = self.fit.label_classes, self.fit.classifier_spec

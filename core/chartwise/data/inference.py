@@ -76,7 +76,7 @@ def infer_schema(table: Table, rules: ColumnRules) -> Inferred:
         raise InvalidInput("X has no feature columns; send at least one.", "empty_table")
 
     columns = Columns(width, table.columns)
-    stated = {_position(columns, "types", name): kind for name, kind in rules.types.items()}
+    stated = {column_position(columns, "types", name): kind for name, kind in rules.types.items()}
     types = _types(table, rules, stated)
     na = tuple(text.strip() for text in rules.na)
     schema = Schema(
@@ -99,7 +99,7 @@ def infer_schema(table: Table, rules: ColumnRules) -> Inferred:
     if rules.missing == "zero" and statistics.n_filled.min() < len(X):
         X = schema.zeroed(X)[0]
         statistics = ColumnStatistics.of(X)
-    trusted = {*stated, *(_position(columns, "keep", name) for name in rules.keep)}
+    trusted = {*stated, *(column_position(columns, "keep", name) for name in rules.keep)}
     column_checks.check_columns(table, schema, X, statistics, trusted)
     return Inferred(schema, X, statistics, notes)
 
@@ -108,7 +108,7 @@ def _having(types: list[ColumnType], wanted: ColumnType) -> list[int]:
     return [at for at, kind in enumerate(types) if kind == wanted] if wanted in types else []
 
 
-def _position(columns: Columns, option: str, name: int | str) -> int:
+def column_position(columns: Columns, option: str, name: int | str) -> int:
     """Of the column with this name, or else with this number."""
     width, names = columns.count, columns.names
     if isinstance(name, str) and names:
@@ -134,14 +134,18 @@ def _without_covariates(table: Table, rules: ColumnRules) -> tuple[Table, Column
             "A projection takes the parts alone; remove the covariates from X.", "invalid_spec"
         )
     columns = Columns(len(table.columns), table.columns)
-    left_out = {_position(columns, "covariates", name) for name in rules.covariates}
+    left_out = {column_position(columns, "covariates", name) for name in rules.covariates}
     names = [table.columns[at] for at in sorted(left_out)]
     rules = rules._replace(
         covariates=(),
         types={
-            k: v for k, v in rules.types.items() if _position(columns, "types", k) not in left_out
+            k: v
+            for k, v in rules.types.items()
+            if column_position(columns, "types", k) not in left_out
         },
-        keep=[name for name in rules.keep if _position(columns, "keep", name) not in left_out],
+        keep=[
+            name for name in rules.keep if column_position(columns, "keep", name) not in left_out
+        ],
         set_aside=(*rules.set_aside, *names),
     )
     return (
@@ -155,7 +159,7 @@ def _types(table: Table, rules: ColumnRules, stated: dict[int, ColumnType]) -> l
     types: list[ColumnType] = ["part" if rules.is_compositional else "number"]
     types *= table.values.shape[1]
     columns = Columns(len(types), table.columns)
-    covariates = {_position(columns, "covariates", name) for name in rules.covariates}
+    covariates = {column_position(columns, "covariates", name) for name in rules.covariates}
     for at in covariates:
         types[at] = "number"
     undecided = sorted((table.levels.keys() | table.declared.keys()) - stated.keys())

@@ -113,6 +113,11 @@ class Fit(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, tag_fi
         return frozenset()
 
     @property
+    def projection_extras(self) -> frozenset[Extra]:
+        """What `project` can include."""
+        return frozenset()
+
+    @property
     def label_classes(self) -> Classes | None:
         """The classes that `predict` tells apart, for a classifier."""
         return None
@@ -158,6 +163,10 @@ class Fit(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, tag_fi
 
     def project(self, X: FloatArray) -> Outputs:
         """`scores`, of shape (n_rows, n_scores), and `diagnostics`."""
+        raise NotImplementedError
+
+    def project_and_explain(self, X: FloatArray, sources: IntArray, names: AnyArray) -> Outputs:
+        """With an `explanation`, in which column j of X counts for `names[sources[j]]`."""
         raise NotImplementedError
 
     def reconstruct(self, scores: FloatArray, components: IntArray) -> FloatArray:

@@ -116,6 +116,12 @@ class PipelineFit(Fit, frozen=True, kw_only=True, tag="pipeline"):
         return self.last.extras
 
     @property
+    def projection_extras(self) -> frozenset[Extra]:
+        # After any other step, the last one's columns are scores, and no longer the user's.
+        only_fills = all(step.spec.kind == _FILLS for step in self.steps[:-1])
+        return self.last.projection_extras if only_fills else frozenset()
+
+    @property
     def label_classes(self) -> Classes | None:
         return self.last.label_classes
 
@@ -152,6 +158,10 @@ class PipelineFit(Fit, frozen=True, kw_only=True, tag="pipeline"):
 
     def project(self, X: FloatArray) -> Outputs:
         return self.last.project(_pass_on(self.steps[:-1], X, self.n_covariates))
+
+    def project_and_explain(self, X: FloatArray, sources: IntArray, names: AnyArray) -> Outputs:
+        filled = _pass_on(self.steps[:-1], X, self.n_covariates)
+        return self.last.project_and_explain(filled, sources, names)
 
     def reconstruct(self, scores: FloatArray, components: IntArray) -> FloatArray:
         X = self.last.reconstruct(scores, components)

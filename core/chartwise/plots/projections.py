@@ -305,7 +305,11 @@ def _loadings(
     default = 2 if figure.is_narrow else 4 if options.grid else 3
     shown = chosen_components(options.components, fit.n_scores, default)
     loadings = (fit.loadings if isinstance(fit, SupervisedProjection) else fit.components)[shown]
-    loadings[:, fit.scaling.empty] = np.nan
+    # A map would otherwise fade wherever the cells are small.
+    loadings = fit.scaling.unweighted(loadings)
+    loadings[:, fit.scaling.unused] = np.nan
+    if fit.scaling.weights is not None:
+        figure.add_note("Each loading is divided by the square root of its column's weight.")
     if options.grid:
         _maps(figure, subject, loadings, shown, options)
         return
@@ -358,8 +362,9 @@ def _maps(
         axes.spines[:].set_visible(True)
     figure.add_colorbar(image, grid, "Loading", shrink=0.85)
     figure.add_note(f"{subject.extent} on a grid of {height:,} by {width:,}.")
-    if subject.fit.scaling.empty.size:
-        figure.add_note("Grey cells were never observed.")
+    if (scaling := subject.fit.scaling).unused.size:
+        weightless = " or have no weight" if scaling.unused.size > scaling.empty.size else ""
+        figure.add_note(f"Grey cells were never observed{weightless}.")
 
 
 def _correlations(

@@ -8,16 +8,18 @@ import msgspec
 import numpy as np
 
 from chartwise.data.columns import fold
+from chartwise.data.dataset import Dataset
 from chartwise.data.schema import Schema
 from chartwise.data.table import Table
 from chartwise.errors import InvalidInput, message, quoted
 from chartwise.kinds.base import Fit, Operation, Spec
 from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray, Outputs, check_array
 from chartwise.numerics.kernels import product_cost
-from chartwise.preprocessing.geometry import check_compositions
+from chartwise.preprocessing.geometry import Geometry, check_compositions
 from chartwise.projections.checks import check_indices
 from chartwise.projections.kernels import combine_patterns, fit_observed, solve_normal_equations
 from chartwise.projections.scaling import Moments, Scaling
+from chartwise.projections.weights import ColumnWeights, check_weights, resolve_weights
 
 MAX_SAMPLED_ROWS = 5_000
 MAX_CORRELATED_SCORES = 10
@@ -149,9 +151,17 @@ def compute_gap_map(X: FloatArray) -> FloatArray:
 class CenteringSpec(Spec, frozen=True, kw_only=True):
     center: bool = True
     scale: bool = False
+    column_weights: ColumnWeights = None
 
     def __post_init__(self) -> None:
         check_centering(self.center, self.scale)
+        check_weights(self.column_weights)
+
+    def learn_scaling(self, geometry: Geometry, moments: Moments, data: Dataset) -> Scaling:
+        weights = resolve_weights(self.column_weights, data)
+        return Scaling.learn(
+            geometry, moments, data.features, center=self.center, scale=self.scale, weights=weights
+        )
 
 
 def check_centering(center: bool, scale: bool) -> None:
@@ -193,7 +203,7 @@ class Projection(Fit, frozen=True, kw_only=True):
     def warm_up(self) -> None:
         combine_patterns.load()
         solve_normal_equations.load()
-        _ = self.scaling.offset, self.scaling.inverse_scale
+        _ = self.scaling.offset, self.scaling.inverse_scale, self.scaling.unit, self.scaling.unused
 
     def fitted(self) -> Outputs:
         arrays = {"components": self.components} | self.scaling.outputs()

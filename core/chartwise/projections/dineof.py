@@ -23,7 +23,7 @@ from chartwise.numerics.linalg import gram, leading_eigenpairs
 from chartwise.projections.base import CenteringSpec, TrainingRecord, compute_gap_map, correlate
 from chartwise.projections.checks import as_indices, check_stored_size, check_work, max_operations
 from chartwise.projections.decomposition import decompose
-from chartwise.projections.eof import GappyProjection, empty_columns_warning, learn_scaling
+from chartwise.projections.eof import GappyProjection, learn_scaling, unused_columns_warnings
 from chartwise.projections.kernels import fit_observed
 from chartwise.projections.scaling import Scaling
 
@@ -56,7 +56,7 @@ class DineofValidation(msgspec.Struct, frozen=True):
 
     n: int
     rmse: float
-    """In the table's units."""
+    """In the table's units, with every cell counted alike whatever its column's weight."""
 
 
 class DineofFit(GappyProjection, frozen=True, kw_only=True, tag="dineof"):
@@ -72,12 +72,12 @@ class DineofFit(GappyProjection, frozen=True, kw_only=True, tag="dineof"):
         X = data.X
         check_stored_size(X.size, context.limits)
         scaling, moments = learn_scaling(spec, data)
-        shape = len(X), X.shape[1] - len(scaling.empty)
+        shape = len(X), X.shape[1] - len(scaling.unused)
         max_steps = max_dineof_steps(shape, 1, context.limits)
         Z = scaling.prepare(X)
         run = run_dineof
         if (listed := spec.reference_cells) is not None:
-            reference = listed_reference("reference_cells", listed, X, data.features)
+            reference = listed_reference("reference_cells", listed, Z, data.features)
         elif (blocks := sample_blocks(Z, np.random.default_rng(spec.seed))) is not None:
             reference = blocks
             run = partial(run_dineof, patience=_BLOCK_PATIENCE, recenter=spec.center)
@@ -94,12 +94,12 @@ class DineofFit(GappyProjection, frozen=True, kw_only=True, tag="dineof"):
         check_stored_size(X.size + result.n_components * sum(X.shape), context.limits)
 
         found = decompose(result.filled, result.n_components)
-        found.components[:, scaling.empty] = 0.0
+        found.components[:, scaling.unused] = 0.0
         sdev = np.sqrt(found.squares[: len(found.components)] / (len(X) - 1))
         scores = _scores(Z, found.components, sdev)
         filled = scaling.restore(result.filled)
         np.copyto(filled, X, where=~np.isnan(X))
-        warnings = empty_columns_warning(scaling, data)
+        warnings = unused_columns_warnings(scaling, data)
         if not result.converged:
             warnings += (f"DINEOF was still improving after {max_steps:,} steps; raise tolerance.",)
         if result.rms_trace.argmin() == 0:
@@ -108,8 +108,8 @@ class DineofFit(GappyProjection, frozen=True, kw_only=True, tag="dineof"):
                 f"table's missing values are set to {'column means' if spec.center else '0'}.",
             )
         misses = result.misses
-        if scaling.scale is not None:
-            misses = misses * scaling.scale[reference % X.shape[1]]
+        if scaling.unit is not None:
+            misses = misses * scaling.unit[reference % X.shape[1]]
         rmse = float(np.hypot.reduce(np.abs(misses)) / np.sqrt(len(misses)))
         correlations = correlate(scores, X, moments)
         return cls(
@@ -274,7 +274,7 @@ def listed_reference(
     flat: IntArray = np.sort(rows * X.shape[1] + columns)
     for fault, wrong in (
         ("twice", flat[1:][np.diff(flat) == 0]),
-        ("though it is missing", flat[np.isnan(X.ravel()[flat])]),
+        ("though it is missing or has no weight", flat[np.isnan(X.ravel()[flat])]),
     ):
         if wrong.size:
             row, column = divmod(int(wrong[0]), X.shape[1])

@@ -62,17 +62,21 @@ def learn_scaling(spec: CenteringSpec, data: Dataset) -> tuple[Scaling, Moments]
     moments = Moments.of(data.X)
     if not moments.count.any():
         raise InvalidInput("Every cell of X is missing; send some numbers.", "empty_table")
-    scaling = Scaling.learn(
-        Geometry("euclidean"), moments, data.features, center=spec.center, scale=spec.scale
+    return spec.learn_scaling(Geometry("euclidean"), moments, data), moments
+
+
+def unused_columns_warnings(scaling: Scaling, data: Dataset) -> tuple[str, ...]:
+    fates = {
+        "no observed cell, so they stay missing": scaling.empty,
+        "no weight, so they are filled with their centre": np.setdiff1d(
+            scaling.unused, scaling.empty
+        ),
+    }
+    return tuple(
+        f"The columns {quoted(column_names(columns, data.features))} have {fate}."
+        for fate, columns in fates.items()
+        if columns.size
     )
-    return scaling, moments
-
-
-def empty_columns_warning(scaling: Scaling, data: Dataset) -> tuple[str, ...]:
-    if not scaling.empty.size:
-        return ()
-    names = quoted(column_names(scaling.empty, data.features))
-    return (f"The columns {names} have no observed cell, so they stay missing.",)
 
 
 class EofSpec(CenteringSpec, frozen=True, kw_only=True, tag="eof"):
@@ -88,14 +92,14 @@ class EofFit(GappyProjection, frozen=True, kw_only=True, tag="eof"):
     def train(cls, spec: EofSpec, data: Dataset, context: FitContext) -> Self:
         X = data.X
         scaling, moments = learn_scaling(spec, data)
-        used = moments.count > 0
-        count = min(spec.n_components or min(_DEFAULT_COMPONENTS, len(X)), int(used.sum()))
+        used = np.delete(np.arange(X.shape[1]), scaling.unused)
+        count = min(spec.n_components or min(_DEFAULT_COMPONENTS, len(X)), len(used))
         check_stored_size(count * sum(X.shape), context.limits)
         if (moments.count[used] == len(X)).all():
             # On a complete table both forms are PCA, which needs no covariance matrix.
-            found = decompose(np.nan_to_num(X) if scaling.empty.size else X, count, scaling)
+            found = decompose(np.nan_to_num(X) if scaling.unused.size else X, count, scaling)
             components, total = found.components, found.total / len(X)
-            components[:, scaling.empty] = 0.0
+            components[:, scaling.unused] = 0.0
             variances = found.squares[: len(components)] / len(X)
         else:
             components, variances, total = _gappy_patterns(X, scaling, count, spec, context)
@@ -105,7 +109,7 @@ class EofFit(GappyProjection, frozen=True, kw_only=True, tag="eof"):
             spec=structs.replace(spec, n_components=spec.n_components or len(components)),
             n_features=X.shape[1],
             warnings=fewer_components_warning(spec.n_components, len(components))
-            + empty_columns_warning(scaling, data),
+            + unused_columns_warnings(scaling, data),
             scaling=scaling,
             components=components,
             sdev=np.sqrt(variances),
@@ -163,7 +167,7 @@ def _gappy_patterns(
     X: FloatArray, scaling: Scaling, count: int, spec: EofSpec, context: FitContext
 ) -> tuple[FloatArray, FloatArray, float]:
     """Patterns with a positive eigenvalue, those eigenvalues, and the total variance."""
-    used = np.delete(np.arange(X.shape[1]), scaling.empty)
+    used = np.delete(np.arange(X.shape[1]), scaling.unused)
     width = len(used)
     context.limits.check_shape("The covariance of a gappy table's columns", width, width)
     n_rounds, per_round = (count, 1) if spec.recursive else (1, count)

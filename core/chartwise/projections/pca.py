@@ -12,8 +12,15 @@ from msgspec import Meta
 from chartwise.data.dataset import Dataset
 from chartwise.data.duplicates import count_copies
 from chartwise.errors import InvalidInput
-from chartwise.kinds.base import Count, FitContext
-from chartwise.numerics.arrays import BoolArray, FloatArray, IntArray, Outputs, check_array
+from chartwise.kinds.base import Count, Extra, FitContext
+from chartwise.numerics.arrays import (
+    AnyArray,
+    BoolArray,
+    FloatArray,
+    IntArray,
+    Outputs,
+    check_array,
+)
 from chartwise.numerics.kernels import product_cost
 from chartwise.preprocessing.geometry import Geometry, LinearGeometryName
 from chartwise.projections.base import (
@@ -29,6 +36,7 @@ from chartwise.projections.base import (
 )
 from chartwise.projections.checks import check_stored_size, fewer_components_warning
 from chartwise.projections.decomposition import Decomposition, decompose
+from chartwise.projections.explanation import Explainer, explain_rows
 from chartwise.projections.kernels import score_and_diagnose_rows
 from chartwise.projections.scaling import Moments, Scaling
 from chartwise.projections.selection import Rule, Selection, describe_selection, validate_selection
@@ -54,6 +62,10 @@ class PcaSpec(CenteringSpec, frozen=True, kw_only=True, tag="pca"):
             raise ValueError("give at most one of n_components, variance_threshold and select")
         if self.select is not None and self.select.method != "dineof" and not self.center:
             raise ValueError(f"select by {self.select.method} needs center to be true")
+        if self.dual and self.column_weights is not None:
+            raise ValueError(
+                "dual makes rows of the columns, and rows take no weights; leave out column_weights"
+            )
 
     @property
     def is_compositional(self) -> bool:
@@ -83,9 +95,10 @@ class PcaFit(Projection, frozen=True, kw_only=True, tag="pca"):
         Y = geometry.prepare(data.X)
         kept_rows = np.empty_like(Y) if _keeps_rows(spec, Y.shape) else None
         moments = Moments.with_scatter(Y, kept_rows) if spec.center else Moments.of(Y)
-        scaling = Scaling.learn(
-            geometry, moments, data.features, center=spec.center, scale=spec.scale
-        )
+        scaling = spec.learn_scaling(geometry, moments, data)
+        if scaling.unused.size:
+            # The components say nothing of these columns, whose correlations need every score.
+            kept_rows = None
 
         asked, selection = spec.n_components, None
         if spec.select is not None:
@@ -101,7 +114,7 @@ class PcaFit(Projection, frozen=True, kw_only=True, tag="pca"):
 
         scored = Y if kept_rows is None else Y[sample_rows(n_rows, spec.seed)]
         scores, outlier = _score_training_rows(scored, scaling, found, sdev, spec.whiten, limits)
-        if spec.center:
+        if spec.center and not scaling.unused.size:
             leading = slice(MAX_CORRELATED_SCORES)
             covariances = found.components[leading] * sdev[leading, None]
             correlations = as_correlations(covariances, moments.deviation * scaling.inverse_scale)
@@ -145,6 +158,10 @@ class PcaFit(Projection, frozen=True, kw_only=True, tag="pca"):
         return not self.spec.dual
 
     @property
+    def projection_extras(self) -> frozenset[Extra]:
+        return frozenset({"explanation"})
+
+    @property
     def patterns(self) -> FloatArray:
         return self._basis if self.spec.whiten else self.components
 
@@ -164,9 +181,19 @@ class PcaFit(Projection, frozen=True, kw_only=True, tag="pca"):
     def warm_up(self) -> None:
         super().warm_up()
         self.project(np.ones((1, self.n_features)))
+        explain_rows.load()
+        _ = self._explainer
 
     def project(self, X: FloatArray) -> Outputs:
         return self._projector(self.scaling.geometry.prepare(X))
+
+    def project_and_explain(self, X: FloatArray, sources: IntArray, names: AnyArray) -> Outputs:
+        outputs = self._projector(Y := self.scaling.geometry.prepare(X))
+        return outputs | {"explanation": self._explainer(Y, outputs["diagnostics"], sources, names)}
+
+    @cached_property
+    def _explainer(self) -> Explainer:
+        return Explainer(self.scaling, self.components, self.sdev, (self.t2_limit, self.q_limit))
 
     @cached_property
     def _basis(self) -> FloatArray:
@@ -302,7 +329,7 @@ def _q_limit(Y: FloatArray, scaling: Scaling, found: Decomposition, seed: int) -
         q = _distances_from_span(parts[:, :count], squares[:count])
     q *= inflation / copies
     if scaling.scale is not None:
-        q *= _rescaling(scaling.standardize(Y[rows]), n_rows, copies[:, None])
+        q *= _rescaling(scaling.standardize(Y[rows]), scaling, n_rows, copies[:, None])
     if not (mean := float(q.mean())) > rounding:
         return floor
     # As in Student's prediction interval, moments from a few rows call for a wider margin.
@@ -355,11 +382,12 @@ def _squared_coordinates(
     return np.column_stack([parts, rest]), np.append(squares, typical)
 
 
-def _rescaling(Z: FloatArray, n_rows: int, copies: IntArray) -> FloatArray:
+def _rescaling(Z: FloatArray, scaling: Scaling, n_rows: int, copies: IntArray) -> FloatArray:
     """How much each row's squared length grows once it has no part in the columns' deviations."""
-    squares = np.square(Z, out=Z)
+    standard = np.square(scaling.unweighted(Z))
+    squares = standard if scaling.weights is None else np.square(Z, out=Z)
     n_others = n_rows - copies
-    variances = (n_rows - 1 - squares * (copies * n_rows / n_others)) / np.maximum(n_others - 1, 1)
+    variances = (n_rows - 1 - standard * (copies * n_rows / n_others)) / np.maximum(n_others - 1, 1)
     # A column that varies in this row alone has no deviation without it.
     variances[variances < 1e-9] = 1.0
     growth: FloatArray = (squares / variances).sum(axis=1) / np.maximum(squares.sum(axis=1), 1e-300)

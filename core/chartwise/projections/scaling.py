@@ -1,4 +1,4 @@
-"""From original units to prepared cells and back: a geometry, then centring, then scaling."""
+"""From original units to prepared cells and back: a geometry, centring, scaling and weighting."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,6 +14,7 @@ from chartwise.numerics.linalg import centered_gram, suits_gram_kernel
 from chartwise.preprocessing.geometry import Geometry
 from chartwise.projections.checks import check_indices, column_names
 from chartwise.projections.kernels import score_rows
+from chartwise.projections.weights import normalize_weights
 
 # The squares of smaller numbers lose digits to underflow.
 MIN_SPREAD = 1e-140
@@ -85,6 +86,8 @@ class Scaling(msgspec.Struct, frozen=True, eq=False, dict=True):
     """1 for a constant column."""
     empty: IntArray
     """Columns that had no observed cell. Their values are ignored, and reconstructed as NaN."""
+    weights: FloatArray | None = None
+    """Each multiplies its column's variance. A column with 0 is reconstructed as its centre."""
 
     @classmethod
     def learn(
@@ -95,14 +98,19 @@ class Scaling(msgspec.Struct, frozen=True, eq=False, dict=True):
         *,
         center: bool,
         scale: bool,
+        weights: FloatArray | None = None,
     ) -> "Scaling":
         """Learn from the moments of rows that `geometry` has prepared."""
         deviation = moments.deviation
         spread = deviation if center else np.maximum(deviation, np.abs(moments.mean))
+        if weights is not None:
+            weights = normalize_weights(weights, moments.count > 0)
+            spread = spread * (weights > 0 if scale else np.sqrt(weights))
         if not spread.any():
             raise InvalidInput(
                 f"X has no {'variation' if center else 'value but 0'} to find components in; "
-                "at least one column needs two different values.",
+                f"at least one column{'' if weights is None else ' with weight'} needs two "
+                "different values.",
                 "no_variation",
             )
         tiny = (spread > 0) & (spread < MIN_SPREAD)
@@ -116,8 +124,9 @@ class Scaling(msgspec.Struct, frozen=True, eq=False, dict=True):
             geometry,
             len(deviation),
             moments.mean if center else None,
-            np.where(deviation > 0, deviation, 1.0) if scale else None,
+            np.where(deviation >= MIN_SPREAD, deviation, 1.0) if scale else None,
             np.flatnonzero(moments.count == 0),
+            weights,
         )
 
     @classmethod
@@ -130,7 +139,27 @@ class Scaling(msgspec.Struct, frozen=True, eq=False, dict=True):
 
     @cached_property
     def inverse_scale(self) -> FloatArray:
-        return np.ones(self.n_features) if self.scale is None else 1 / self.scale
+        """What a centred cell is multiplied by, its column's weight included."""
+        factors = np.ones(self.n_features) if self.scale is None else 1 / self.scale
+        return factors if self.weights is None else factors * np.sqrt(self.weights)
+
+    @cached_property
+    def unit(self) -> FloatArray | None:
+        """What a prepared 1 is in each column's own units. None if it is 1 in all."""
+        if self.weights is None:
+            return self.scale
+        return self.unweighted(np.ones(self.n_features) if self.scale is None else self.scale)
+
+    @cached_property
+    def unused(self) -> IntArray:
+        """Columns that are empty or have no weight. Their values are ignored."""
+        return self.empty if self.weights is None else np.flatnonzero(self.weights == 0)
+
+    def unweighted(self, Z: FloatArray) -> FloatArray:
+        """Prepared rows or patterns without the weights. A column that has none is 0."""
+        if self.weights is None:
+            return Z
+        return np.divide(Z, np.sqrt(self.weights), out=np.zeros(Z.shape), where=self.weights > 0)
 
     @property
     def resolution(self) -> FloatArray:
@@ -138,9 +167,9 @@ class Scaling(msgspec.Struct, frozen=True, eq=False, dict=True):
         return 4e-16 * np.abs(self.offset) * self.inverse_scale
 
     def standardize(self, Y: FloatArray, columns: slice = slice(None)) -> FloatArray:
-        """Centre and scale a copy of some columns of rows that the geometry has prepared."""
+        """Centre, scale and weight a copy of some columns of what the geometry has prepared."""
         Z = Y[:, columns] - self.offset[columns]
-        if self.scale is not None:
+        if self.unit is not None:
             Z *= self.inverse_scale[columns]
         return Z
 
@@ -153,13 +182,13 @@ class Scaling(msgspec.Struct, frozen=True, eq=False, dict=True):
 
     def prepare(self, X: FloatArray) -> FloatArray:
         Z = self.standardize(self.geometry.prepare(X))
-        Z[:, self.empty] = np.nan
+        Z[:, self.unused] = np.nan
         return Z
 
     def restore(self, Z: FloatArray) -> FloatArray:
         """Return to the original units, or to proportions. Overwrites Z."""
-        if self.scale is not None:
-            Z *= self.scale
+        if self.unit is not None:
+            Z *= self.unit
         Z += self.offset
         Z[:, self.empty] = np.nan
         if self.geometry.name == "hellinger":
@@ -182,7 +211,7 @@ class Scaling(msgspec.Struct, frozen=True, eq=False, dict=True):
             outputs[name] = None if values is None else values.copy()
             if values is not None:
                 outputs[name][self.empty] = np.nan
-        return outputs
+        return outputs if self.weights is None else outputs | {"column_weights": self.weights}
 
     def validate(self, n_features: int, geometry: str, *, center: bool, scale: bool) -> None:
         stored = (self.n_features, self.geometry.name, self.center is None, self.scale is None)
@@ -196,3 +225,7 @@ class Scaling(msgspec.Struct, frozen=True, eq=False, dict=True):
             check_array("scale", self.scale, (n_features,))
             if self.scale.min() < MIN_SPREAD:
                 raise ValueError("scale must be positive")
+        if self.weights is not None:
+            check_array("weights", self.weights, (n_features,))
+            if self.weights.min() < 0 or not 0 < self.weights.max() <= n_features:
+                raise ValueError("weights must be 0 or more, with a mean of 1")

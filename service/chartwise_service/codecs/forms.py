@@ -110,6 +110,15 @@ class PredictForm(RowsForm, kw_only=True):
     ] = "best_effort"
 
 
+class ProjectForm(RowsForm, kw_only=True):
+    """Rows to score on the model's components."""
+
+    include: Annotated[
+        tuple[Literal["explanation"], ...],
+        Meta(description="For PCA, `explanation` adds the columns behind each `t2` and `q`."),
+    ] = ()
+
+
 class ReconstructForm(RowsForm, kw_only=True):
     """Rows, or their scores, to rebuild from some of the components."""
 

@@ -84,9 +84,29 @@ class ScoreDiagnostics(msgspec.Struct, kw_only=True):
     unknown_share: Numbers | UnsetType = UNSET
 
 
+class Contributions(msgspec.Struct, kw_only=True):
+    """For each row, up to five columns that contribute most to a statistic, largest first."""
+
+    columns: Annotated[
+        list[list[str | int | None]],
+        Meta(description="By name, or else by position. Null where the contribution is 0."),
+    ]
+    contributions: Annotated[
+        Matrix, Meta(description="Over all the model's columns, they sum to the statistic.")
+    ]
+
+
+class ScoreExplanation(msgspec.Struct, kw_only=True):
+    """The columns behind the diagnostics `t2` and `q`."""
+
+    t2: Contributions
+    q: Contributions
+
+
 class Scores(FromVersion, kw_only=True):
     scores: Matrix
     diagnostics: ScoreDiagnostics
+    explanation: ScoreExplanation | UnsetType = UNSET
     ids: list[str] | UnsetType = UNSET
 
 

@@ -18,7 +18,7 @@ R_co = TypeVar("R_co", covariant=True)
 
 FORMS: dict[str, type[forms.Form]] = {
     "predict": forms.PredictForm,
-    "project": forms.RowsForm,
+    "project": forms.ProjectForm,
     "reconstruct": forms.ReconstructForm,
     "impute": forms.RowsForm,
     "simulate": forms.SimulateForm,
@@ -28,7 +28,7 @@ FORMS: dict[str, type[forms.Form]] = {
 
 # Least squares for each pattern of missing values costs far more than a projection.
 _IMPUTE_FACTOR = 100
-# It predicts anew for each category.
+# A chart predicts anew for each category, and a PCA passes over its components several times.
 _EXPLANATION_FACTOR = 10
 
 
@@ -79,7 +79,7 @@ class Inference:
         assert table is not None
         method, options = getattr(model, operation), _column_options(fields)
         cost = len(table.values) * model.row_cost
-        if operation == "predict":
+        if fields.include:
             options["include"] = fields.include
             if "explanation" in fields.include:
                 cost *= _EXPLANATION_FACTOR

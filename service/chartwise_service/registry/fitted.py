@@ -11,7 +11,7 @@ from chartwise_service.codecs.media import NPY
 # The last axis of each runs over the model's columns.
 _BY_COLUMN = frozenset(
     {"X", "filled", "components", "loadings", "correlations", "means", "directions", "direction"}
-    | {"center", "scale", "coefficients", "feature_scores", "p_values"}
+    | {"center", "scale", "column_weights", "coefficients", "feature_scores", "p_values"}
 )
 
 

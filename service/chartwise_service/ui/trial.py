@@ -70,7 +70,8 @@ class _RowAdapter(NamedTuple):
     form: RowForm
 
     def request(self, model: Model) -> Work[tuple[str, codecs.Decoded[Any]]]:
-        form, include = self.form, tuple(model.fit.extras)
+        form, fit = self.form, model.fit
+        include = tuple(fit.extras if self.operation == "predict" else fit.projection_extras)
         fields = codecs.PredictForm(
             absent=form.absent, unknown=form.unknown, missing=form.missing, include=include
         )

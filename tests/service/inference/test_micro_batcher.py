@@ -37,7 +37,7 @@ def test_batched_requests_get_the_bytes_that_they_get_alone(example):
     tables = [Table(rows) for rows in np.split(example_rows(40, seed=3), [1, 2, 5, 6, 22, 23, 39])]
     operations = {
         "predict": lambda table: model.predict(table, include=model.fit.extras, unknown="ignore"),
-        "project": model.project,
+        "project": lambda table: model.project(table, include=model.fit.projection_extras),
     }
 
     for name in operations.keys() & model.fit.operations:
@@ -79,6 +79,27 @@ def test_simultaneous_requests_keep_their_own_version_options_and_columns(server
         )
     ]
     alone = [server.http.post(path, content=body).content for path, body in requests]
+
+    assert simultaneously(server, requests) == alone
+    counted = server.samples("chartwise_predictions_total", model=name, version="2")
+    assert sum(sample.value for sample in counted) == 2 * 18
+
+
+def test_simultaneous_projections_keep_their_own_extras(server, name):
+    server.fit(name, {"kind": "pca", "n_components": 2})
+    requests = [
+        (f"/v1/models/{name}/project{query}", json.dumps({"X": [row]}))
+        for row in labelled_rows(4, seed=9)["X"]
+        for query in ("", "?include=explanation")
+    ]
+    alone = [server.http.post(path, content=body).content for path, body in requests]
+
+    assert simultaneously(server, requests) == alone
+    assert [b"explanation" in reply for reply in alone] == [False, True] * 4
+
+
+def simultaneously(server, requests):
+    """The replies to requests that all wait for the same turn of the server's loop."""
     connections = [HTTPConnection("127.0.0.1", server.http.base_url.port) for _ in requests]
 
     server.process.send_signal(signal.SIGSTOP)
@@ -90,7 +111,4 @@ def test_simultaneous_requests_keep_their_own_version_options_and_columns(server
     replies = [connection.getresponse().read() for connection in connections]
     for connection in connections:
         connection.close()
-
-    assert replies == alone
-    counted = server.samples("chartwise_predictions_total", model=name, version="2")
-    assert sum(sample.value for sample in counted) == 2 * 18
+    return replies

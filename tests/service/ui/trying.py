@@ -7,10 +7,10 @@ from chartwise_service.ui.trial import RowForm, describe
 
 
 def try_row(model, row, absent, unknown):
-    options = {"predict": {"include": model.fit.extras}, "project": {}}
+    extras = {"predict": model.fit.extras, "project": model.fit.projection_extras}
     answers = {
-        operation: getattr(model, operation)(row, absent=absent, unknown=unknown, **extra)
-        for operation, extra in options.items()
+        operation: getattr(model, operation)(row, absent=absent, unknown=unknown, include=include)
+        for operation, include in extras.items()
         if operation in model.fit.operations
     }
     return describe(

@@ -86,6 +86,12 @@ def predict(service: "Connection", **options: Any) -> None:
 
 @remote_command("project")
 @_ROWS_OPTIONS
+@click.option(
+    "--include",
+    type=click.Choice(["explanation"]),
+    multiple=True,
+    help="For PCA, add the columns that contribute most to t2 and to q.",
+)
 def project(service: "Connection", **options: Any) -> None:
     """Score each row of FILE on MODEL's components, as CSV.
 

@@ -42,8 +42,8 @@ def as_tensors(outputs: Outputs, may_abstain: bool) -> dict[str, AnyArray]:
             tensors["predicted"] = predicted.astype(np.float64 if may_abstain else labels.dtype)
         elif may_abstain:
             tensors["predicted"] = np.where(predicted.astype(np.bool_), predicted, "")
-    if (columns := tensors.get("explanation_columns")) is not None:
-        tensors["explanation_columns"] = _AS_TEXT(columns)
+    if "explanation" in outputs:
+        tensors |= {name: _AS_TEXT(tensors[name]) for name in tensors if name.endswith("_columns")}
     if features := outputs.get("features"):
         tensors["features"] = np.array(features, object)
     return tensors
