@@ -1,19 +1,26 @@
-"""A classifier's predictions, judged against outcomes."""
+"""A model's predictions, judged against outcomes: over all rows, and in each segment."""
 
-from typing import Literal, TypeAlias, get_args
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, Self, TypeAlias, get_args
 
 import msgspec
 import numpy as np
 
 from chartwise.calibration import (
     Alarm,
-    Report,
+    AlarmStatus,
+    LogisticMap,
     compute_report,
     first_of_each_group,
     prevalence_shift,
 )
+from chartwise.calibration.alarm import FIRES_AT
+from chartwise.calibration.by_class import ClassReport
+from chartwise.calibration.regression import RegressionReport, regression_notes
 from chartwise.data.labels import Classes
 from chartwise.data.schema import Schema
+from chartwise.data.segments import Segmentation
 from chartwise.data.table import Table
 from chartwise.errors import InvalidInput, quoted
 from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray, Outputs
@@ -121,43 +128,180 @@ def check_sampling(sampling: str | None, prevalence: float | None) -> None:
         )
 
 
-def evaluate(
-    outputs: Outputs,
-    classes: Classes,
-    y: AnyArray,
-    groups: IntArray | None,
-    *,
-    shuffle_seed: int | None,
-    shift_from: float | None,
-) -> Report:
-    """Report on a `predict` reply. `shift_from` is the prevalence, given a case-control sample."""
-    p, labels = monitored(outputs)
-    outcomes = came_true(classes, labels, y)
-    notes = [TOP_LABEL_NOTE] if len(classes.labels) > 2 else []
-    if len(classes.labels) == 2 and classes.positive_index is None:
-        notes.append(f"No class is positive, so the figures refer to {quoted(classes.labels[1:])}.")
+@dataclass(frozen=True)
+class Judged:
+    """A `predict` reply, with its rows' checked outcomes, groups and weights."""
 
-    counted = np.flatnonzero(~np.isnan(p))
-    if shuffle_seed is not None:
-        counted = np.random.default_rng(shuffle_seed).permutation(counted)
-    if groups is not None:
-        counted = counted[first_of_each_group(groups[counted].tolist())]
-        notes.append("The alarm counts one row of each group. The other figures count every row.")
-    watched = p[counted]
-    if shift_from is not None:
-        if not 0 < (share := float(outcomes.mean())) < 1:
+    outputs: Outputs
+    y: AnyArray
+    groups: IntArray | None = None
+    weights: FloatArray | None = None
+
+    def take(self, rows: IntArray) -> "Judged":
+        outputs = {
+            name: value[rows] if isinstance(value, np.ndarray) else value
+            for name, value in self.outputs.items()
+        }
+        diagnostics = self.outputs["diagnostics"]
+        outputs["diagnostics"] = {name: each[rows] for name, each in diagnostics.items()}
+        groups = None if self.groups is None else self.groups[rows]
+        weights = None if self.weights is None else self.weights[rows]
+        return Judged(outputs, self.y[rows], groups, weights)
+
+    def counted(self, answers: FloatArray) -> IntArray:
+        """The rows that have an answer, and any weight."""
+        has_weight = True if self.weights is None else self.weights > 0
+        return np.flatnonzero(~np.isnan(answers) & has_weight)
+
+
+class NumberJudge:
+    """Reports on predictions of a number."""
+
+    def report(self, rows: Judged, n_segments: int = 0) -> Outputs:
+        if rows.y.dtype == object:
+            raise InvalidInput(
+                f"y is text, such as {quoted(rows.y[:1])}, but this model predicts a number.",
+                "invalid_target",
+            )
+        notes: tuple[str, ...] = ()
+        if abstained := int(np.isnan(rows.outputs["prediction"]).sum()):
+            notes = (f"Abstentions are left out of the figures: {abstained:,} here.",)
+        rows = rows.take(rows.counted(rows.outputs["prediction"]))
+        if not len(rows.y):
+            figures = dict.fromkeys(RegressionReport.__struct_fields__)
+            return figures | {"n": 0, "notes": (*notes, "There are no pairs to judge.")}
+        outputs, y = rows.outputs, rows.y.astype(np.float64)
+        weights = np.ones(len(y)) if rows.weights is None else rows.weights
+        bounds = (outputs["lower"], outputs["upper"]) if "lower" in outputs else None
+        report = RegressionReport.of(outputs["prediction"], y, weights, bounds)
+        notes += regression_notes(
+            report, outputs["prediction"], y, weights, bounds, rows.groups, n_segments or 1
+        )
+        return msgspec.structs.asdict(report) | {"notes": notes}
+
+    def notes(self, rows: Judged) -> tuple[str, ...]:
+        if "lower" in rows.outputs:
+            return ()
+        return ("The model has no intervals, so interval_coverage and interval_width are null.",)
+
+
+@dataclass(frozen=True)
+class ClassJudge:
+    """Reports on a classifier's probabilities."""
+
+    classes: Classes
+    seed: int = 0
+    is_ordered: bool = False
+    shift: LogisticMap | None = None
+    """From the model's prevalence to a case-control sample. Segments share the whole sample's."""
+    alarm_shift: LogisticMap | None = None
+    share: float | None = None
+
+    def for_case_control(self, rows: Judged, prevalence: float) -> Self:
+        p, labels = monitored(rows.outputs)
+        outcomes = came_true(self.classes, labels, rows.y)
+        if not 0 < (share := float(np.average(outcomes, weights=rows.weights))) < 1:
             raise InvalidInput(
                 "y has a single class; a case-control sample needs both.", "single_class"
             )
-        p = prevalence_shift(share, shift_from).probability(p)
-        notes.append(f"Log odds are shifted to this sample's share of positives, {share:.3g}.")
         # Where cases are sampled more often than controls, the alarm's rows have another share.
-        own_share = float(outcomes[counted].mean()) if counted.size else share
-        watched = prevalence_shift(own_share, shift_from).probability(watched)
-    return compute_report(
-        p,
-        outcomes,
-        statuses=outputs["diagnostics"]["status"],
-        alarm=Alarm().update(watched, outcomes[counted]).status(),
-        notes=tuple(notes),
-    )
+        watched = outcomes[self._watched(rows, p)]
+        shares = share, float(watched.mean()) if watched.size else share
+        shift, alarm_shift = (prevalence_shift(each, prevalence) for each in shares)
+        return replace(self, shift=shift, alarm_shift=alarm_shift, share=share)
+
+    def report(self, rows: Judged, n_segments: int = 0) -> Outputs:
+        """For a segment, `n_segments` says how many share one 5% chance of a false alarm."""
+        outputs = rows.outputs
+        p, labels = monitored(outputs)
+        outcomes = came_true(self.classes, labels, rows.y)
+        alarm = self.alarm(rows, p, outcomes)
+        report = compute_report(
+            self.shift.probability(p) if self.shift else p,
+            outcomes,
+            weights=rows.weights,
+            groups=rows.groups,
+            statuses=outputs["diagnostics"]["status"],
+            alarm=_as_one_of(n_segments, alarm) if n_segments else alarm,
+        )
+        figures: Outputs = msgspec.to_builtins(report)
+        if self.shift and report.roc:
+            # A threshold is of use only on the model's own scale.
+            unshifted = LogisticMap(-self.shift.intercept).probability
+            thresholds = unshifted(np.array(report.roc.threshold[1:]))
+            figures["roc"]["threshold"] = (None, *thresholds.tolist())
+        answers = outputs["probabilities"], outputs["predicted"]
+        by_class = ClassReport.of(
+            self.classes, *answers, self.classes.targets(rows.y), rows.weights
+        )
+        return by_class.added_to(figures)
+
+    def alarm(self, rows: Judged, p: FloatArray, outcomes: FloatArray) -> AlarmStatus:
+        watched = self._watched(rows, p)
+        claimed = self.alarm_shift.probability(p[watched]) if self.alarm_shift else p[watched]
+        return Alarm().update(claimed, outcomes[watched]).status()
+
+    def notes(self, rows: Judged) -> tuple[str, ...]:
+        """What holds for the report and for all its segments."""
+        labels, notes = self.classes.labels, []
+        if len(labels) > 2:
+            notes.append(TOP_LABEL_NOTE)
+        elif self.classes.positive_index is None:
+            notes.append(f"No class is positive, so the figures refer to {quoted(labels[1:])}.")
+        if rows.groups is not None:
+            notes.append(
+                "The alarm counts one row of each group. The other figures count every row."
+            )
+        if rows.weights is not None:
+            notes.append(
+                "The alarm counts a random sample of the rows, each with a chance in proportion "
+                "to its weight. Counts, as in n and confusion, are of rows and not of weight."
+            )
+        if self.share is not None:
+            notes.append(
+                f"Log odds are shifted to this sample's share of positives, {self.share:.3g}."
+            )
+        return tuple(notes)
+
+    def _watched(self, rows: Judged, p: FloatArray) -> IntArray:
+        """The rows that the alarm counts, in its order."""
+        random, watched = np.random.default_rng(self.seed), rows.counted(p)
+        if not self.is_ordered:
+            watched = random.permutation(watched)
+        if rows.groups is not None:
+            watched = watched[first_of_each_group(rows.groups[watched].tolist())]
+        if rows.weights is not None:
+            # A weighted likelihood ratio would void the guarantee. What rejection sampling keeps
+            # is a plain sample of the weighted population, even if weights follow the outcomes.
+            weights = rows.weights[watched]
+            watched = watched[random.random(len(watched)) * weights.max(initial=0) < weights]
+        return watched
+
+
+def evaluate(
+    judge: ClassJudge | NumberJudge, rows: Judged, segments: Sequence[Segmentation] | None = None
+) -> Outputs:
+    """The report on all the rows, with one for each value of the segments in `by_segment`."""
+    report = judge.report(rows)
+    report["notes"] = (*judge.notes(rows), *report["notes"])
+    if segments is None:
+        return report
+    n_values = sum(len(each.values) for each in segments)
+
+    def report_on(part: Judged) -> Outputs:
+        outside = float(part.outputs["diagnostics"]["out_of_support"].mean())
+        return judge.report(part, n_values) | {"out_of_support_share": outside}
+
+    report["by_segment"] = {
+        each.name: {value: report_on(rows.take(own)) for value, own in each.parts()}
+        for each in segments
+    }
+    report["notes"] += tuple(note for each in segments for note in each.notes)
+    return report
+
+
+def _as_one_of(n_alarms: int, alarm: AlarmStatus) -> AlarmStatus:
+    """The verdict after the last pair, at a level that is divided among the alarms."""
+    if alarm.e_value >= FIRES_AT * n_alarms:
+        return msgspec.structs.replace(alarm, fired_at=alarm.n)
+    return msgspec.structs.replace(Alarm().status(), e_value=alarm.e_value, n=alarm.n)

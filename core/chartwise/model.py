@@ -13,10 +13,16 @@ import msgspec
 import numpy as np
 
 from chartwise import artifact, evaluation
-from chartwise.calibration.multiclass import MulticlassReport
 from chartwise.data.columns import Absent, Unknown
 from chartwise.data.conversion import as_table
-from chartwise.data.dataset import NAME_TARGET, Dataset, as_keys, check_lengths, group_numbers
+from chartwise.data.dataset import (
+    NAME_TARGET,
+    Dataset,
+    as_keys,
+    as_weights,
+    check_lengths,
+    group_numbers,
+)
 from chartwise.data.duplicates import find_repeated_rows
 from chartwise.data.folds import linked_groups
 from chartwise.data.hints import Hints
@@ -24,6 +30,7 @@ from chartwise.data.inference import ColumnRules, Inferred, infer_schema
 from chartwise.data.labels import Classes, as_outcomes
 from chartwise.data.leakage import leakage_warnings
 from chartwise.data.schema import Column, Missing, Rows, Schema, complete_numbers
+from chartwise.data.segments import as_segments
 from chartwise.data.table import Table, column_label
 from chartwise.errors import InvalidInput, UnsupportedOperation, message, quoted
 from chartwise.kinds.base import ClassifierSpec, Extra, Fit, FitContext, Operation, Spec
@@ -160,48 +167,57 @@ class Model:
         y: Any,
         *,
         groups: Any = None,
+        weights: Any = None,
+        segments: Any = None,
         ordered: bool = False,
         sampling: evaluation.Sampling | None = None,
         absent: Absent | None = None,
         unknown: Unknown | None = None,
         missing: Missing | None = None,
     ) -> Outputs:
-        """The calibration report on these rows. Its alarm shuffles them, unless `ordered`."""
-        classes, spec = self._classifier("be evaluated")
-        prevalence, recalibration = spec.prevalence, self.contents.recalibration
+        """The report on these rows. A classifier's alarm shuffles them, unless `ordered`.
+
+        `segments`, such as {"site": ["east", ...]}, adds a report for each value in `by_segment`.
+        """
+        if "predict" not in self.fit.operations:
+            raise UnsupportedOperation(
+                f"This {self.spec.kind} model cannot be evaluated, as it makes no predictions."
+            )
+        classes, spec = self.fit.label_classes, self.fit.classifier_spec
+        prevalence = spec.prevalence if spec else None
         evaluation.check_sampling(sampling, prevalence)
         if y is None:
             raise InvalidInput(
                 message("Evaluation needs outcomes: {}.", NAME_TARGET),
                 "missing_target",
             )
-        if recalibration:
-            prevalence = recalibration.share
         table = as_table(X, limits=self.limits)
-        outputs = self.predict(table, absent=absent, unknown=unknown, missing=missing)
-        check_lengths(len(outputs["probabilities"]), y=y, groups=groups)
-        outcomes = as_outcomes(y)
-        report = evaluation.evaluate(
-            outputs,
-            classes,
-            outcomes,
-            None if groups is None else group_numbers(groups),
-            shuffle_seed=None if ordered else self.spec.seed,
-            shift_from=prevalence if sampling == "case_control" else None,
+        check_lengths(len(table.values), y=y, groups=groups, weights=weights)
+        segments = None if segments is None else as_segments(segments, len(table.values))
+        include = () if classes else self.fit.extras & {"interval"}
+        outputs = self.predict(
+            table, include=include, absent=absent, unknown=unknown, missing=missing
         )
+        rows = evaluation.Judged(
+            outputs,
+            as_outcomes(y),
+            None if groups is None else group_numbers(groups),
+            None if weights is None else as_weights(weights),
+        )
+        judge: evaluation.ClassJudge | evaluation.NumberJudge = evaluation.NumberJudge()
+        if classes:
+            judge = evaluation.ClassJudge(classes, self.spec.seed, ordered)
+            if prevalence and sampling == "case_control":
+                later = self.contents.recalibration
+                judge = judge.for_case_control(rows, later.share if later else prevalence)
+        report = evaluation.evaluate(judge, rows, segments)
         mismatch = evaluation.Mismatch.of(table, self.contents.schema, outputs["diagnostics"])
         notes = (
             *mismatch.notes(len(table.values), self.fit.is_compositional),
             *(table.file.notes if table.file else ()),
-            *report.notes,
+            *report["notes"],
         )
-        figures: Outputs = msgspec.to_builtins(report) | msgspec.to_builtins(mismatch)
-        if len(classes.labels) > 2:
-            codes = classes.codes(outcomes)
-            multiclass = MulticlassReport.of(outputs["probabilities"], codes, classes.labels)
-            figures |= msgspec.to_builtins(multiclass)
-            notes += multiclass.notes
-        return figures | {"notes": notes}
+        return report | msgspec.structs.asdict(mismatch) | {"notes": notes}
 
     def recalibrated(self, recalibration: Recalibration) -> "Model":
         """This model with its log odds mapped, by `fit_recalibration` on its own predictions."""

@@ -12,7 +12,7 @@ from chartwise.calibration import (
     fit_logistic_map,
     log_odds,
 )
-from chartwise.calibration.multiclass import MulticlassReport
+from chartwise.calibration.by_class import ClassReport
 from chartwise.data.folds import held_out_rows
 from chartwise.data.labels import Classes
 from chartwise.errors import InvalidInput
@@ -37,6 +37,8 @@ class Recalibration(msgspec.Struct, frozen=True):
     """Each pair is scored by a map that was fitted without it or its group."""
     change: BrierDifference
     """`after` against `before`."""
+    by_class: ClassReport | None = None
+    """Goes with `after`. The pairs of a top label do not tell it."""
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -52,15 +54,18 @@ class Recalibration(msgspec.Struct, frozen=True):
     def amend(self, summary: Outputs) -> Outputs:
         """A fit's summary, with the check added and taken as the model's `validation`."""
         check: Outputs = msgspec.to_builtins(self)
+        del check["by_class"]
         check = {**check.pop("map"), "n": self.before.n, **check}
         # The fit's skill and figures by class were the old probabilities'. Its statuses still hold.
         earlier = dict(summary.get("validation") or {})
-        for name in ("skill", *MulticlassReport.__struct_fields__):
+        for name in ("skill", *ClassReport.__struct_fields__):
             earlier.pop(name, None)
         validation = check["after"] | {
             "by_status": check["after"]["by_status"] or earlier.get("by_status", {}),
             "baselines": {"global_constant": self.after.uncertainty},
         }
+        if self.by_class:
+            validation = self.by_class.added_to(validation)
         return summary | {"recalibrated": check, "validation": earlier | validation}
 
     def apply(self, outputs: Outputs, classes: Classes, threshold: float) -> Outputs:
@@ -69,8 +74,7 @@ class Recalibration(msgspec.Struct, frozen=True):
         if len(classes.labels) > 2:
             probabilities = _with_top(outputs["probabilities"], p)
         else:
-            columns = (p, 1 - p) if classes.positive_index == 0 else (1 - p, p)
-            probabilities = np.column_stack(columns)
+            probabilities = _of_both(classes, p)
         outputs = outputs | classes.outputs(probabilities, threshold)
         if "lower" in outputs:
             ends = [self.map.probability(outputs[end]) for end in ("lower", "upper")]
@@ -90,9 +94,14 @@ def fit_recalibration(
     *,
     statuses: AnyArray | None = None,
     seed: int = 0,
+    classes: Classes | None = None,
+    threshold: float = 0.5,
 ) -> Recalibration:
-    """Fit the map to monitored probabilities and whether each came true, and cross-validate it."""
-    before = compute_report(p, y, statuses=statuses)
+    """Fit the map to monitored probabilities and whether each came true, and cross-validate it.
+
+    Given a model's two `classes` and its `threshold`, the check also has figures by class.
+    """
+    before = compute_report(p, y, groups=groups, statuses=statuses)
     answered = np.flatnonzero(~np.isnan(p))
     z, outcomes = log_odds(p[answered]), y[answered].astype(np.float64)
     scarcest = min(outcomes.sum(), (1 - outcomes).sum())
@@ -111,13 +120,24 @@ def fit_recalibration(
     of_answered = None if groups is None else groups[answered]
     for rows in held_out_rows(_FOLDS, outcomes, of_answered, seed=seed):
         checked[answered[rows]] = fit_on(np.delete(every, rows)).probability(p[answered[rows]])
+    by_class = None
+    if classes and len(classes.labels) == 2:
+        P = _of_both(classes, checked)
+        predicted = classes.outputs(P, threshold)["predicted"]
+        by_class = ClassReport.of(classes, P, predicted, _of_both(classes, y.astype(np.float64)))
     return Recalibration(
         fit_on(every),
         float(outcomes.mean()),
         before,
-        compute_report(checked, y, statuses=statuses),
+        compute_report(checked, y, groups=groups, statuses=statuses),
         brier_difference(checked, p, y, groups),
+        by_class,
     )
+
+
+def _of_both(classes: Classes, p: FloatArray) -> FloatArray:
+    """A column for each of two classes, from that of the monitored one."""
+    return np.column_stack((p, 1 - p) if classes.positive_index == 0 else (1 - p, p))
 
 
 def _with_top(probabilities: FloatArray, top: FloatArray) -> FloatArray:

@@ -8,7 +8,7 @@ from scipy.special import expit, logit
 
 from chartwise.calibration import Alarm, StreamAlarm, compute_report, hashed_order, settled_count
 from chartwise.data.labels import Classes
-from chartwise.evaluation import evaluate
+from chartwise.evaluation import ClassJudge, Judged
 from tests.benchmarks.timing import Figure, best_seconds, report
 
 N = 5000
@@ -22,9 +22,8 @@ def pairs(random, n, shift=0.0):
 
 
 def evaluated(p, y, groups=None, shift_from=None):
-    outputs = CLASSES.outputs(np.column_stack([1 - p, p]))
-    outputs["diagnostics"] = {"status": None}
-    return evaluate(outputs, CLASSES, y, groups, shuffle_seed=0, shift_from=shift_from).alarm
+    rows, judge = Judged(CLASSES.outputs(np.c_[1 - p, p]), y, groups), ClassJudge(CLASSES)
+    return (judge.for_case_control(rows, shift_from) if shift_from else judge).alarm(rows, p, y)
 
 
 # Each situation gives the alarm under its rule, and the pairs as they would arrive without it.

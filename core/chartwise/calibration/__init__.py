@@ -12,6 +12,7 @@ from chartwise.calibration.maps import (
 )
 from chartwise.calibration.ordering import first_of_each_group, hashed_order, settled_count
 from chartwise.calibration.report import Histogram, Report, StatusFigures, compute_report
+from chartwise.calibration.roc import Roc
 from chartwise.calibration.stream import StreamAlarm
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "Histogram",
     "LogisticMap",
     "Report",
+    "Roc",
     "StatusFigures",
     "StreamAlarm",
     "brier_difference",

@@ -47,7 +47,7 @@ def top_label_losses(p: FloatArray, right: FloatArray, n_classes: int) -> FloatA
 
 
 def loss_difference(
-    losses: FloatArray, against: FloatArray, groups: IntArray | None = None
+    losses: FloatArray, against: FloatArray, groups: IntArray | None = None, level: float = 0.95
 ) -> BrierDifference:
     """The same, from each row's two losses, as when two models' top labels differ."""
     n, difference = len(losses), float(np.mean(losses - against))
@@ -59,5 +59,5 @@ def loss_difference(
     if (units := len(deviations)) < 2:
         return result
     error = math.sqrt(deviations @ deviations * units / (units - 1)) / n
-    margin = float(stdtrit(units - 1, 0.975)) * error
+    margin = float(stdtrit(units - 1, (1 + level) / 2)) * error
     return msgspec.structs.replace(result, lower=difference - margin, upper=difference + margin)

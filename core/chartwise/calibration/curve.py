@@ -1,11 +1,12 @@
 """The isotonic reliability curve, and the band that a calibrated model's curve stays in."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import msgspec
 import numpy as np
 
-from chartwise.numerics.arrays import FloatArray, IntArray
+from chartwise.numerics.arrays import BoolArray, FloatArray, IntArray
 
 _MAX_POINTS = 101
 _MAX_CELLS = 500
@@ -30,6 +31,10 @@ class Pooled:
     """The weighted mean outcome."""
     weight: FloatArray
     squared_weight: FloatArray
+    order: IntArray
+    """Sorts the pairs by p."""
+    is_first: BoolArray
+    """Of the sorted pairs, those whose p is new."""
 
     @classmethod
     def of(cls, p: FloatArray, y: FloatArray, weights: FloatArray) -> "Pooled":
@@ -39,15 +44,29 @@ class Pooled:
         if not (is_first := np.diff(p, prepend=-1.0) != 0).all():
             starts = np.flatnonzero(is_first)
             p, sums = p[starts], [np.add.reduceat(values, starts) for values in sums]
-        return cls(p, sums[1] / sums[0], sums[0], sums[2])
+        return cls(p, sums[1] / sums[0], sums[0], sums[2], order, is_first)
+
+    @cached_property
+    def positives(self) -> FloatArray:
+        return self.weight * self.y
+
+    @cached_property
+    def negatives(self) -> FloatArray:
+        return self.weight * (1 - self.y)
+
+    def by_row(self, values: FloatArray) -> FloatArray:
+        """From a value for each pool, one for each pair, in the order in which they came."""
+        spread = np.empty(len(self.order))
+        spread[self.order] = values[np.cumsum(self.is_first) - 1]
+        return spread
 
     def auc(self) -> float | None:
         """The area under the ROC curve. None if the outcomes have a single class."""
-        positives, negatives = self.weight * self.y, self.weight * (1 - self.y)
+        positives, negatives = self.positives, self.negatives
         if not (positives.any() and negatives.any()):
             return None
         ranked_below = np.cumsum(negatives) - negatives / 2
-        return float(positives / positives.sum() @ ranked_below / negatives.sum())
+        return min(float(positives / positives.sum() @ ranked_below / negatives.sum()), 1.0)
 
 
 def isotonic(y: FloatArray, weights: FloatArray) -> FloatArray:

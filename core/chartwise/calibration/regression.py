@@ -3,7 +3,11 @@
 import msgspec
 import numpy as np
 
-from chartwise.numerics.arrays import FloatArray
+from chartwise.calibration.comparison import loss_difference
+from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray
+
+# A fault is noted if its interval lies wholly past these. The bias is in units of the RMSE.
+_MIN_COVERAGE, _MAX_BIAS = 0.94, 0.1
 
 
 class RegressionReport(msgspec.Struct, frozen=True):
@@ -50,6 +54,39 @@ class RegressionReport(msgspec.Struct, frozen=True):
             coverage,
             width,
         )
+
+
+def regression_notes(
+    report: RegressionReport,
+    prediction: FloatArray,
+    y: FloatArray,
+    weights: FloatArray,
+    bounds: tuple[FloatArray, FloatArray] | None,
+    groups: IntArray | None,
+    n_reports: int = 1,
+) -> tuple[str, ...]:
+    """The faults in a report on these rows that chance does not explain, among `n_reports`."""
+    level = 1 - 0.05 / n_reports
+
+    def is_clearly_positive(values: AnyArray) -> bool:
+        weighted = weights / weights.max() * values
+        return (loss_difference(weighted, np.zeros(len(y)), groups, level).lower or 0) > 0
+
+    notes = []
+    # The errors of an exact fit are rounding, which may well have one sign.
+    if report.bias and report.rmse > 1e-12 * np.abs(y).max():
+        errors = np.sign(report.bias) * (prediction - y) / report.rmse
+        if is_clearly_positive(errors - _MAX_BIAS):
+            notes.append(
+                f"The predictions are too {'high' if report.bias > 0 else 'low'}, by "
+                f"{abs(report.bias):.3g} on average, which is more than chance explains."
+            )
+    if bounds and is_clearly_positive(_MIN_COVERAGE - ((bounds[0] <= y) & (y <= bounds[1]))):
+        notes.append(
+            f"The 95% prediction intervals hold only {report.interval_coverage:.0%} of the "
+            "outcomes, which is fewer than chance explains."
+        )
+    return tuple(notes)
 
 
 def root_mean_square(values: FloatArray, shares: FloatArray) -> float:

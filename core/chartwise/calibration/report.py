@@ -1,6 +1,7 @@
 """The calibration report on pairs of a probability and an outcome."""
 
 import math
+from typing import Annotated
 
 import msgspec
 import numpy as np
@@ -8,12 +9,14 @@ import numpy as np
 from chartwise.calibration.alarm import AlarmStatus
 from chartwise.calibration.curve import Curve, Pooled, isotonic, reliability_curve
 from chartwise.calibration.maps import CLIP, fit_logistic_map, log_odds
+from chartwise.calibration.roc import Roc, auc_interval, roc_curve
 from chartwise.errors import InvalidInput
 from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray
 
 _EDGES = np.arange(11) / 10
 # Around one half, this keeps 95% of the probabilities within 0.36 and 0.64.
 _MIN_LOG_ODDS_SD = 0.3
+_AucBound = Annotated[float | None, msgspec.Meta(description="An end of a 95% interval for `auc`.")]
 
 
 class StatusFigures(msgspec.Struct, frozen=True):
@@ -50,6 +53,8 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     brier: float | None = None
     log_loss: float | None = None
     auc: float | None = None
+    auc_lower: _AucBound = None
+    auc_upper: _AucBound = None
     uncertainty: float | None = None
     miscalibration: float | None = None
     discrimination: float | None = None
@@ -58,6 +63,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     log_odds_sd: float | None = None
     ece: float | None = None
     curve: Curve | None = None
+    roc: Roc | None = None
     histogram: Histogram
     by_status: dict[str, StatusFigures] = {}
     alarm: AlarmStatus | None = None
@@ -69,6 +75,7 @@ def compute_report(
     y: FloatArray,
     *,
     weights: FloatArray | None = None,
+    groups: IntArray | None = None,
     statuses: AnyArray | None = None,
     pending: int = 0,
     alarm: AlarmStatus | None = None,
@@ -77,7 +84,8 @@ def compute_report(
     """Report on probabilities `p`, where NaN abstains, and outcomes `y` within [0, 1].
 
     Brier loss is split as by Dimitriadis, Gneiting and Jordan (2021). The alarm depends on the
-    order of the pairs, which only the caller knows, so it is passed in.
+    order of the pairs, which only the caller knows, so it is passed in. Rows that share one of
+    the `groups` count as one cluster in the interval for the AUC.
 
     >>> p, y = np.repeat([0.1, 0.9], 4), np.array([0.0, 0, 0, 1, 0, 1, 1, 1])
     >>> report = compute_report(p, y)
@@ -93,7 +101,10 @@ def compute_report(
         notes += (f"Abstentions are left out of the figures: {abstained:,} here.",)
     counted = w > 0
     p, y, w = p[counted], y[counted].astype(np.float64), w[counted]
-    figures, reasons = _figures(p, y, w) if len(p) else ({}, ("There are no pairs to judge.",))
+    groups = None if groups is None else groups[counted]
+    figures, reasons = (
+        _figures(p, y, w, groups) if len(p) else ({}, ("There are no pairs to judge.",))
+    )
     report = Report(
         n=len(p),
         pending=pending,
@@ -132,11 +143,11 @@ def _by_status(statuses: AnyArray, losses: FloatArray, w: FloatArray) -> dict[st
 
 
 def _figures(
-    p: FloatArray, y: FloatArray, w: FloatArray
-) -> tuple[dict[str, float | Curve], tuple[str, ...]]:
+    p: FloatArray, y: FloatArray, w: FloatArray, groups: IntArray | None
+) -> tuple[dict[str, float | Curve | Roc], tuple[str, ...]]:
     pooled = Pooled.of(p, y, w)
     total = float(w.sum())
-    positives, negatives = pooled.weight * pooled.y, pooled.weight * (1 - pooled.y)
+    positives, negatives = pooled.positives, pooled.negatives
     fitted = isotonic(pooled.y, pooled.weight)
     brier = float(w @ (p - y) ** 2) / total
     # The variance is ȳ(1 − ȳ) for outcomes of 0 and 1, and keeps the parts adding up for fractions.
@@ -147,7 +158,7 @@ def _figures(
     log_likelihood += negatives @ np.log(np.maximum(1 - pooled.p, CLIP))
     bin_errors = np.bincount(_bins(pooled.p), positives - pooled.weight * pooled.p)
     z = log_odds(pooled.p)
-    figures: dict[str, float | Curve] = {
+    figures: dict[str, float | Curve | Roc] = {
         "log_odds_sd": math.sqrt(pooled.weight @ (z - pooled.weight @ z / total) ** 2 / total),
         "brier": brier,
         "log_loss": abs(float(log_likelihood)) / total,
@@ -159,12 +170,17 @@ def _figures(
     }
     if (auc := pooled.auc()) is None:
         return figures, ("The outcomes have a single class, so auc, intercept and slope are null.",)
-    figures["auc"] = auc
+    figures |= {"auc": auc, "roc": roc_curve(pooled)}
+    notes: tuple[str, ...] = ()
+    if interval := auc_interval(auc, pooled, y, w, groups):
+        figures["auc_lower"], figures["auc_upper"] = interval
+    else:
+        notes = ("A class rests on a single row or group, so auc has no interval.",)
     figures["intercept"] = fit_logistic_map(z, pooled.y, pooled.weight, penalty=math.inf).intercept
     if z[-1] - z[0] < 1e-6:
-        return figures, ("The probabilities are all equal, so slope is null.",)
+        return figures, ("The probabilities are all equal, so slope is null.", *notes)
     of_positives, of_negatives = z[positives > 0], z[negatives > 0]
     if of_positives[0] >= of_negatives[-1] or of_negatives[0] >= of_positives[-1]:
-        return figures, ("The probabilities separate the classes, so slope is null.",)
+        return figures, ("The probabilities separate the classes, so slope is null.", *notes)
     line = fit_logistic_map(z, pooled.y, pooled.weight, penalty=0.0, may_reverse=True)
-    return figures | {"slope": line.slope}, ()
+    return figures | {"slope": line.slope}, notes

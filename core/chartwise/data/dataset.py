@@ -86,7 +86,7 @@ class Dataset:
             features,
             None if y is None else as_outcomes(y),
             None if groups is None else group_numbers(groups),
-            None if weights is None else _as_weights(weights),
+            None if weights is None else as_weights(weights),
             None if ids is None or len(set(ids)) == len(ids) else group_numbers(ids),
         )
 
@@ -177,7 +177,7 @@ def group_numbers(groups: Sequence[Any] | AnyArray) -> IntArray:
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.int64)
 
 
-def _as_weights(given: Any) -> FloatArray:
+def as_weights(given: Any) -> FloatArray:
     try:
         weights = np.ascontiguousarray(unmasked(given), dtype=np.float64).reshape(len(given))
     except (TypeError, ValueError):

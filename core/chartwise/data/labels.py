@@ -156,6 +156,13 @@ class Classes(msgspec.Struct, frozen=True, dict=True):
             return y
         return self.codes(y).astype(np.float64)
 
+    def targets(self, y: AnyArray) -> FloatArray:
+        """Each row's share in each class."""
+        if len(self.labels) > 2:
+            return np.eye(len(self.labels))[self.codes(y)]
+        share = self.second_class_share(y)
+        return np.column_stack([1 - share, share])
+
     def outputs(self, probabilities: FloatArray, threshold: float = 0.5) -> Outputs:
         """The fields of a classifier's reply. A row of NaN abstains, and predicts None."""
         outputs: Outputs = {"classes": self.labels, "probabilities": probabilities}

@@ -1,4 +1,4 @@
-"""How well any classifier's probabilities held on rows that it had not seen: `reliability`."""
+"""How any classifier did on rows that it had not seen: `reliability` and `roc`."""
 
 from typing import TYPE_CHECKING
 
@@ -6,7 +6,7 @@ from chartwise.data.labels import Label
 from chartwise.kinds.base import Fit
 from chartwise.numerics.arrays import Outputs
 from chartwise.plots.base import Options, Plot, Subject, never
-from chartwise.plots.palette import BLUE, GREY, INK, PALE
+from chartwise.plots.palette import BLUE, GREY, INK, PALE, VERMILION
 from chartwise.plots.text import counted, display_name
 
 if TYPE_CHECKING:
@@ -65,6 +65,34 @@ def _reliability(figure: "StyledFigure", subject: Subject[Fit], options: Options
     figure.add_note(f"{counted(report['n'], 'held-out row')}. {figures}.")
 
 
+def _roc(figure: "StyledFigure", subject: Subject[Fit], options: Options) -> None:
+    report = _report(subject)
+    (axes,) = figure.panels(height=270)
+    rates = report["roc"]["false_positive_rate"], report["roc"]["true_positive_rate"]
+    (line,) = axes.plot(*rates, color=BLUE, linewidth=1.8)
+    figure.add_legend_entry("This model", line)
+    (diagonal,) = axes.plot([0, 1], [0, 1], color=INK, linestyle="--", linewidth=0.8, zorder=1.5)
+    figure.add_legend_entry("Chance", diagonal)
+    if len(report.get("by_class", ())) == 2:
+        first, second = (each["recall"] for each in report["by_class"])
+        classes = subject.fit.label_classes
+        found, cleared = (
+            (first, second) if classes and classes.positive_index == 0 else (second, first)
+        )
+        (point,) = axes.plot(1 - cleared, found, "o", color=VERMILION, mec="w", markersize=7)
+        figure.add_legend_entry("Its predicted classes", point)
+    axes.set(xlabel="False positive rate", ylabel="True positive rate")
+    axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    figure.percent_ticks(axes.xaxis)
+    figure.percent_ticks(axes.yaxis)
+    figure.gridlines(axes, "both")
+    area = f"AUC {report['auc']:.3f}"
+    if report["auc_lower"] is not None:
+        area += f" (95% interval {report['auc_lower']:.3f} to {report['auc_upper']:.3f})"
+    figure.add_note(f"{counted(report['n'], 'held-out row')}. {area}.")
+    figure.add_note(f"A row is positive if {monitored_class(subject)} came true.")
+
+
 PLOTS = (
     Plot(
         "reliability",
@@ -75,5 +103,15 @@ PLOTS = (
         of=Fit,
         shows_rows=never,
         when=lambda subject: bool(_report(subject).get("curve")),
+    ),
+    Plot(
+        "roc",
+        "ROC curve",
+        "The nearer the curve comes to the top left corner, the more positives a threshold on the "
+        "probability can find for few false ones.",
+        _roc,
+        of=Fit,
+        shows_rows=never,
+        when=lambda subject: bool(_report(subject).get("roc")),
     ),
 )

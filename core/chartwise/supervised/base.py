@@ -131,6 +131,7 @@ class Outcomes:
     weights: FloatArray
     groups: IntArray | None
     prevalence: float | None
+    threshold: float = 0.5
 
     @classmethod
     def of(
@@ -153,13 +154,10 @@ class Outcomes:
             )
         limits.check_shape("The table of class probabilities", len(y), n_classes)
         limits.check_shape("The table of classes by columns", n_classes, data.X.shape[1])
-        if n_classes == 2:
-            share = classes.second_class_share(y)
-            targets = np.column_stack([1 - share, share])
-        else:
-            targets = np.eye(n_classes)[classes.codes(y)]
         weights = np.ones(len(y)) if data.weights is None else data.weights
-        outcomes = cls(classes, targets, weights, data.groups, spec.prevalence)
+        outcomes = cls(
+            classes, classes.targets(y), weights, data.groups, spec.prevalence, spec.threshold
+        )
         if every_class:
             outcomes.require_every_class()
         return outcomes
@@ -167,7 +165,12 @@ class Outcomes:
     def take(self, rows: IntArray) -> "Outcomes":
         groups = None if self.groups is None else self.groups[rows]
         return Outcomes(
-            self.classes, self.targets[rows], self.weights[rows], groups, self.prevalence
+            self.classes,
+            self.targets[rows],
+            self.weights[rows],
+            groups,
+            self.prevalence,
+            self.threshold,
         )
 
     def require_every_class(self) -> None:
@@ -213,14 +216,16 @@ class Outcomes:
         scores: FloatArray,
         status: str | AnyArray = "converged",
         weights: FloatArray | None = None,
+        predicted: AnyArray | None = None,
     ) -> Validation:
         """Validate these rows' out-of-fold scores, by default weighted to the prevalence."""
         if not self.weights.any():
             raise InvalidInput("No held-out row has any weight.")
         weights = self.population_weights if weights is None else weights
-        return Validation.of(
-            as_probabilities(scores), self.targets, weights, self.groups, self.classes, status
-        )
+        P = as_probabilities(scores)
+        if predicted is None:
+            predicted = self.classes.outputs(P, self.threshold)["predicted"]
+        return Validation.of(P, self.targets, weights, self.groups, self.classes, status, predicted)
 
 
 def importance_budget(data: Dataset, per_row: float, n_scores: int = 1) -> int:

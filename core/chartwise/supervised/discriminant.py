@@ -14,7 +14,7 @@ from msgspec import Meta
 from chartwise.calibration import LogisticMap, fit_logistic_map
 from chartwise.data.dataset import Dataset
 from chartwise.data.duplicates import with_duplicates_grouped
-from chartwise.data.labels import Label
+from chartwise.data.labels import Classes, Label
 from chartwise.errors import InvalidInput, message, quoted, row_ref
 from chartwise.kinds.base import Extra, FitContext, Operation, Share
 from chartwise.limits import Limits
@@ -399,7 +399,7 @@ class DiscriminantFit(Classifier, frozen=True, kw_only=True, tag="discriminant")
         if self.decision_map is None:
             return self.reply(scores, outside)
         decision = scores[:, 0]
-        predicted = np.array(self.classes.labels, dtype=object)[(decision > 0).astype(np.int64)]
+        predicted = _decided(self.classes, decision)
         outputs = self.reply(self.decision_map(scores), outside)
         return outputs | {"predicted": predicted, "decision": decision}
 
@@ -482,16 +482,23 @@ def _cross_validated(
         decision_map = map_on(np.ones(len(held.rows), dtype=np.bool_))
     with optional_validation(warnings):
         held = held or out_of_fold()
-        scores = held.scores.copy()
+        scores, predicted = held.scores.copy(), None
         if decision_map:
+            predicted = _decided(outcomes.classes, held.scores[:, 0])
             for own, rest in held.others():
                 scores[own] = map_on(rest)(held.scores[own])
         by_priors = None if spec.priors is None else weights[held.rows]
-        validation = outcomes.take(held.rows).validation(scores, weights=by_priors)
+        validation = outcomes.take(held.rows).validation(
+            scores, weights=by_priors, predicted=predicted
+        )
         warnings += validation.warnings
         link = decision_map or np.asarray
         importance = held.importance.result(lambda scores: as_probabilities(link(scores)))
     return decision_map, validation, importance
+
+
+def _decided(classes: Classes, decision: FloatArray) -> AnyArray:
+    return np.array(classes.labels, dtype=object)[(decision > 0).astype(np.int64)]
 
 
 def _decision_mapper(held: OutOfFold, outcomes: Outcomes) -> Callable[[AnyArray], LogisticMap]:

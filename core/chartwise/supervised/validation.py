@@ -8,8 +8,8 @@ import msgspec
 import numpy as np
 
 from chartwise.calibration import BrierDifference, Report, compute_report
+from chartwise.calibration.by_class import ClassReport
 from chartwise.calibration.comparison import loss_difference
-from chartwise.calibration.multiclass import MulticlassReport
 from chartwise.calibration.report import is_slope_telling
 from chartwise.data.dataset import Dataset
 from chartwise.data.folds import Fold, Folds, held_out_rows, make_fold
@@ -112,7 +112,8 @@ class Validation(msgspec.Struct, frozen=True):
     """The Brier loss, as in the report, of always answering with the class shares."""
     skill: BrierDifference
     """The model against that constant, over the probabilities of all classes."""
-    multiclass: MulticlassReport | None = None
+    by_class: ClassReport | None = None
+    """None in an artifact of format 1."""
 
     @classmethod
     def of(
@@ -123,7 +124,9 @@ class Validation(msgspec.Struct, frozen=True):
         groups: IntArray | None,
         classes: Classes,
         status: str | AnyArray,
+        predicted: AnyArray | None = None,
     ) -> "Validation":
+        """`predicted` has the model's labels for these rows, by default the likeliest."""
         many = targets.shape[1] > 2
         shares = np.average(targets, axis=0, weights=weights)
 
@@ -139,15 +142,15 @@ class Validation(msgspec.Struct, frozen=True):
         report = compute_report(
             *monitored(probabilities),
             weights=weights,
+            groups=groups,
             statuses=np.full(len(targets), status, dtype=object),
             notes=(TOP_LABEL_NOTE,) if many else (),
         )
         baseline = np.average(np.subtract(*monitored(constant)) ** 2, weights=weights)
-        multiclass = None
-        if many:
-            codes = targets.argmax(axis=1)
-            multiclass = MulticlassReport.of(probabilities, codes, classes.labels, weights)
-        return cls(report, float(baseline), loss_difference(losses, flat, groups), multiclass)
+        if predicted is None:
+            predicted = classes.outputs(probabilities)["predicted"]
+        by_class = ClassReport.of(classes, probabilities, predicted, targets, weights)
+        return cls(report, float(baseline), loss_difference(losses, flat, groups), by_class)
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -167,9 +170,8 @@ class Validation(msgspec.Struct, frozen=True):
 
     def summary(self) -> Outputs:
         report: Outputs = msgspec.to_builtins(self.report)
-        if self.multiclass:
-            report |= msgspec.to_builtins(self.multiclass)
-            report["notes"] = self.report.notes + self.multiclass.notes
+        if self.by_class:
+            report = self.by_class.added_to(report)
         return report | {
             "baselines": {"global_constant": self.global_constant},
             "skill": msgspec.to_builtins(self.skill),

@@ -5,8 +5,8 @@ from typing import Annotated
 import msgspec
 from msgspec import UNSET, Meta, UnsetType
 
-from chartwise.calibration import Report
-from chartwise.calibration.multiclass import ClassFigures
+from chartwise.calibration import Histogram, Report
+from chartwise.calibration.by_class import ClassFigures
 from chartwise.data.labels import Label
 
 Numbers = list[float | None]
@@ -118,19 +118,49 @@ class Rows(FromVersion, kw_only=True):
     ids: list[str] | UnsetType = UNSET
 
 
-class Evaluation(Report, frozen=True, kw_only=True):
-    """A version's calibration. A figure that is undefined is null, and `notes` says why."""
+_Figure = float | UnsetType | None
+
+
+class Figures(Report, frozen=True, kw_only=True):
+    """A report on labelled rows. A figure that is undefined is null, and `notes` says why.
+
+    For a model that predicts a number, it has `n`, `notes`, and the fields from `rmse` on.
+    """
+
+    histogram: Histogram | UnsetType = UNSET  # type: ignore[assignment]
+    macro_auc: Annotated[_Figure, Meta(description="With more than two classes.")] = UNSET
+    multiclass_brier: Annotated[_Figure, Meta(description="With more than two classes.")] = UNSET
+    by_class: list[ClassFigures] | UnsetType = UNSET
+    confusion: Annotated[
+        list[list[int]] | UnsetType | None,
+        Meta(description="Rows by true class, then by predicted class, ordered as in `by_class`."),
+    ] = UNSET
+    rmse: Annotated[_Figure, Meta(description="The root mean squared error.")] = UNSET
+    constant_rmse: Annotated[_Figure, Meta(description="That of these rows' own mean.")] = UNSET
+    mae: Annotated[_Figure, Meta(description="The mean absolute error.")] = UNSET
+    bias: Annotated[_Figure, Meta(description="The mean of prediction less outcome.")] = UNSET
+    interval_coverage: Annotated[
+        _Figure, Meta(description="The share of outcomes within their 95% prediction intervals.")
+    ] = UNSET
+    interval_width: Annotated[_Figure, Meta(description="The intervals' mean width.")] = UNSET
+    out_of_support_share: float
+
+
+class Evaluation(Figures, frozen=True, kw_only=True):
+    """A version's report on labelled rows, and how far their table is from its own.
+
+    For a model that predicts a number, it has `n`, `notes`, and the fields from `rmse` on.
+    """
 
     model: str
     version: int
     unknown_column_share: float
     absent_column_share: float
     unknown_share: float | None
-    out_of_support_share: float
-    macro_auc: float | UnsetType | None = UNSET
-    multiclass_brier: float | UnsetType = UNSET
-    by_class: list[ClassFigures] | UnsetType = UNSET
-    confusion: list[list[int]] | UnsetType | None = UNSET
+    by_segment: Annotated[
+        dict[str, dict[str, Figures]] | UnsetType,
+        Meta(description="With `segments`: a report for each value, under each name."),
+    ] = UNSET
 
 
 class Distances(msgspec.Struct):

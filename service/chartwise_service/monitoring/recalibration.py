@@ -53,6 +53,8 @@ class Recalibrator:
             np.argsort(np.argsort(firsts))[groups] if len(firsts) < len(groups) else None,
             statuses=np.array(statuses, dtype=object)[pairs["status"]],
             seed=model.spec.seed,
+            classes=model.fit.label_classes,
+            threshold=spec.threshold if (spec := model.fit.classifier_spec) else 0.5,
         )
         mark = "Synthetic data. " if version.is_synthetic else ""
         number = self._versions.add(

@@ -12,7 +12,7 @@ from tests.core.plots.looking import ON_SURFACE, TUNED, draw_all, seam_rows, tex
 from tests.core.samples import reloaded
 
 PROJECTION = {"scree", "scores", "loadings", "correlations"}
-LDA = {"regions", "scores", "reliability"}
+LDA = {"regions", "scores", "reliability", "roc"}
 
 
 def fitted(spec, **more):
@@ -30,11 +30,11 @@ def fitted(spec, **more):
         ({"kind": "ispca"}, PROJECTION | {"screening"}),
         ({"kind": "discriminant"}, LDA),
         ({"kind": "discriminant", "method": "class_mean_pca"}, {"scores"}),
-        ({"kind": "logistic"}, {"reliability"}),
+        ({"kind": "logistic"}, {"reliability", "roc"}),
         ({"kind": "linear"}, set()),
         (ON_SURFACE, {"slice", "unfolding", "statuses"}),
         (ON_SURFACE | {"unfold": False}, {"slice", "statuses"}),
-        (TUNED, {"slice", "unfolding", "statuses", "tuning", "reliability"}),
+        (TUNED, {"slice", "unfolding", "statuses", "tuning", "reliability", "roc"}),
     ],
 )
 def test_each_kind_offers_its_plots(spec, names):
