@@ -44,6 +44,7 @@ _BOUNDS = {
     "MAX_BOXES": 30,
     "MAX_LEVELS": 6,
     "MAX_COMPONENTS": 8,
+    "MAX_CONFUSION_CLASSES": 20,
     "MAX_LISTED": 60,
     "MAX_MOVES": MAX_MOVES,
 }

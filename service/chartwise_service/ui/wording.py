@@ -30,6 +30,10 @@ BASELINES = {
     "global_constant": "Always the overall rate",
     "local_constant": "The rate among the nearest rows",
 }
+NUMERIC_BASELINES = {
+    "global_constant": "Always the mean",
+    "local_constant": "The mean of the nearest rows",
+}
 SIGNALS = {
     "fallback": ("Fallbacks", "Rows that got no local fit."),
     "out_of_support": ("Out of support", "Rows unlike the training rows."),
