@@ -14,9 +14,11 @@ from chartwise_service.codecs.forms import FileOptions, Form
 from chartwise_service.codecs.json import as_member, decode_member
 
 MATRICES = ("X", "scores")
-ROLES = {"target": "y", "id": "ids", "group": "groups", "weight": "weights"}
+ROLES = {"target": "y", "id": "ids", "group": "groups", "weight": "weights", "segment": "segments"}
 """The field that each of these file options supplies."""
-_REPEATABLE = frozenset({"include", "drop", "keep", "verbatim", "na", "components", "query"})
+_REPEATABLE = frozenset(
+    {"include", "drop", "keep", "verbatim", "na", "components", "query", "segment"}
+)
 
 
 class Field(NamedTuple):

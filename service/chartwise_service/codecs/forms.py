@@ -33,6 +33,13 @@ Groups: TypeAlias = Annotated[
 Weights: TypeAlias = Annotated[
     list[float] | None, Meta(description="One weight per row, 0 or greater.")
 ]
+Segments: TypeAlias = Annotated[
+    dict[str, list[str | int | float | bool | None]] | None,
+    Meta(
+        description="Under each name, such as `site`, one value per row. Each value gets a report "
+        "of its own. At most 8 names, with 200 different values in all."
+    ),
+]
 MissingRule: TypeAlias = Annotated[
     Missing | None,
     Meta(description="What becomes of missing cells. By default, as in the spec."),
@@ -139,10 +146,12 @@ class SimulateForm(Form, kw_only=True):
 
 
 class EvaluateForm(RowsForm, kw_only=True):
-    """Rows with known outcomes, to check the model's calibration on."""
+    """Rows with known outcomes, to judge the model on."""
 
     y: Outcomes = None
     groups: Groups = None
+    weights: Weights = None
+    segments: Segments = None
     ordered: Annotated[
         bool, Meta(description="The rows are in order of time, so the alarm keeps their order.")
     ] = False
@@ -178,6 +187,10 @@ class FileOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     target: Annotated[str | None, Meta(description="The column that supplies `y`.")] = None
     group: Annotated[str | None, Meta(description="The column that supplies `groups`.")] = None
     weight: Annotated[str | None, Meta(description="The column that supplies `weights`.")] = None
+    segment: Annotated[
+        tuple[str, ...],
+        Meta(description="Columns that supply `segments`, features or not."),
+    ] = ()
     id: Annotated[
         str | None,
         Meta(description="The column that supplies `ids`. An unnamed first one is `row_names`."),

@@ -47,6 +47,8 @@ class Decoded(msgspec.Struct, Generic[F]):
     ids: list[str] | None = None
     groups: list[str] | None = None
     weights: Any = None
+    segments: dict[str, Any] | None = None
+    """Checked by the model."""
     set_aside: tuple[str, ...] = ()
     """A file's columns that are not features."""
     na: Sequence[str] = ()

@@ -121,7 +121,7 @@ ROUTES = [
     ),
     _route(
         "evaluate",
-        "Report how well the model is calibrated on labelled rows. Nothing is stored.",
+        "Report how well the model does on labelled rows. Nothing is stored.",
         replies.Evaluation,
         {"X": _ROWS, "y": [0, 1]},
         gives_files=False,

@@ -121,5 +121,11 @@ def _bind(
             components=fields.components,
         )
     return LONG, partial(
-        call, request.y, groups=request.groups, ordered=fields.ordered, sampling=fields.sampling
+        call,
+        request.y,
+        groups=request.groups,
+        weights=request.weights,
+        segments=request.segments,
+        ordered=fields.ordered,
+        sampling=fields.sampling,
     )

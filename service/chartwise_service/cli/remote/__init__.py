@@ -1,5 +1,5 @@
 """Commands that call a running service."""
 
-from chartwise_service.cli.remote import fitting, predicting, registry
+from chartwise_service.cli.remote import evaluating, fitting, predicting, registry
 
-COMMANDS = [*fitting.COMMANDS, *predicting.COMMANDS, *registry.COMMANDS]
+COMMANDS = [*fitting.COMMANDS, *predicting.COMMANDS, *evaluating.COMMANDS, *registry.COMMANDS]

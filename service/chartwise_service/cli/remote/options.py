@@ -88,6 +88,18 @@ def file_options(*names: str) -> Decorator:
 MISSING_OPTION = click.option(
     "--missing", type=click.Choice(["fill", "error", "zero"]), help="For missing values."
 )
+USE_OPTIONS = together(
+    click.option(
+        "--version", default="production", show_default=True, help="A number or an alias."
+    ),
+    click.option(
+        "--absent", type=click.Choice(["error", "zero"]), help="For columns that the file lacks."
+    ),
+    click.option(
+        "--unknown", type=click.Choice(["error", "ignore"]), help="For columns new to the model."
+    ),
+    MISSING_OPTION,
+)
 SPEC_OPTIONS = together(
     click.option("--spec", metavar="JSON|FILE", help="The spec, or a file that holds it."),
     click.option("--kind", help="The spec's kind.  [default: chart]"),

@@ -11,7 +11,7 @@ import click
 from chartwise_service.cli import kernels
 from chartwise_service.cli.remote.options import (
     FILE,
-    MISSING_OPTION,
+    USE_OPTIONS,
     file_options,
     remote_command,
     replacing,
@@ -31,16 +31,7 @@ _ROWS_OPTIONS = together(
         type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
         help="The CSV file to write, once every row is answered.  [default: standard output]",
     ),
-    click.option(
-        "--version", default="production", show_default=True, help="A number or an alias."
-    ),
-    click.option(
-        "--absent", type=click.Choice(["error", "zero"]), help="For columns that the file lacks."
-    ),
-    click.option(
-        "--unknown", type=click.Choice(["error", "ignore"]), help="For columns new to the model."
-    ),
-    MISSING_OPTION,
+    USE_OPTIONS,
     click.option(
         "--batch-rows",
         type=click.IntRange(min=1),

@@ -120,10 +120,21 @@ def read_keys(raw: RawTable, at: int, verbatim: bool) -> list[str]:
             message("Column {},", column_ref([raw.names[at]])), raw.column(at).to_numpy()
         )
     text = _filled_text(raw, at, verbatim)
-    # pandas writes whole numbers so once their column has had a missing value.
-    if not verbatim and pc.any(pc.ends_with(text, ".0")).as_py():
-        text = pc.replace_substring_regex(text, r"^([0-9]+)\.0$", r"\1")
-    return listed(text)
+    return listed(text if verbatim else _without_point_zero(text))
+
+
+def read_segment(raw: RawTable, at: int, verbatim: bool, na: Collection[str] = ()) -> list[str]:
+    """Values as they are written. A missing one is empty."""
+    text = pc.utf8_trim_whitespace(joined([raw.column(at)]))
+    text = pc.if_else(pa.array(are_missing(raw, at, verbatim, na)), "", text)
+    return listed(text if verbatim else _without_point_zero(text))
+
+
+def _without_point_zero(text: Any) -> Any:
+    """pandas writes whole numbers so once their column has had a missing value."""
+    if pc.any(pc.ends_with(text, ".0")).as_py():
+        return pc.replace_substring_regex(text, r"^([0-9]+)\.0$", r"\1")
+    return text
 
 
 def read_weights(raw: RawTable, at: int) -> FloatArray:

@@ -30,7 +30,14 @@ def has_row_per_feature(raw: RawTable, options: FileOptions, hints: Hints) -> bo
     if (dialect := dialect_of(raw.names)) is QIIME:
         return True
     # A request that has a use for the first column takes the file as it stands.
-    used = (options.id, options.group, options.target, *options.drop, *options.keep)
+    used = (
+        options.id,
+        options.group,
+        options.target,
+        *options.segment,
+        *options.drop,
+        *options.keep,
+    )
     corner = raw.names[0]
     if corner in hints.features or fold(corner) in {*hints.text, *(fold(n) for n in used if n)}:
         return False

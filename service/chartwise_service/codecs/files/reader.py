@@ -16,6 +16,7 @@ import pyarrow as pa
 from chartwise.data.column_checks import is_key
 from chartwise.data.columns import fold
 from chartwise.data.hints import Hints
+from chartwise.data.segments import check_segment_count
 from chartwise.data.table import FileInfo, Table
 from chartwise.errors import InvalidInput, column_ref, message, quoted
 from chartwise.limits import Limits
@@ -115,7 +116,8 @@ def _open_samples(
     """The table with a row for each sample, and the options that remain to be applied to it."""
     features = form.features
     roles = {fold(name) for name in (options.target, options.id, options.group) if name}
-    texts = {*roles, *hints.text, *map(fold, options.verbatim)}
+    # A segment keeps its spelling, unless the model reads it as a number.
+    texts = {*roles, *hints.text, *map(fold, (*options.verbatim, *_only_segments(options, hints)))}
 
     def is_text(name: str) -> bool:
         # Which column joins the metadata, or which rows have roles, is not known yet.
@@ -158,7 +160,7 @@ def _assign(
     hints: Hints,
 ) -> dict[str, Any]:
     """Give each column its role."""
-    roles = {role: name for role in ROLES if (name := getattr(options, role)) is not None}
+    roles = {role: name for role in ROLES if isinstance(name := getattr(options, role), str)}
     own = {
         role: raw.require(role, name)
         for role, name in roles.items()
@@ -180,7 +182,10 @@ def _assign(
     if (unused := index - aside - {key}) and not raw.is_transposed:
         labels = quoted(raw.names[at] for at in sorted(unused))
         raw = raw.noting(f"The file labels its rows by {labels}, which is not a feature.")
-    unspoken = map(raw.positions.get, hints.set_aside)
+    unspoken = (
+        *map(raw.positions.get, hints.set_aside),
+        *map(raw.find, _only_segments(options, hints)),
+    )
     aside |= {at for at in (key, *index, *unspoken) if at is not None} - kept
     features = list(filterfalse(aside.__contains__, range(len(raw.names))))
 
@@ -197,6 +202,8 @@ def _assign(
     )
 
     content = {ROLES[role]: _read_role(raw, role, at, options, hints) for role, at in own.items()}
+    if options.segment:
+        content["segments"] = _read_segments(raw, sheet, options, hints)
     names_aside = [raw.names[at] for at in sorted(aside)]
     if sheet is not None:
         for role, name in roles.items():
@@ -227,6 +234,26 @@ def _assign(
     }
 
 
+def _only_segments(options: FileOptions, hints: Hints) -> list[str]:
+    """The segments that are not also features."""
+    features = set(map(fold, (*hints.features, *options.keep))) if options.segment else set()
+    return [name for name in options.segment if fold(name) not in features]
+
+
+def _read_segments(
+    raw: RawTable, sheet: RawTable | None, options: FileOptions, hints: Hints
+) -> dict[str, list[str]]:
+    check_segment_count(len(names := dict.fromkeys(options.segment)))
+    segments = {}
+    for name in names:
+        if sheet is None or raw.find(name) is not None:
+            source, at = raw, raw.require("segment", name)
+        else:
+            source, at = sheet, sheet.require("segment", name, "the file lacks it, and metadata")
+        segments[name] = _read_role(source, "segment", at, options, hints)
+    return segments
+
+
 def _typed(raw: RawTable, options: FileOptions, hints: Hints) -> Table:
     verbatim = set(map(fold, options.verbatim))
     return cells.read_columns(
@@ -254,6 +281,8 @@ def _read_role(raw: RawTable, role: str, at: int, options: FileOptions, hints: H
     verbatim = fold(raw.names[at]) in map(fold, options.verbatim)
     if role == "target":
         return cells.read_labels(raw, at, verbatim or hints.has_text_labels, options.na)
+    if role == "segment":
+        return cells.read_segment(raw, at, verbatim, options.na)
     return cells.read_weights(raw, at) if role == "weight" else cells.read_keys(raw, at, verbatim)
 
 

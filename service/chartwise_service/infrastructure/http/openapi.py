@@ -40,7 +40,7 @@ _PATH_PARAMETERS = {
     "job_id": ("The job's id.", "^[0-9a-f]{32}$", "0" * 32),
 }
 # A file supplies these, so they are no parameters beside it.
-_FROM_FILE = {"X", "y", "features", "ids", "groups", "weights", "scores"}
+_FROM_FILE = {"X", "y", "features", "ids", "groups", "weights", "segments", "scores"}
 _DESCRIPTION = (
     "Fit, version and serve local probability models, projections and discriminants. "
     "Errors are problem documents with a stable `code`; under `/v2` they are `{error, code}`. "
