@@ -91,10 +91,6 @@ class Task(NamedTuple):
     X: pd.DataFrame
     y: np.ndarray
 
-    @property
-    def spec(self):
-        return {"kind": "chart"}
-
     def folds(self):
         kind = KFold if self.outcome == NUMBER else StratifiedKFold
         return list(kind(3, shuffle=True, random_state=SEED).split(self.X, self.y))

@@ -101,6 +101,10 @@ class Family:
         errors: AnyArray = np.square(self.mean(scores) - targets).sum(axis=-1)
         return errors / min(self.width, 2)
 
+    def reported_loss(self, mean_loss: float) -> float:
+        """Rounded, so that equal candidates tie."""
+        return round(mean_loss, 8)
+
     def log_loss(self, scores: FloatArray, targets: FloatArray, weights: FloatArray) -> float:
         """Summed, up to a constant."""
         raise NotImplementedError
@@ -253,6 +257,9 @@ class Gaussian(Family):
 
     def scores_of(self, mean: FloatArray) -> FloatArray:
         return mean
+
+    def reported_loss(self, mean_loss: float) -> float:
+        return self.scale * round(math.sqrt(mean_loss), 8)
 
     def log_loss(self, scores: FloatArray, targets: FloatArray, weights: FloatArray) -> float:
         """At the likeliest variance."""

@@ -38,8 +38,22 @@ _LOGISTIC_TOLERANCE = 0.05
 _ROUNDS = (10, 20, 35, 60, 100, 160, 250, 400, 640, 1000)
 _MAX_TREES = 4000
 _TREE_OPTIONS: dict[GlobalName, dict[str, Any]] = {
-    "trees": {"num_leaves": 12, "feature_fraction_bynode": 0.4, "learning_rate": 0.05},
-    "random_trees": {"num_leaves": 16, "extra_trees": True, "learning_rate": 0.08},
+    "trees": {
+        "num_leaves": 12,
+        "learning_rate": 0.065,
+        "feature_fraction_bynode": 0.4,
+        "min_data_in_leaf": 2,
+        "lambda_l2": 1.0,
+    },
+    "random_trees": {
+        "num_leaves": 16,
+        "learning_rate": 0.08,
+        "extra_trees": True,
+        "bagging_fraction": 0.7,
+        "bagging_freq": 1,
+        "min_data_in_leaf": 4,
+        "lambda_l2": 2.0,
+    },
 }
 
 
@@ -163,7 +177,9 @@ class _Boosting(Path):
 
         super().__init__(name, table, family)
         options = _boosting_options(name, family, n_rows, seed)
-        rows = lightgbm.Dataset(table.Z, table.y, weight=table.weights, params=options)
+        # A random split never parts a column's two highest bins, so a weightless row fills one more.
+        Z, y = np.vstack([table.Z, table.Z.max(axis=0) + 1]), np.r_[table.y, table.y[0]]
+        rows = lightgbm.Dataset(Z, y, weight=np.r_[table.weights, 0], params=options)
         self._booster = lightgbm.Booster(options, rows)
         self._rounds: list[int] = []
 
@@ -199,12 +215,8 @@ def _boosting_options(name: GlobalName, family: Family, n_rows: int, seed: int) 
         "num_leaves": min(round(own["num_leaves"] * size**0.4), 2**MAX_DEPTH),
         "learning_rate": min(rate, 0.3),
         "max_depth": MAX_DEPTH,
-        "min_data_in_leaf": 4,
         "min_data_in_bin": 1,
-        "lambda_l2": 2.0,
         "max_bin": 127,
-        "bagging_fraction": 0.7,
-        "bagging_freq": 1,
         "use_missing": False,
         "feature_pre_filter": False,
         "metric": "none",

@@ -18,16 +18,15 @@ Option = TypeVar("Option")
 
 _METRICS: dict[GeometryName, tuple[MetricName, ...]] = {
     "euclidean": ("plain",),
-    "standardized": ("plain", "sparse", "linear", "relevance", "ranks", "thresholds", "whitened"),
+    "standardized": ("plain", "sparse", "linear", "relevance", "thresholds", "whitened"),
     "simplex": ("plain",),
     "hellinger": ("plain",),
     "aitchison": ("plain", "linear"),
     "aitchison_standardized": ("plain", "sparse"),
 }
-_SUPPORTS = (8, 15, 30, 60, 120, 240, 480, 960, 1920)
+_SUPPORTS = (8, 20, 50, 120, 300, 750, 1900)
 _RIDGES = (1.0, 10.0)
 _COVARIATE_WEIGHTS = (0.0, 0.3, 1.0)
-_FEW_COLUMNS = 32
 
 
 class Space(NamedTuple):
@@ -57,17 +56,13 @@ def candidate_grid(
     spec: ChartSpec, data: Dataset, family: Family, limits: Limits
 ) -> dict[Space, list[Chart]]:
     """Each space's charts, in their `order`."""
-    (n_rows, n_columns), options = data.X.shape, {}
+    n_rows, options = len(data.X), {}
+    supports = _choices(spec.support_size, _supports(n_rows, family.width))
+    # Beside PLS with a choice of dimensions, PCA only costs time.
+    directions: tuple[Directions, ...] = ("pls",) if spec.dimension is None else ("pls", "pca")
     for geometry in geometries(spec):
         automatic = _METRICS[geometry] if spec.support_size is None else _METRICS[geometry][:1]
         for metric in _choices(spec.metric, automatic):
-            narrow = n_columns <= _FEW_COLUMNS or metric in ("sparse", "linear")
-            # PCA costs far more than PLS among many columns, and a learned metric has its own axes.
-            with_pca = spec.dimension is not None or (
-                narrow and metric == "plain" and family.width == 1
-            )
-            directions: tuple[Directions, ...] = ("pls", "pca") if with_pca else ("pls",)
-            supports = _choices(spec.support_size, _supports(n_rows, narrow, family.width))
             for weight in _covariate_weights(spec, metric, data.n_covariates > 0):
                 options[Space(geometry, metric, weight)] = (
                     _choices(spec.directions, directions),
@@ -107,13 +102,13 @@ def _covariate_weights(
     return _choices(spec.covariate_weight, _COVARIATE_WEIGHTS[0 if is_open else -1 :])
 
 
-def _supports(n_rows: int, narrow: bool, n_scores: int) -> tuple[int, ...]:
-    """Doubling sizes. The largest grows slowly with the table, as the best one does.
+def _supports(n_rows: int, n_scores: int) -> tuple[int, ...]:
+    """The largest size grows slowly with the table, as the best one does.
 
     Each class in a support costs a local fit, so many classes get smaller ones.
     """
-    largest = max(480, 6 * math.sqrt(n_rows)) if narrow else max(240, 2 * math.sqrt(n_rows))
-    reach = 1 / math.sqrt(max(n_scores / 4, 1))
+    largest = max(300, 3 * math.sqrt(n_rows))
+    reach = 1 / math.sqrt(max(n_scores / 3, 1))
     sizes = tuple(size for size in _SUPPORTS if size <= min(reach * largest, 0.75 * n_rows))
     return (*sizes, n_rows) if n_rows <= 500 * reach or not sizes else sizes
 

@@ -307,7 +307,7 @@ def _ranking(X: FloatArray) -> Metric:
 
 
 def _smooth_slopes(coordinates: FloatArray, sample: _Sample) -> FloatArray:
-    """The size of the slopes at each row, up to one factor, of kernel ridge regression (Matérn 3/2)."""
+    """How steep a kernel ridge regression (Matérn 3/2) is at each row, up to one factor."""
     from scipy.linalg import cho_factor, cho_solve
 
     centred = coordinates - coordinates.mean(axis=0)

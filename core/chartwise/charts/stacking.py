@@ -11,7 +11,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, softmax
+from scipy.special import expit
 
 from chartwise.charts.atlas import Chart
 from chartwise.charts.family import Family, Link
@@ -22,13 +22,14 @@ MAX_CHARTS = 12
 _MIN_CHART_WEIGHT = 0.05
 """Every row's diagnostics come from a chart."""
 _MIN_GLOBAL_WEIGHT, _MIN_STOP_WEIGHT = 0.02, 0.005
-_OWN_LOSS_SHARE = 0.25
-_TEMPERATURE = 2.5
+_OWN_LOSS_SHARE = 0.15
+_TEMPERATURE = 3.0
 _DESCENT_STEPS = 40
+_MAX_HANDICAP = 6.0
 _SUPPORT_POWER = 2.0
 _METRIC_LOG_PRIOR = {"sparse": 4.2, "linear": 3.0}
 _LOG_PRIOR_PER_LOG_COLUMN = 0.6
-_GLOBAL_PRIOR = 0.15
+_GLOBAL_PRIOR = 0.25
 """Each global model's prior weight, over that of all charts."""
 _NO_SKILL_LOG_PRIOR = 1.0
 
@@ -85,7 +86,7 @@ def stack(
     kept /= max(kept.sum() + max(shares[:n_charts].sum(), _MIN_CHART_WEIGHT), 1e-300)
     target, rest = _mixed(shares, Z), 1 - kept.sum()
     wanted = (target - _mixed(kept, Z[n_charts:])) / rest
-    n_picks = math.ceil(MAX_CHARTS * min(2 * rest, 1))
+    n_picks = math.ceil(MAX_CHARTS * rest)
     picks = _greedy_picks(Z[:n_charts] - wanted, target, weights, n_picks, candidates, family)
     chosen = np.r_[rest * picks / n_picks, kept]
     return Stack(chosen, _recalibration(_mixed(chosen, Z).astype(np.float64), Y, weights, family))
@@ -107,18 +108,29 @@ def _q_aggregate(
     losses = family.losses(Z, Y.astype(Z.dtype)) @ weights
     # Dividing by twice the noise variance turns a squared error into a log likelihood.
     scale = weights.sum() / (2 * _TEMPERATURE * (losses.min() + family.loss_floor))
-    logits = log_priors - scale * losses / 2
-    for step in range(_DESCENT_STEPS):
-        shares = softmax(logits)
-        mean = family.mean(_mixed(shares, Z))
-        pulls = weights[:, None] * family.pull(mean, mean - Y) * (2 / min(family.width, 2))
-        slopes = _products(Z, pulls)
-        move = log_priors - scale * (slopes + _OWN_LOSS_SHARE * (losses - slopes)) - logits
-        move -= shares @ move
-        length = 0.5 * (1 - step / (_DESCENT_STEPS + 5))
-        logits += move * length / max(1.0, math.sqrt(shares @ move**2))
-    blended: FloatArray = softmax(logits)
-    return blended
+
+    def measure(logits: FloatArray) -> tuple[float, FloatArray, FloatArray]:
+        """The objective, the shares, and the direction of mirror descent."""
+        log_shares = logits - np.logaddexp.reduce(logits)
+        shares = np.exp(log_shares)
+        errors = (mean := family.mean(_mixed(shares, Z).astype(np.float64))) - Y
+        weighted = errors * (weights / min(family.width, 2))[:, None]
+        slopes = _products(Z, 2 * family.pull(mean, weighted))
+        penalties = scale * _OWN_LOSS_SHARE * losses + log_shares - log_priors
+        of_blend = scale * (1 - _OWN_LOSS_SHARE)
+        value = of_blend * np.vdot(weighted, errors) + shares @ penalties
+        return float(value), shares, -(of_blend * slopes + penalties)
+
+    # However far behind a candidate is on its own, it starts within reach of the blend.
+    logits = log_priors - np.minimum(scale * (losses - losses.min()) / 2, _MAX_HANDICAP)
+    (value, shares, move), length = measure(logits), 1 / math.sqrt(1 + len(Y))
+    for _ in range(_DESCENT_STEPS):
+        tried = measure(logits + length * move)
+        if tried[0] <= value:
+            logits, (value, shares, move), length = logits + length * move, tried, min(1.5 * length, 1)
+        else:
+            length /= 3
+    return shares
 
 
 def _greedy_picks(

@@ -41,7 +41,7 @@ class Candidate(msgspec.Struct, frozen=True):
     metric: MetricName
     chart: Chart
     loss: float
-    """Out of fold: half the Brier loss over all classes, or the squared error."""
+    """Out of fold: half the Brier loss over all classes, or the root mean squared error."""
     covariate_weight: float | None = None
 
 
@@ -73,7 +73,7 @@ class Tuning(msgspec.Struct, frozen=True):
             validation = self.validation.summary()
         else:
             validation = msgspec.to_builtins(self.regression)
-            validation["baselines"] = {"global_constant": validation["constant_rmse"] ** 2}
+            validation["baselines"] = {"global_constant": validation["constant_rmse"]}
         validation["baselines"]["local_constant"] = self.local_constant
         validation["status_shares"] = self.statuses
         validation["fallback_share"] = self.fallback
@@ -174,21 +174,21 @@ def choose(
     held.outside[scores.outside[any(space.is_compositional for space in charts)]] = True
 
     validation = regression = interval = None
-    shift, unit, population = 0.0, 1.0, weights
+    shift, population = 0.0, weights
     if outcomes is not None:
         scored, shift = replace(outcomes.take(scores.rows), weights=weights), outcomes.shift
         validation = scored.validation(held.scores + shift, layout.STATUS_NAMES[held.statuses])
         population, warnings = scored.population_weights, validation.warnings
     else:
         assert isinstance(family, Gaussian)
-        said, y, unit = family.decode(held.scores[:, 0]), family.decode(Y[:, 0]), family.scale**2
+        said, y = family.decode(held.scores[:, 0]), family.decode(Y[:, 0])
         regression, interval, warnings = validate_regression(
             said, y, weights, groups, parts, held.spreads * family.scale
         )
 
     def losses(each: AnyArray, weights: FloatArray) -> list[float]:
         means = [np.average(family.losses(own, Y), weights=weights) for own in each]
-        return [unit * round(float(mean), 8) for mean in means]
+        return [family.reported_loss(float(mean)) for mean in means]
 
     own_losses = losses(scores.scores, weights)
     shares = np.bincount(held.statuses, population, len(layout.STATUSES)) / population.sum()
