@@ -94,7 +94,7 @@ class ChartFit(Fit, frozen=True, kw_only=True, eq=False, dict=True, tag="chart")
                 has_parts = any(space.is_compositional for space in choice.members.charts)
                 extent = Extent.learn(data, has_parts, spec.seed)
                 if classes:
-                    link_error = shared_error(data, family, choice.held_out_scores, has_parts)
+                    link_error = shared_error(choice, data, family, has_parts)
             else:
                 choice = Choice(
                     Members({s: {chart: 1.0} for s, (chart,) in grid.items()}, {}, Link())

@@ -27,7 +27,7 @@ from chartwise.supervised.linear import solve_linear
 from chartwise.supervised.logistic import Preconditioner, solve_logistic
 from chartwise.supervised.rules import LinearRule
 
-_MAX_COLUMNS = 500
+_FEW_COLUMNS, _MAX_COLUMNS = 40, 500
 _FOLD_CELLS = 2_000_000
 _MIN_FOLD_ROWS = 4000
 _PATIENCE = 2
@@ -176,7 +176,7 @@ class _Boosting(Path):
         import lightgbm
 
         super().__init__(name, table, family)
-        options = _boosting_options(name, family, n_rows, seed)
+        options = _boosting_options(name, family, n_rows, table.Z.shape[1], seed)
         # A random split never parts a column's two highest bins, so a weightless row fills one more.
         Z, y = np.vstack([table.Z, table.Z.max(axis=0) + 1]), np.r_[table.y, table.y[0]]
         rows = lightgbm.Dataset(Z, y, weight=np.r_[table.weights, 0], params=options)
@@ -205,18 +205,22 @@ class _Boosting(Path):
         return Stops(self._name, self._table.view, trees, self._rounds)
 
 
-def _boosting_options(name: GlobalName, family: Family, n_rows: int, seed: int) -> dict[str, Any]:
-    """Larger tables bear larger trees, and they and many classes take longer steps."""
+def _boosting_options(
+    name: GlobalName, family: Family, n_rows: int, n_columns: int, seed: int
+) -> dict[str, Any]:
+    """Trees and steps grow with the table. Many classes take longer steps too."""
     own, size = _TREE_OPTIONS[name], max(n_rows / 4000, 1)
     rate = own["learning_rate"] * size**0.2 * math.sqrt(max(family.width / 4, 1))
     return own | {
         "objective": family.objective,
         "num_class": family.width,
-        "num_leaves": min(round(own["num_leaves"] * size**0.4), 2**MAX_DEPTH),
+        "num_leaves": min(round(own["num_leaves"] * size**0.4), 4 + n_rows // 40, 2**MAX_DEPTH),
         "learning_rate": min(rate, 0.3),
         "max_depth": MAX_DEPTH,
+        # On a short, wide table, the time goes into scanning each column's bins.
+        "feature_fraction": min(math.sqrt(_FEW_COLUMNS / n_columns), 1.0),
+        "max_bin": min(max(n_rows // 6, 15), 255),
         "min_data_in_bin": 1,
-        "max_bin": 127,
         "use_missing": False,
         "feature_pre_filter": False,
         "metric": "none",
@@ -224,7 +228,7 @@ def _boosting_options(name: GlobalName, family: Family, n_rows: int, seed: int) 
         # Tuning has its own threads, and this way their number changes no answer.
         "num_threads": 1,
         "deterministic": True,
-        "force_row_wise": True,
+        "force_row_wise" if n_columns <= _FEW_COLUMNS else "force_col_wise": True,
         "verbosity": -1,
     }
 

@@ -127,7 +127,11 @@ def _q_aggregate(
     for _ in range(_DESCENT_STEPS):
         tried = measure(logits + length * move)
         if tried[0] <= value:
-            logits, (value, shares, move), length = logits + length * move, tried, min(1.5 * length, 1)
+            logits, (value, shares, move), length = (
+                logits + length * move,
+                tried,
+                min(1.5 * length, 1),
+            )
         else:
             length /= 3
     return shares
