@@ -194,7 +194,7 @@ class Multinomial(Family):
 
     def focus_gradient(self, scores: FloatArray, top: IntArray) -> FloatArray:
         is_top = top[:, None] == np.arange(self.width)
-        return is_top - self.mean(np.where(is_top, -np.inf, scores))
+        return np.asarray(is_top - self.mean(np.where(is_top, -np.inf, scores)))
 
     def predictor_gradient(self, scores: FloatArray) -> FloatArray:
         return -np.expm1(scores)
@@ -263,9 +263,8 @@ class Gaussian(Family):
 
     def log_loss(self, scores: FloatArray, targets: FloatArray, weights: FloatArray) -> float:
         """At the likeliest variance."""
-        return (
-            weights.sum() / 2 * math.log(weights @ self.losses(scores, targets) + self.loss_floor)
-        )
+        squares = weights @ self.losses(scores, targets) + self.loss_floor
+        return float(weights.sum()) / 2 * math.log(squares)
 
     def fit_link(self, scores: FloatArray, targets: FloatArray, weights: FloatArray) -> Link:
         z, y = scores[:, 0], targets[:, 0]

@@ -177,7 +177,7 @@ class _Boosting(Path):
 
         super().__init__(name, table, family)
         options = _boosting_options(name, family, n_rows, table.Z.shape[1], seed)
-        # A random split never parts a column's two highest bins, so a weightless row fills one more.
+        # A random split never parts a column's two highest bins, so a weightless row adds one.
         Z, y = np.vstack([table.Z, table.Z.max(axis=0) + 1]), np.r_[table.y, table.y[0]]
         rows = lightgbm.Dataset(Z, y, weight=np.r_[table.weights, 0], params=options)
         self._booster = lightgbm.Booster(options, rows)
@@ -196,7 +196,7 @@ class _Boosting(Path):
             self._rounds.append(booster.num_trees() // width - first)
             if len(queries) and self._rounds[-1]:
                 added = booster.predict(queries, first, raw_score=True, num_threads=1)
-                scores = scores + np.reshape(added, scores.shape)
+                scores = scores + np.asarray(added).reshape(scores.shape)
             done = stop
             yield scores
 
@@ -297,7 +297,8 @@ def score_path(
     scores, best, best_loss = [], 0, math.inf
     for stop, parts in enumerate(zip(*walks, strict=True)):
         scores.append(family.normalised(np.concatenate(parts)))
-        if (loss := weights @ family.losses(scores[-1], targets)) < (1 - _MIN_GAIN) * best_loss:
+        loss = float(weights @ family.losses(scores[-1], targets))
+        if loss < (1 - _MIN_GAIN) * best_loss:
             best, best_loss = stop, loss
         if stop - best >= _PATIENCE:
             break

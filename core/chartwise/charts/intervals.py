@@ -47,7 +47,7 @@ def shared_error(choice: Choice, data: Dataset, family: Family, has_parts: bool)
     learned = shares @ variances if family.width > 1 else variances[0]
     learned += _UNSEEN_SIGNAL / information
     p = max(_count_directions(data, has_parts) - _SEEN_DIRECTIONS, 0)
-    p *= _density(choice.tuning, shares @ (1 - shares) / 2, len(held_out)) ** 2
+    p *= _density(choice.tuning, float(shares @ (1 - shares)) / 2, len(held_out)) ** 2
     unlearned = (math.sqrt(learned**2 + 4 * learned * p / information) - learned) / 2
     unlearned *= min(1 + _ATTENUATION * unlearned, _MAX_ATTENUATION)
     return math.sqrt(1 / information + unlearned)
@@ -58,7 +58,7 @@ def _density(tuning: Tuning, constant_loss: float, n_rows: int) -> float:
 
     It is small where a few columns hold the signal, which leaves little in the many others.
     """
-    every = [each.loss for each in (*tuning.candidates, *tuning.global_candidates)]
+    every = [tuning.candidates[0].loss, *(each.loss for each in tuning.global_candidates)]
     dense = [each.loss for each in tuning.candidates if each.metric in ("plain", "linear")]
     dense += [each.loss for each in tuning.global_candidates if each.name == "linear"]
     gain, best = (max(constant_loss - min(losses), 0) for losses in (dense or every, every))
@@ -66,7 +66,7 @@ def _density(tuning: Tuning, constant_loss: float, n_rows: int) -> float:
 
 
 def _count_directions(data: Dataset, has_parts: bool) -> float:
-    """Between the number of columns and their participation ratio, which slights weak directions."""
+    """Between the columns' number and their participation ratio, which slights weak ones."""
     X = spaced_rows(data.parts if has_parts else data.X, _SAMPLE_ROWS)
     Z = Geometry.learn("aitchison" if has_parts else "standardized", X).prepare(X)
     Z = Z - Z.mean(axis=0)

@@ -98,8 +98,8 @@ def score_candidates(
             for space, charts in grid.items():
                 yield _score_space, space, charts, training, queries, family, spec
         for name, geometry in wholes:
-            rest = targets, weights, family, spec.seed, len(data.X)
-            yield score_path, name, tables[geometry], *rest
+            shared = targets, weights, family, spec.seed, len(data.X)
+            yield score_path, name, tables[geometry], *shared
 
     parts, n_local = [], len(held_out) * len(grid)
     for part in in_parallel(tasks()):

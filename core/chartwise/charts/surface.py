@@ -3,6 +3,7 @@
 import numpy as np
 
 from chartwise.charts.atlas import Atlas, Chart
+from chartwise.charts.family import Bernoulli
 from chartwise.charts.kernels import layout
 from chartwise.charts.kernels.surface import pairwise_distances
 from chartwise.charts.spec import ChartSpec
@@ -41,9 +42,9 @@ def unfold(
     """
     rows = _on_surface(X, limits)
     point = _SIMPLEX.prepare(_checked_query(query, rows.shape[1])[None])
-    atlas = Atlas(rows, np.zeros(len(rows)), None, spec, on_surface=True)
+    atlas = Atlas(rows, np.zeros(len(rows)), None, Bernoulli(), spec, on_surface=True)
     result = atlas.fit(atlas.plan([Chart("pls", len(rows), 0, 0.0)]), point)
-    certificate = int(result["certificate"][0, 0])
+    certificate = int(result["certificate"].item())
     certified = certificate < layout.FIRST_FALLBACK
     if certified:
         home, faces = point.argmax(), rows.argmax(axis=1)

@@ -56,10 +56,10 @@ class Trees(msgspec.Struct, frozen=True, eq=False, tag="trees"):
         """The first rounds, each times its weight."""
         weights = np.repeat(by_round, self.width)[: len(self.roots)]
         edges = np.r_[self.roots, len(self.values)][: len(weights) + 1]
-        kept = (each[: edges[-1]].copy() for each in (self.columns, self.thresholds, self.children))
-        columns, thresholds, children = kept
-        values = self.values[: edges[-1]] * np.repeat(weights, np.diff(edges))
-        return Trees(self.width, edges[:-1].copy(), columns, thresholds, children, values)
+        kept = slice(edges[-1])
+        splits = self.columns[kept], self.thresholds[kept], self.children[kept]
+        values = self.values[kept] * np.repeat(weights, np.diff(edges))
+        return Trees(self.width, edges[:-1], *splits, values)
 
     def __call__(self, Z: FloatArray) -> FloatArray:
         scores = np.zeros((len(Z), self.width))

@@ -93,7 +93,7 @@ class PredictionInterval(msgspec.Struct, frozen=True, eq=False):
         sizes = np.column_stack(
             [np.full(len(prediction), unit), prediction - self.low, self.high - prediction, spreads]
         )
-        return np.square(np.minimum(np.abs(sizes), _MAX_RATIO * unit) / unit)
+        return np.asarray(np.square(np.minimum(np.abs(sizes), _MAX_RATIO * unit) / unit))
 
 
 def _variance_weights(terms: FloatArray, errors: FloatArray, shares: FloatArray) -> FloatArray:
@@ -123,9 +123,8 @@ def validate_regression(
     """From held-out predictions: their report, the model's intervals, and any warning."""
     if not (counted := weights > 0).any():
         raise InvalidInput("No held-out row has any weight.")
-    prediction, y, weights, folds, spreads = (
-        each[counted] for each in (prediction, y, weights / weights.max(), folds, spreads)
-    )
+    prediction, y, spreads = prediction[counted], y[counted], spreads[counted]
+    weights, folds = weights[counted] / weights.max(), folds[counted]
     bounds = None
     if folds.min() < folds.max():
         # Each fold's intervals come from the other folds' residuals.

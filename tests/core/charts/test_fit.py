@@ -218,7 +218,7 @@ def test_a_model_takes_at_most_three_times_its_table(width):
         (lambda: unfold(X, np.full(6, np.nan)), "query must hold numbers"),
         (lambda: unfold(X, np.zeros(6)), "positive total"),
         (lambda: fixed_chart(X, None), "needs outcomes"),
-        (lambda: fixed_chart(X, np.arange(300) % 3), "3 classes"),
+        (lambda: fixed_chart(X, np.arange(300) % 3), "3 different whole numbers"),
         (lambda: fixed_chart(X, Y, support_size=0), "support_size"),
     ],
 )

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
+from chartwise.charts.family import Bernoulli
 from chartwise.charts.metric import Metric, learn_metric
 
 X = np.random.default_rng(0).normal(size=(600, 10))
@@ -11,7 +12,7 @@ X = np.random.default_rng(0).normal(size=(600, 10))
 
 def learned(name, log_odds, table=X):
     y = np.random.default_rng(1).random(len(table)) < expit(log_odds)
-    metric = learn_metric(name, table, y.astype(float), np.ones(len(y)), seed=0)
+    metric = learn_metric(name, table, y.astype(float), np.ones(len(y)), Bernoulli(), seed=0)
     metric.validate(table.shape[1])
     return metric
 

@@ -10,7 +10,8 @@ from scipy.special import expit, logit
 
 import chartwise
 from chartwise import InvalidArtifact, InvalidInput, Limits
-from chartwise.charts.metric import Metric, balanced_sample
+from chartwise.charts.family import Bernoulli
+from chartwise.charts.metric import Metric
 from chartwise.kinds.base import FitContext
 from tests.core.charts.tables import FIXED, answers, bytes_held, saved, study_rows
 from tests.core.samples import reloaded
@@ -40,7 +41,7 @@ def model():
 def test_it_is_the_recalibrated_average_of_the_members_that_it_lists(n_noise_columns):
     noise = np.random.default_rng(0).random((500, n_noise_columns)) / 20
     table, queries = np.c_[X, noise[:200]], np.c_[QUERIES, noise[200:]]
-    model = tuned(table, Y, geometry="compositional")
+    model = tuned(table, Y, geometry="compositional", global_models=[])
     summary, got = model.summary(), answers(model, queries)
     parts = [answers(alone(member, table, Y), queries) for member in summary["members"]]
     weights = np.array([member["weight"] for member in summary["members"]])
@@ -239,7 +240,7 @@ def test_what_cannot_be_tuned_is_refused(change, message):
 
 def test_a_sample_keeps_the_rare_class_and_stands_for_the_whole():
     y = (np.arange(10_000) % 100 == 0).astype(float)
-    rows, stands_for = balanced_sample(y, np.ones(len(y)), 500, seed=0)
+    rows, stands_for = Bernoulli().sample(y, np.ones(len(y)), 500, seed=0)
     assert (len(rows), y[rows].sum()) == (500, 100)
     assert (stands_for.sum(), stands_for @ y[rows]) == pytest.approx((10_000, 100))
 

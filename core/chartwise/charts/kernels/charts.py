@@ -47,7 +47,7 @@ def fit_charts(
     slopes: FloatArray,
     results: AnyArray,
 ) -> None:
-    """Fill `results`, of shape (n_queries, n_charts, n_scores), with each chart's fit at each query.
+    """Fill `results`, of shape (n_queries, n_charts, n_scores), with the local fits.
 
     `training` holds the index and the options as plain tuples, which numba dispatches on sooner,
     then the outcomes by slot, the weights by row, and the global constant's means. The weights may

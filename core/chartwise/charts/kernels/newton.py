@@ -148,7 +148,7 @@ def _has_descended(
 def _loss(
     frame: Frame, k: int, size: int, ridge: float, options: Options, coefficients: FloatArray
 ) -> float:
-    loss = softplus(coefficients[0]) - options.prior_share * coefficients[0]
+    loss: float = softplus(coefficients[0]) - options.prior_share * coefficients[0]
     loss *= 2 * options.intercept_mass
     for score in range(1, size):
         loss += ridge * coefficients[score] ** 2 / 2
