@@ -15,7 +15,7 @@ _NORMAL_95 = 1.959963984540054
 _SAMPLE_ROWS = 300
 _SEEN_DIRECTIONS = 8
 """The members' own errors allow for about this many."""
-_UNSEEN_SIGNAL = 5.0
+_UNSEEN_SIGNAL = 7.0
 """Over the information, the variance of log odds that could be learned and yet pass for none."""
 _UNSEEN_GAIN = 2.5
 """Likewise for a summed Brier loss."""

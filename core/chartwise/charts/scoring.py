@@ -133,7 +133,15 @@ def _scored_rows(
     """The folds that are used, and a sample of their rows, with each one's fold and weight."""
     assert data.y is not None
     strata = family.strata(data.y)
-    held_out = held_out_rows(spec.folds, strata, data.groups, seed=spec.seed, labels=labels)
+    # Among many classes, one that a fold lacks is simply missed there.
+    held_out = held_out_rows(
+        spec.folds,
+        strata,
+        data.groups,
+        seed=spec.seed,
+        labels=labels,
+        every_class=family.width == 1,
+    )
     weights = np.ones(len(data.X)) if data.weights is None else data.weights
     fold_of_row = np.full(len(data.X), -1)
     for fold, own in enumerate(held_out):

@@ -35,11 +35,13 @@ def held_out_rows(
     *,
     seed: int = 0,
     labels: Sequence[object] = (),
+    every_class: bool = True,
 ) -> list[IntArray]:
     """The ascending rows that each fold holds out. No row is held out twice.
 
     `y` holds class numbers, or fractions. Counted folds are stratified by it. A group stays in
-    one fold, and every fold leaves every class to train on. `labels` names the classes in messages.
+    one fold. With `every_class`, each fold must leave every class to train on. `labels` names the
+    classes in messages.
 
     >>> [rows.tolist() for rows in held_out_rows(((3, 0),), np.array([0, 0, 1, 1]))]
     [[0, 3]]
@@ -57,7 +59,7 @@ def held_out_rows(
     sizes = np.bincount(strata)
     for fold, rows in enumerate(held_out):
         taken_whole = np.bincount(strata[rows], minlength=len(sizes)) == sizes
-        if not fractional and taken_whole.any():
+        if every_class and not fractional and taken_whole.any():
             row = int(np.argmax(taken_whole[strata]))
             copies = "" if groups is None else _GROUPS_NOTE
             name = (

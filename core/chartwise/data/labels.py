@@ -67,8 +67,8 @@ def _of_one_type(values: list[Any]) -> AnyArray:
         map(str.strip, labels := set(values))
     ):
         # The composed form sorts last, and so stands for any equivalents.
-        spellings = {_composed(label): label for label in sorted(labels)}
-        if len(spellings) < len(labels):
+        spellings = {_composed(label): str.__str__(label) for label in sorted(labels)}
+        if len(spellings) < len(labels) or types != {str}:
             values = [spellings[_composed(value)] for value in values]
         return np.array(values, dtype=object)
     for row, value in enumerate(values):

@@ -83,10 +83,10 @@ def pls_scores(rows, shares, y, dimension):
     return scores
 
 
-def local_fit(design, w, y, ridge, mass):
+def local_fit(design, w, y, ridge, mass, prior_share):
     """Coefficients and Hessian, by damped Newton steps. The prior is one more row."""
     design = np.vstack([design, np.eye(design.shape[1])[0]])
-    w, y = np.append(w, 2 * mass), np.append(y, 0.5)
+    w, y = np.append(w, 2 * mass), np.append(y, prior_share)
     penalty = ridge * np.diag(np.arange(design.shape[1]) > 0)
     b = np.zeros(design.shape[1])
     while True:
@@ -99,7 +99,7 @@ def local_fit(design, w, y, ridge, mass):
         b -= step / max(1, np.abs(design @ step).max())
 
 
-def predict_row(spec, X, y, weights, query):
+def predict_row(spec, X, y, weights, query, prior_share=0.5):
     rows, query = (prepare(spec["geometry"], X, table) for table in (X, query[None]))
     on_surface, query = spec["geometry"] == "simplex", query[0]
     distances = np.linalg.norm(rows - query, axis=1)
@@ -114,13 +114,15 @@ def predict_row(spec, X, y, weights, query):
     w = KERNELS[spec.get("kernel", "gaussian")](u) * (1 if weights is None else weights[nearest])
     w *= k / w.sum()
     answer = {
-        "probability": (w @ y + mass) / (k + 2 * mass),
+        "probability": (w @ y + 2 * mass * prior_share) / (k + 2 * mass),
         "status": "constant",
         "certificate": "not_requested",
         "dimension": 0,
         "effective_support": k**2 / (w @ w),
         "radius": radius,
     }
+    if is_number := spec.get("outcome") == "number":
+        answer["prediction"] = w @ y / k
     if on_surface and spec.get("unfold", True):
         answer["certificate"], rows = unfold(rows, query)
     if spec["dimension"] == 0:
@@ -132,7 +134,11 @@ def predict_row(spec, X, y, weights, query):
     find_scores = pca_scores if spec["directions"] == "pca" else pls_scores
     scores = find_scores(centred, w / k, y, spec["dimension"])
     design = np.c_[np.ones(k + 1), scores / np.sqrt(w @ scores[:-1] ** 2 / k)]
-    b, hessian = local_fit(design[:-1], w, y, spec["ridge"], mass)
+    if is_number:
+        penalty = spec["ridge"] * np.diag(np.arange(design.shape[1]) > 0)
+        b = np.linalg.solve(w * design[:-1].T @ design[:-1] + penalty, w * y @ design[:-1])
+        return answer | {"prediction": design[-1] @ b}
+    b, hessian = local_fit(design[:-1], w, y, spec["ridge"], mass, prior_share)
     explained = np.sum((centred[:-1].T @ (w[:, None] * design[:-1, 1:]) / k) ** 2)
     return answer | {
         "probability": expit(design[-1] @ b),
