@@ -64,63 +64,27 @@ class _Plane(NamedTuple):
     slopes: FloatArray
 
 
-class Explainer:
-    def __init__(
-        self,
-        ensemble: Ensemble,
-        X: FloatArray,
-        y: FloatArray,
-        columns: ColumnMap,
-        n_parts: int,
-        *,
-        discounts_modes: bool,
-    ) -> None:
-        rows = spaced_rows(X)
-        modes = _Modes.of(rows, n_parts) if discounts_modes else None
-        self._modes = modes if modes and modes.steps.min() < 1 else None
-        self._ensemble, self._columns, self._n_parts = ensemble, columns, n_parts
-        self._steps = _STEP * rows.std(axis=0)
-        if n_parts:
-            self._steps[:n_parts] = _STEP * proportions(rows[:, :n_parts]).std(axis=0)
+class Sensitivity:
+    """How an ensemble's answer moves with each of the columns that it sees."""
+
+    def __init__(self, ensemble: Ensemble, X: FloatArray) -> None:
         views = *(live.view for live in ensemble.views), *ensemble.global_members
-        self._deviations = [view.unmixed(rows).std(axis=0) for view in views]
+        self._ensemble = ensemble
+        self._deviations = [view.unmixed(spaced_rows(X)).std(axis=0) for view in views]
         self._medians = [
             np.median(member.unmixed(spaced_rows(X, _MODE_SAMPLE)), axis=0)
             for member in ensemble.global_members
         ]
-        self._as_number = np.full(len(columns.names), -1)
-        self._as_number[columns.sources[: columns.n_numbers]] = np.arange(columns.n_numbers)
-        # A number's flag for a missing cell is held against that cell's being there.
-        self._usual = np.where(self._as_number[columns.sources] < 0, rows.mean(axis=0), 0.0)
-        self._contrasted = _most_related(rows, ensemble.family.targets(spaced_rows(y)), columns)
 
-    def __call__(self, X: FloatArray, blend: Blend) -> Explanation:
-        local, planes, focus = (
-            np.zeros(X.shape),
-            self._planes(X, blend),
-            self._ensemble.family.focus,
-        )
+    def __call__(self, X: FloatArray, blend: Blend) -> tuple[FloatArray, list[_Plane]]:
+        """Each cell's effect for one standard deviation, and the planes that they come from."""
+        local, planes = np.zeros(X.shape), self._planes(X, blend)
         for (view, _, slopes), deviations in zip(planes, self._deviations, strict=True):
             metric = view.metric
             if metric is not None and metric.mixing is not None:
                 slopes = np.einsum("rc,cj->rj", slopes, metric.mixing)
             local[:, slice(None) if metric is None else metric.columns] += slopes * deviations
-        if self._modes is not None:
-            local *= np.where(self._modes.values == X, self._modes.steps, 1.0)
-        is_contrast = np.tile(self._as_number < 0, (len(X), 1))
-        effects = np.where(is_contrast, 0.0, local.take(self._as_number, axis=1))
-        # A row's neighbours mostly share its level, so no local slope shows what that does.
-        for source, derived in self._contrasted.items():
-            usual = X.copy()
-            usual[:, derived] = self._usual[derived]
-            is_contrast[:, source] |= (usual != X).any(axis=1)
-            gains = focus(blend.scores, blend.top) - focus(self._ensemble(usual).scores, blend.top)
-            effects[:, source] = np.where(is_contrast[:, source], gains, effects[:, source])
-        columns = np.argsort(-np.abs(effects), axis=1, kind="stable")[:, :_EXPLAINED_COLUMNS].copy()
-        effects, numbers = np.take_along_axis(effects, columns, axis=1), self._as_number[columns]
-        slopes = np.column_stack([self._slopes(X, each.clip(0), planes) for each in numbers.T])
-        slopes[np.take_along_axis(is_contrast, columns, axis=1)] = np.nan
-        return Explanation(columns, effects, np.where(effects == 0, 0.0, slopes))
+        return local, planes
 
     def _planes(self, X: FloatArray, blend: Blend) -> list[_Plane]:
         ensemble, family, planes = self._ensemble, self._ensemble.family, []
@@ -144,6 +108,51 @@ class Explainer:
                 slopes = np.einsum("rs,sc->rc", pulls, member.model.slopes)
             planes.append(_Plane(member, Z, member.weight * slopes))
         return planes
+
+
+class Explainer:
+    def __init__(
+        self,
+        ensemble: Ensemble,
+        X: FloatArray,
+        y: FloatArray,
+        columns: ColumnMap,
+        n_parts: int,
+        *,
+        discounts_modes: bool,
+    ) -> None:
+        rows = spaced_rows(X)
+        modes = _Modes.of(rows, n_parts) if discounts_modes else None
+        self._modes = modes if modes and modes.steps.min() < 1 else None
+        self._ensemble, self._columns, self._n_parts = ensemble, columns, n_parts
+        self._steps = _STEP * rows.std(axis=0)
+        if n_parts:
+            self._steps[:n_parts] = _STEP * proportions(rows[:, :n_parts]).std(axis=0)
+        self._sensitivity = Sensitivity(ensemble, X)
+        self._as_number = np.full(len(columns.names), -1)
+        self._as_number[columns.sources[: columns.n_numbers]] = np.arange(columns.n_numbers)
+        # A number's flag for a missing cell is held against that cell's being there.
+        self._usual = np.where(self._as_number[columns.sources] < 0, rows.mean(axis=0), 0.0)
+        self._contrasted = _most_related(rows, ensemble.family.targets(spaced_rows(y)), columns)
+
+    def __call__(self, X: FloatArray, blend: Blend) -> Explanation:
+        (local, planes), focus = self._sensitivity(X, blend), self._ensemble.family.focus
+        if self._modes is not None:
+            local *= np.where(self._modes.values == X, self._modes.steps, 1.0)
+        is_contrast = np.tile(self._as_number < 0, (len(X), 1))
+        effects = np.where(is_contrast, 0.0, local.take(self._as_number, axis=1))
+        # A row's neighbours mostly share its level, so no local slope shows what that does.
+        for source, derived in self._contrasted.items():
+            usual = X.copy()
+            usual[:, derived] = self._usual[derived]
+            is_contrast[:, source] |= (usual != X).any(axis=1)
+            gains = focus(blend.scores, blend.top) - focus(self._ensemble(usual).scores, blend.top)
+            effects[:, source] = np.where(is_contrast[:, source], gains, effects[:, source])
+        columns = np.argsort(-np.abs(effects), axis=1, kind="stable")[:, :_EXPLAINED_COLUMNS].copy()
+        effects, numbers = np.take_along_axis(effects, columns, axis=1), self._as_number[columns]
+        slopes = np.column_stack([self._slopes(X, each.clip(0), planes) for each in numbers.T])
+        slopes[np.take_along_axis(is_contrast, columns, axis=1)] = np.nan
+        return Explanation(columns, effects, np.where(effects == 0, 0.0, slopes))
 
     def _slopes(self, X: FloatArray, columns: IntArray, planes: list[_Plane]) -> FloatArray:
         """Along one column of each row, with the local fits held as they are.

@@ -16,11 +16,12 @@ from chartwise.charts.extent import Extent
 from chartwise.charts.family import Family, Gaussian, Link, family_of
 from chartwise.charts.global_models import GlobalMember, fit_global
 from chartwise.charts.grid import candidate_grid
+from chartwise.charts.importance import measure_importance
 from chartwise.charts.intervals import margins, shared_error
 from chartwise.charts.scoring import score_candidates
 from chartwise.charts.spec import ChartSpec
 from chartwise.charts.stacking import MAX_CHARTS
-from chartwise.charts.tuning import Choice, Members, Tuning, choose, describe, measure_importance
+from chartwise.charts.tuning import Choice, Members, Tuning, choose, describe
 from chartwise.charts.view import View, fit_view, members_of, spaced_rows
 from chartwise.data.dataset import ColumnMap, Dataset
 from chartwise.data.duplicates import with_duplicates_grouped

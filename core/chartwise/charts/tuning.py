@@ -9,22 +9,20 @@ import numpy as np
 
 from chartwise.calibration.regression import RegressionReport
 from chartwise.charts.atlas import Chart
-from chartwise.charts.ensemble import N_SPREADS, Blender, Ensemble
+from chartwise.charts.ensemble import N_SPREADS, Blender
 from chartwise.charts.family import Family, Gaussian, Link
 from chartwise.charts.global_models import GlobalSpace, setting
 from chartwise.charts.grid import Space
 from chartwise.charts.kernels import layout
 from chartwise.charts.metric import MetricName
 from chartwise.charts.scoring import CandidateScores
-from chartwise.charts.spec import ChartSpec, GlobalName
+from chartwise.charts.spec import GlobalName
 from chartwise.charts.stacking import Candidates, Stack, log_prior, stack
 from chartwise.data.dataset import Dataset
-from chartwise.data.folds import make_fold
 from chartwise.errors import InvalidInput
 from chartwise.numerics.arrays import AnyArray, BoolArray, FloatArray, IntArray, Outputs
 from chartwise.preprocessing.geometry import GeometryName
 from chartwise.supervised.base import Outcomes
-from chartwise.supervised.importance import Importance, ImportanceMeter
 from chartwise.supervised.regression import PredictionInterval, validate_regression
 from chartwise.supervised.validation import Validation
 
@@ -33,7 +31,6 @@ SMALL_INDEX_BYTES = 2**23
 _OUTER_FOLDS = 5
 _SAME_SCORES = 4
 """Candidates that agree to this many decimals count once."""
-_IMPORTANCE_PASSES, _MIN_IMPORTANCE_ROWS = 4, 4000
 
 
 class Candidate(msgspec.Struct, frozen=True):
@@ -211,34 +208,6 @@ def choose(
         ),
     )
     return Choice(Members(dict(charts), stops, final.link), tuning, interval, warnings, held.scores)
-
-
-def measure_importance(
-    members: Members,
-    scores: CandidateScores,
-    data: Dataset,
-    family: Family,
-    outcomes: Outcomes | None,
-    spec: ChartSpec,
-) -> Importance | None:
-    """With the chosen members, as each fold fitted them."""
-    assert data.y is not None
-    if outcomes is not None:
-        targets, weights = outcomes.targets, outcomes.population_weights
-    else:
-        assert isinstance(family, Gaussian)
-        targets, weights = family.decode(data.y), np.ones(len(data.X))
-        weights = weights if data.weights is None else data.weights
-    budget = max(_IMPORTANCE_PASSES * len(scores.rows), _MIN_IMPORTANCE_ROWS)
-    meter = ImportanceMeter(data, scores.held_out, targets, weights, budget=budget, seed=spec.seed)
-    link = members.link.shifted(outcomes.shift if outcomes else 0.0)
-    spec = msgspec.structs.replace(spec, fallback="constant")
-    for number, rows in enumerate(scores.held_out):
-        fold = make_fold(data, rows)
-        views = [scores.views[s][number].with_members(own) for s, own in members.charts.items()]
-        wholes = [scores.stops[s][number].member(own) for s, own in members.stops.items()]
-        meter.add(fold, Ensemble(views, wholes, link, fold.training, family, spec).fitted)
-    return meter.result(family.decode)
 
 
 def _distinct(Z: AnyArray, order: list[int]) -> list[int]:

@@ -238,17 +238,20 @@ class ImportanceMeter:
         starts = folds[drawn].searchsorted(np.arange(n_folds + 1))
         return _Swaps(rows[drawn], donors, drawn_weights / drawn_weights.sum(), starts)
 
+    def association(self, fold: Fold) -> FloatArray:
+        """How closely the training outcomes follow each column, before any projection."""
+        kept = np.delete(np.arange(len(self._weights)), fold.rows)
+        sample = np.flatnonzero(self._weights[kept])
+        sample = sample[:: -(-len(sample) // _SCREENED_ROWS) or 1]
+        targets, weights = self._targets[kept[sample]], self._weights[kept[sample]]
+        X = _unprojected(fold.training).X[sample]
+        return _association(X, int(self._is_part.sum()), targets, weights)
+
     def _screen(self, fold: Fold, scores: FloatArray | None) -> IntArray:
         """Each fold chooses on its own training rows, as the others' include its held-out ones."""
         table = fold.training
         if scores is None or table.is_projected:
-            while table.is_projected and table.origin:
-                table = table.origin.data
-            kept = np.delete(np.arange(len(self._weights)), fold.rows)
-            sample = np.flatnonzero(self._weights[kept])
-            sample = sample[:: -(-len(sample) // _SCREENED_ROWS) or 1]
-            targets, weights = self._targets[kept[sample]], self._weights[kept[sample]]
-            scores = _association(table.X[sample], int(self._is_part.sum()), targets, weights)
+            table, scores = _unprojected(table), self.association(fold)
         if table.column_map is not None:
             sources = table.column_map.sources
             scores = np.bincount(sources, scores, self._raw.X.shape[1]).astype(np.float64)
@@ -286,6 +289,12 @@ class ImportanceMeter:
             is_real = np.isfinite(change) & (np.abs(change) > _ROUNDING * before)
             increases[answers.is_changed] = np.where(is_real, change, 0.0)
         return increases
+
+
+def _unprojected(table: Dataset) -> Dataset:
+    while table.is_projected and table.origin:
+        table = table.origin.data
+    return table
 
 
 def _allot(budget: int, n_rows: int, n_columns: int) -> tuple[int, int]:

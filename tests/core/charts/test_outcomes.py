@@ -49,7 +49,7 @@ def regression():
 
 @pytest.fixture(scope="module")
 def classifier():
-    return reloaded(chartwise.fit(WITH_TREES, X, labels(X, 1)))
+    return reloaded(chartwise.fit({"kind": "chart"}, X, labels(X, 1)))
 
 
 @pytest.mark.parametrize(
@@ -220,6 +220,14 @@ def test_trees_follow_a_sharp_rule_and_explain_it_and_a_chart_still_diagnoses():
     assert {each["name"] for each in summary["importance"]["columns"][:3]} == set("abc")
 
 
+def test_an_interaction_among_many_columns_is_found_important():
+    table = np.random.default_rng(0).normal(size=(600, 60))
+    spec = {"kind": "chart", "metric": ["relevance"], "geometry": "standardized"}
+    importance = chartwise.fit(spec, table, table[:, 7] * table[:, 41] > 0).summary()["importance"]
+    assert importance["n_tried"] < 60
+    assert {each["name"] for each in importance["columns"][:2]} == {7, 41}
+
+
 def test_random_trees_can_split_off_a_columns_highest_value():
     table = np.c_[np.arange(300) % 3, X[:300, 0]]
     spec = FIXED | {"geometry": "euclidean", "global_models": ["random_trees"], "outcome": "number"}
@@ -288,7 +296,7 @@ def test_awkward_tables_give_finite_answers(case):
         lambda fit: {"outcomes": fit.outcomes / 2},
         lambda fit: {"link": Link((0.0, 0.0))},
         lambda fit: {"classes": None},
-        lambda fit: {"global_members": ()},
+        lambda fit: {"views": ()},
     ],
 )
 def test_a_damaged_model_is_refused_at_load(classifier, damage):
