@@ -25,6 +25,7 @@ _METRICS: dict[GeometryName, tuple[MetricName, ...]] = {
     "aitchison_standardized": ("plain", "sparse"),
 }
 _SUPPORTS = (8, 20, 50, 120, 300, 750, 1900)
+_FEW_ROWS, _FEW_COLUMNS = 500, 32
 _RIDGES = (1.0, 10.0)
 _COVARIATE_WEIGHTS = (0.0, 0.3, 1.0)
 
@@ -58,11 +59,13 @@ def candidate_grid(
     """Each space's charts, in their `order`."""
     n_rows, options = len(data.X), {}
     supports = _choices(spec.support_size, _supports(n_rows, family.width))
-    # Beside PLS with a choice of dimensions, PCA only costs time.
-    directions: tuple[Directions, ...] = ("pls",) if spec.dimension is None else ("pls", "pca")
     for geometry in geometries(spec):
         automatic = _METRICS[geometry] if spec.support_size is None else _METRICS[geometry][:1]
         for metric in _choices(spec.metric, automatic):
+            # PCA does not follow a small table's noise, but elsewhere it only costs time.
+            is_small = n_rows <= _FEW_ROWS and data.X.shape[1] <= _FEW_COLUMNS
+            with_pca = spec.dimension is not None or (is_small and metric == "plain")
+            directions: tuple[Directions, ...] = ("pls", "pca") if with_pca else ("pls",)
             for weight in _covariate_weights(spec, metric, data.n_covariates > 0):
                 options[Space(geometry, metric, weight)] = (
                     _choices(spec.directions, directions),
@@ -110,7 +113,7 @@ def _supports(n_rows: int, n_scores: int) -> tuple[int, ...]:
     largest = max(300, 3 * math.sqrt(n_rows))
     reach = 1 / math.sqrt(max(n_scores / 3, 1))
     sizes = tuple(size for size in _SUPPORTS if size <= min(reach * largest, 0.75 * n_rows))
-    return (*sizes, n_rows) if n_rows <= 500 * reach or not sizes else sizes
+    return (*sizes, n_rows) if n_rows <= _FEW_ROWS * reach or not sizes else sizes
 
 
 def _dimensions(metric: MetricName, family: Family) -> tuple[int, ...]:

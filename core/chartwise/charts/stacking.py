@@ -29,7 +29,7 @@ _MAX_HANDICAP = 6.0
 _SUPPORT_POWER = 2.0
 _METRIC_LOG_PRIOR = {"sparse": 4.2, "linear": 3.0}
 _LOG_PRIOR_PER_LOG_COLUMN = 0.6
-_GLOBAL_PRIOR = 0.25
+_GLOBAL_PRIOR = 0.1
 """Each global model's prior weight, over that of all charts."""
 _NO_SKILL_LOG_PRIOR = 1.0
 
