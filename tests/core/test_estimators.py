@@ -4,7 +4,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -14,6 +14,7 @@ import chartwise
 from chartwise import InvalidInput, estimators
 from chartwise.estimators import (
     ChartClassifier,
+    ChartRegressor,
     DineofImputer,
     DiscriminantClassifier,
     LogisticClassifier,
@@ -30,9 +31,15 @@ STEPS = {
     "PipelineRegressor": [{"kind": "pca"}, {"kind": "linear"}],
     "PipelineTransformer": [{"kind": "dineof"}, {"kind": "pca"}],
 }
-EACH = [
-    getattr(estimators, name)(**{"steps": STEPS[name]} if name in STEPS else {})
-    for name in estimators.__all__
+OPTIONS = {name: {"steps": steps} for name, steps in STEPS.items()}
+OPTIONS |= {"ChartClassifier": FIXED, "ChartRegressor": FIXED}
+EACH = [getattr(estimators, name)(**OPTIONS.get(name, {})) for name in estimators.__all__]
+TO_CHART = [{"kind": "pca"}, CHART]
+CHARTS = [
+    PipelineClassifier(steps=TO_CHART),
+    PipelineRegressor(steps=TO_CHART),
+    ChartClassifier(**FIXED, global_models=["linear"], folds=2),
+    ChartRegressor(**FIXED, global_models=["linear"], folds=2),
 ]
 _RANDOM = np.random.default_rng(0)
 FRAME = pd.DataFrame(_RANDOM.uniform(0.1, 1, (120, 4)), columns=[*"abcd"])
@@ -51,7 +58,7 @@ def fitted(estimator, X=FRAME):
 
 
 @pytest.mark.parametrize(
-    "estimator", [*EACH, ChartClassifier(**FIXED), DiscriminantClassifier(method="qda")], ids=repr
+    "estimator", [*EACH, *CHARTS, DiscriminantClassifier(method="qda")], ids=repr
 )
 def test_scikit_learns_checks_pass(estimator):
     results = check_estimator(estimator, on_skip=None)
@@ -63,12 +70,18 @@ def test_scikit_learns_checks_pass(estimator):
 
 def test_each_kind_has_an_estimator_whose_parameters_are_the_specs_options():
     specs = {spec.__struct_config__.tag: spec for spec in FITS}
+    settled = {
+        ChartClassifier: {"outcome"},
+        ChartRegressor: {"outcome", "positive", "threshold", "prevalence"},
+    }
 
     assert {estimator.kind for estimator in EACH} == specs.keys()
     for estimator in EACH:
         fields = msgspec.structs.fields(specs[estimator.kind])
+        fields = [f for f in fields if f.name not in settled.get(type(estimator), ())]
+        required = {field.name: [] for field in fields if field.required}
         defaults = {field.name: field.default for field in fields if not field.required}
-        parameters = estimator.get_params(deep=False)
+        parameters = type(estimator)(**required).get_params(deep=False)
         assert parameters.keys() == {field.name for field in fields}
         assert parameters.items() >= defaults.items()
 
@@ -98,6 +111,22 @@ def test_an_estimator_is_the_model_of_its_spec():
     expected = model.predict(FRAME)
     assert np.array_equal(estimator.predict_proba(FRAME), expected["probabilities"])
     assert np.array_equal(estimator.predict(FRAME) == "ill", expected["probability"] >= 0.2)
+
+
+@pytest.mark.parametrize("estimator", CHARTS, ids=repr)
+def test_whole_numbers_are_what_the_estimator_says_they_are(estimator):
+    y = (4 * FRAME["a"]).astype(int)
+
+    predicted = clone(estimator).fit(FRAME, y).predict(FRAME)
+
+    assert (set(predicted) == set(y)) == is_classifier(estimator)
+    assert np.abs(predicted - y).mean() < 0.3
+
+
+def test_a_regressor_takes_fractions_as_numbers_also_as_a_step():
+    steps = [PcaTransformer(), ChartRegressor(**FIXED)]
+
+    assert PipelineRegressor(steps=steps).fit(FRAME, FRAME["a"]).score(FRAME, FRAME["a"]) > 0.9
 
 
 def test_a_pipeline_is_searched_over_numpys_values():

@@ -1,6 +1,7 @@
 """Outcomes and their classes."""
 
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from functools import cached_property
 from numbers import Real
 from typing import Any, Literal, TypeAlias
@@ -10,12 +11,20 @@ import msgspec
 import numpy as np
 
 from chartwise.data.columns import fold
+from chartwise.data.number_formats import are_codes
 from chartwise.data.table import LARGEST_CELL, is_missing, unmasked
-from chartwise.errors import InvalidInput, message, quoted, row_ref
+from chartwise.errors import InvalidInput, Message, message, quoted, row_ref
 from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray, Outputs
 
 Label: TypeAlias = bool | int | float | str
-_MAX_CODES = 20
+OutcomeType: TypeAlias = Literal["classes", "number"]
+MAX_CODES = 20
+"""More different numbers than this are quantities, unless the caller says otherwise."""
+_PLAIN_NUMBER = re.compile(r"[-+]?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?")
+_QUANTITY = re.compile(
+    r"[-+−<>~($€£¥\s]{0,4}[.,]?[0-9][0-9.,'’\s]*+(?:[eE][-+]?[0-9]++)?[^0-9]{0,8}"
+)
+"""A number as people write one: with any marks, and perhaps a currency or a unit."""
 
 
 def as_outcomes(y: Any) -> AnyArray:
@@ -39,14 +48,21 @@ def as_outcomes(y: Any) -> AnyArray:
     return numbers
 
 
-def outcome_type(y: AnyArray) -> Literal["classes", "number"]:
+def is_categorical(y: Any) -> bool:
+    """Whether `y` is a categorical column of pandas or Polars."""
+    return type(getattr(y, "dtype", None)).__name__ in ("CategoricalDtype", "Categorical", "Enum")
+
+
+def outcome_type(y: AnyArray) -> OutcomeType:
     """What checked outcomes stand for. Numbers within [0, 1] are shares of a class."""
+    if y.dtype == object:
+        _refuse_quantities_as_text(y)
     if y.dtype != np.float64:
         return "classes"
     values = np.unique(y)
     if len(values) <= 2 or 0 <= values[0] <= values[-1] <= 1:
         return "classes"
-    if len(values) > _MAX_CODES or (values % 1).any():
+    if len(values) > MAX_CODES or (values % 1).any():
         return "number"
     raise InvalidInput(
         message(
@@ -57,6 +73,37 @@ def outcome_type(y: AnyArray) -> Literal["classes", "number"]:
         ),
         "ambiguous_outcome",
     )
+
+
+def text_among_numbers(y: AnyArray) -> Message:
+    """Name the entry of a text `y` that most likely kept it from being read as numbers."""
+    cells = y.tolist()
+    faults = (
+        row
+        for pattern in (_QUANTITY, _PLAIN_NUMBER)
+        for row, cell in enumerate(cells)
+        if not pattern.fullmatch(cell)
+    )
+    row = next(faults, 0)
+    return message("y is text ({} is {})", row_ref(row, "row"), quoted([cells[row]]))
+
+
+def _refuse_quantities_as_text(y: AnyArray) -> None:
+    """One stray cell, a decimal comma or a unit would make a class of every value."""
+    counts = Counter(y.tolist())
+    if len(counts) <= MAX_CODES or (are_codes(counts) and len(set(map(len, counts))) == 1):
+        return
+    if 2 * sum(count for label, count in counts.items() if _QUANTITY.fullmatch(label)) > len(y):
+        raise InvalidInput(
+            message(
+                "{}, but its {} different values look like quantities. To predict a number, give "
+                "plain numbers, without quotes, units or other text. Or else say "
+                "`outcome=classes`.",
+                text_among_numbers(y),
+                f"{len(counts):,}",
+            ),
+            "ambiguous_outcome",
+        )
 
 
 def _of_one_type(values: list[Any]) -> AnyArray:

@@ -2,6 +2,7 @@
 
 from chartwise.estimators.predictors import (
     ChartClassifier,
+    ChartRegressor,
     DiscriminantClassifier,
     LinearRegressor,
     LogisticClassifier,
@@ -20,6 +21,7 @@ from chartwise.estimators.transformers import (
 
 __all__ = [
     "ChartClassifier",
+    "ChartRegressor",
     "DineofImputer",
     "DiscriminantClassifier",
     "DiscriminantTransformer",

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import IO, TYPE_CHECKING, Any, ClassVar, Self
 
 import msgspec
@@ -31,6 +31,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     """
 
     kind: ClassVar[str]
+    _fixed: ClassVar[Mapping[str, Any]] = {}
+    """Options that the class settles, and which are not parameters."""
     model_: Model
 
     if TYPE_CHECKING:
@@ -42,15 +44,20 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if "kind" in vars(cls):
             fields: list[Any] = [
                 (field.name, field.type, *([] if field.required else [field.default]))
-                for field in msgspec.structs.fields(_SPEC_OF_KIND[cls.kind])
+                for field in cls._options()
             ]
             parameters = dataclasses.make_dataclass(cls.__name__, fields, kw_only=True)
             cls.__init__ = parameters.__init__  # type: ignore[method-assign,misc]
 
+    @classmethod
+    def _options(cls) -> list[msgspec.structs.FieldInfo]:
+        fields = msgspec.structs.fields(_SPEC_OF_KIND[cls.kind])
+        return [field for field in fields if field.name not in cls._fixed]
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle lacks the options that were added after it was made."""
-        fields = msgspec.structs.fields(_SPEC_OF_KIND[self.kind])
-        super().__setstate__({f.name: f.default for f in fields if not f.required} | state)
+        defaults = {field.name: field.default for field in self._options() if not field.required}
+        super().__setstate__(defaults | state)
 
     def to_spec(self) -> Spec:
         """The parameters, checked, as `chartwise.fit` takes them."""
@@ -154,7 +161,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 def _plain(value: Any) -> Any:
     """A pipeline's steps may be estimators."""
     if isinstance(value, Estimator):
-        return _plain({"kind": value.kind} | value.get_params(deep=False))
+        return _plain({"kind": value.kind, **value._fixed} | value.get_params(deep=False))
     if isinstance(value, dict):
         return {name: _plain(member) for name, member in value.items()}
     return list(map(_plain, value)) if isinstance(value, list | tuple) else value

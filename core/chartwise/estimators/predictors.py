@@ -1,6 +1,7 @@
 """Classifiers and regressors."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
@@ -8,6 +9,8 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from chartwise.errors import InvalidInput
 from chartwise.estimators.base import Estimator
+from chartwise.kinds.base import Spec
+from chartwise.kinds.registry import with_outcome
 from chartwise.model import Model
 from chartwise.numerics.arrays import AnyArray, FloatArray
 
@@ -33,11 +36,6 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             return
         if y.dtype.kind == "f" and np.isfinite(y).all():
             check_classification_targets(y)
-        if self._is_binary() and (count := len(set(y.tolist()))) > 2:
-            raise InvalidInput(
-                f"Only binary classification is supported. y has {count} different values.",
-                "too_many_classes",
-            )
 
     def _adopt(self, model: Model, y: AnyArray | None) -> None:
         classes = model.fit.label_classes
@@ -45,14 +43,6 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             raise InvalidInput(f"With these parameters, {type(self).__name__} predicts no classes.")
         super()._adopt(model, y)
         self.classes_ = np.array(classes.labels, y.dtype)
-
-    def _is_binary(self) -> bool:
-        return "chart" in self._kinds()
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = not self._is_binary()
-        return tags
 
 
 class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
@@ -68,9 +58,22 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
 
 
 class ChartClassifier(Classifier):
-    """Local logistic regressions among each row's nearest training rows, for two classes."""
+    """Local logistic regressions among each row's neighbours, blended with global models."""
 
     kind = "chart"
+    _fixed: ClassVar[Mapping[str, Any]] = {"outcome": "classes"}
+
+
+class ChartRegressor(Regressor):
+    """Local linear regressions among each row's neighbours, blended with global models."""
+
+    kind = "chart"
+    _fixed: ClassVar[Mapping[str, Any]] = {
+        "outcome": "number",
+        "positive": None,
+        "threshold": 0.5,
+        "prevalence": None,
+    }
 
 
 class DiscriminantClassifier(Classifier):
@@ -96,8 +99,14 @@ class PipelineClassifier(Classifier):
 
     kind = "pipeline"
 
+    def to_spec(self) -> Spec:
+        return with_outcome(super().to_spec(), "classes")
+
 
 class PipelineRegressor(Regressor):
     """Projections, then a regression, as one model. `steps` are specs or chartwise estimators."""
 
     kind = "pipeline"
+
+    def to_spec(self) -> Spec:
+        return with_outcome(super().to_spec(), "number")

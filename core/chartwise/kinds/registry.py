@@ -6,6 +6,8 @@ from typing import Any, TypeAlias, cast
 import msgspec
 import numpy as np
 
+from chartwise.charts.spec import ChartSpec
+from chartwise.data.labels import OutcomeType
 from chartwise.errors import InvalidInput, failure_message, message, quoted
 from chartwise.kinds.base import Fit, Spec
 from chartwise.kinds.choices import choices_at
@@ -21,6 +23,15 @@ AnyFit: TypeAlias = StepFit | PipelineFit
 def takes_missing(spec: Spec) -> bool:
     """Whether the model, or a pipeline's first step, deals with missing cells itself."""
     return FITS[type(spec.steps[0] if isinstance(spec, PipelineSpec) else spec)].accepts_missing
+
+
+def with_outcome(spec: Spec, outcome: OutcomeType) -> Spec:
+    """With this `outcome`, if the spec is of a chart that leaves it open, or ends in one."""
+    if isinstance(spec, PipelineSpec):
+        *earlier, last = spec.steps
+        return msgspec.structs.replace(spec, steps=(*earlier, with_outcome(last, outcome)))
+    is_open = isinstance(spec, ChartSpec) and spec.outcome is None
+    return msgspec.structs.replace(spec, outcome=outcome) if is_open else spec
 
 
 def as_spec(spec: Any) -> Spec:
