@@ -1,5 +1,7 @@
 """Diagnostic plots of a chart model: `unfolding`, `tuning` and `statuses`."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
@@ -17,7 +19,7 @@ from chartwise.plots import marks
 from chartwise.plots.base import Options, Plot, Subject, always, never
 from chartwise.plots.palette import BLUE, GREEN, GREY, INK, ORANGE, PALE, SKY, VERMILION
 from chartwise.plots.slices import sampled_rows, training_row
-from chartwise.plots.text import counted, percent
+from chartwise.plots.text import counted, percent, significant
 from chartwise.preprocessing.geometry import Geometry
 
 if TYPE_CHECKING:
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 
 _BLOCK = 24
 _MAX_CANDIDATE_ROWS = 200
+_LOGARITHMIC_RATIO = 30
 _CERTIFICATE_NOTES = {
     "one_face": "All lie on one face, so nothing moves.",
     "two_faces": "The other face turns about the seam, and every distance is kept.",
@@ -50,6 +53,15 @@ _CANDIDATE_STYLES: dict[str, dict[str, Any]] = {
         "alpha": 1,
     },
 }
+_PATH_STYLES: dict[bool, dict[str, Any]] = {
+    True: {"color": VERMILION, "marker": "D"},
+    False: {"color": GREY, "marker": "o", "markerfacecolor": "white"},
+}
+_TUNING_LINES = (
+    ("Tuned model", BLUE, "-"),
+    ("Local constant", INK, "--"),
+    ("Global constant", INK, ":"),
+)
 
 
 class UnfoldingOptions(Options, frozen=True, kw_only=True):
@@ -82,9 +94,8 @@ def _unfolding(
     folded, flat = (
         figure.panels(2, height=380) if figure.is_narrow else figure.panels(1, 2, height=215)
     )
-    groups = marks.class_groups(fit.classes.labels, np.arange(2))
-    codes = (fit.outcomes[support] >= 0.5).astype(np.int64)
-    marks.class_dots(figure, folded, before[:, other], before[:, home], codes, groups)
+    scatter = _by_outcome(figure, fit, support, [folded, flat])
+    scatter(folded, before[:, other], before[:, home])
     _mark_query(figure, folded, query[other], query[home])
     corner = before[:, [home, other]].min()
     folded.plot([corner, 1, 1], [1, 1, corner], color=PALE, linewidth=1, zorder=1)
@@ -105,13 +116,32 @@ def _unfolding(
     spreads = after.std(axis=0)
     spreads[[home, other]] = -1, -2
     third = int(spreads.argmax())
-    marks.class_dots(figure, flat, after[:, other], after[:, third], codes, groups)
+    scatter(flat, after[:, other], after[:, third])
     _mark_query(figure, flat, query[other], query[third])
     if result["certificate"] == "two_faces":
         figure.add_legend_entry("Seam", flat.axvline(1, color=GREY, linewidth=0.8, linestyle="--"))
     flat.set(title="After: one flat face, from above", xlabel=other_name)
     flat.set_ylabel(subject.names([third])[0])
     figure.add_note(explanation)
+
+
+def _by_outcome(
+    figure: "StyledFigure", fit: ChartFit, rows: IntArray, panels: "list[Axes]"
+) -> "Callable[[Axes, FloatArray, FloatArray], object]":
+    """A function that draws these training rows, by class or on a scale of their numbers."""
+    y = fit.outcomes[rows]
+    if fit.classes is None:
+        scale = figure.sequential_scale(y)
+        figure.add_colorbar(scale, panels, "Outcome")
+        style = {"c": scale.to_rgba(y), "s": marks.dot_size(len(y)) ** 2, "linewidths": 0}
+        return lambda axes, across, up: axes.scatter(across, up, zorder=2, **style)
+    labels = fit.classes.labels
+    if len(labels) == 2:
+        present, codes = np.arange(2), (y >= 0.5).astype(np.int64)
+    else:
+        present, codes = np.unique(y.astype(np.int64), return_inverse=True)
+    groups = marks.class_groups([labels[code] for code in present], codes)
+    return partial(marks.class_dots, figure, codes=codes, groups=groups)
 
 
 def _mark_query(figure: "StyledFigure", axes: "Axes", x: float, y: float) -> None:
@@ -156,7 +186,8 @@ def _two_faces(rows: FloatArray, query: FloatArray) -> tuple[int, int]:
 
 def _tuning(figure: "StyledFigure", subject: Subject[ChartFit], options: Options) -> None:
     summary = subject.fit.summary()
-    candidates, validation = summary["candidates"], summary["validation"]
+    candidates, stops = summary["candidates"], summary["global_candidates"]
+    measure, factor, lines = _tuning_scale(summary["validation"])
     members = {tuple(map(member.get, _CHOICES)) for member in summary["members"]}
 
     def kind(candidate: Outputs) -> str:
@@ -166,35 +197,62 @@ def _tuning(figure: "StyledFigure", subject: Subject[ChartFit], options: Options
 
     spaces = list(map(_space_label, candidates))
     strips = list(dict.fromkeys(spaces))
-    losses = np.array([each["loss"] for each in candidates])
+    losses = factor * np.array([each["loss"] for each in candidates])
     kinds = np.array([kind(each) for each in candidates])
     jitter = np.random.default_rng(0).uniform(-0.3, 0.3, len(candidates))
     up = np.array([strips.index(space) for space in spaces]) + jitter
+    models = list(dict.fromkeys(each["model"] for each in stops))
 
-    (axes,) = figure.panels(height=max(120, 50 + 26 * len(strips)))
+    (axes,) = figure.panels(height=max(120, 50 + 26 * (len(strips) + len(models))))
     for label, style in _CANDIDATE_STYLES.items():
         if (at := kinds == label).any():
             figure.add_legend_entry(
                 label, marks.dots(axes, losses[at], up[at], len(losses), **style)
             )
-    for label, loss, colour, dashes in (
-        ("Tuned model", validation["brier"], BLUE, "-"),
-        ("Local constant", validation["baselines"]["local_constant"], INK, "--"),
-        ("Global constant", validation["baselines"]["global_constant"], INK, ":"),
-    ):
-        line = axes.axvline(loss, color=colour, linestyle=dashes, linewidth=1.2)
-        figure.add_legend_entry(f"{label}: {loss:.3g}", line)
-    axes.set_xlabel("Held-out Brier loss")
-    figure.label_rows(axes, strips)
-    figure.gridlines(axes)
     has_covariates = "covariate_weight" in candidates[0]
     by = "geometry, metric and the covariates' weight" if has_covariates else "geometry and metric"
-    figure.add_note(f"{counted(len(candidates), 'candidate')}, by {by}.")
+    figure.add_note(f"{counted(len(candidates), 'candidate chart')}, by {by}.")
+    if models:
+        axes.axhline(len(strips) - 0.5, color=GREY, linewidth=0.6)
+        figure.add_note("Below them, each global model at each of its rounds or ridges.")
+    weights = {member["model"]: member["weight"] for member in summary["global_members"]}
+    for model in models:
+        path = [factor * each["loss"] for each in stops if each["model"] == model]
+        is_member = model in weights
+        steps = len(strips) + np.linspace(-0.25, 0.25, len(path))
+        (line,) = axes.plot(path, steps, **_PATH_STYLES[is_member], linewidth=0.8, markersize=3)
+        figure.add_legend_entry("Global, in the model" if is_member else "Global, left out", line)
+        share = f",\nweight {percent(weights[model])}" if is_member else ""
+        strips.append(model.replace("_", " ") + share)
+    for (label, colour, dashes), loss in zip(_TUNING_LINES, lines, strict=True):
+        line = axes.axvline(factor * loss, color=colour, linestyle=dashes, linewidth=1.2)
+        figure.add_legend_entry(f"{label}: {significant(factor * loss)}", line)
+    axes.set_xlabel(f"Held-out {measure}")
+    # Where a model is nearly perfect, all that matters would lie against the left edge.
+    least, most = axes.dataLim.intervalx
+    if 0 < _LOGARITHMIC_RATIO * least < most:
+        figure.log_scale(axes, "x")
+    else:
+        axes.locator_params(axis="x", nbins=4 if figure.is_narrow else 7)
+    figure.label_rows(axes, strips)
+    figure.gridlines(axes)
     figure.add_note(
         "The best are partly lucky; the tuned model's line is not flattered by the choice."
     )
     if subject.fit.spec.prevalence is not None:
         figure.add_note("Only the lines are reweighted to the prevalence.")
+
+
+def _tuning_scale(validation: Outputs) -> tuple[str, float, tuple[float, float, float]]:
+    """The loss's name, the factor from the summary's losses to it, and the `_TUNING_LINES`."""
+    local, flat = (validation["baselines"][f"{each}_constant"] for each in ("local", "global"))
+    if "rmse" in validation:
+        return "RMSE", 1, (validation["rmse"], local, flat)
+    if "multiclass_brier" not in validation:
+        return "Brier loss", 1, (validation["brier"], local, flat)
+    # The report's `brier` is the top class's. Tuning goes by half the loss over all classes.
+    skill = validation["skill"]
+    return "Brier loss, all classes", 2, (skill["brier"], local, skill["brier_against"])
 
 
 def _space_label(candidate: Outputs) -> str:
@@ -208,7 +266,7 @@ def _statuses(figure: "StyledFigure", subject: Subject[ChartFit], options: Optio
     fit, losses = subject.fit, {}
     if validation := fit.summary()["validation"]:
         shares = validation["status_shares"]
-        losses = {status: figures["brier"] for status, figures in validation["by_status"].items()}
+        losses = {status: each["brier"] for status, each in validation.get("by_status", {}).items()}
         rows = counted(validation["n"], "held-out row")
     else:
         sample = np.ascontiguousarray(spaced_rows(fit.X, _max_status_rows(fit)))
@@ -243,6 +301,11 @@ def _statuses(figure: "StyledFigure", subject: Subject[ChartFit], options: Optio
     figure.gridlines(axes, "x")
     fallbacks = sum(shares[status] for status in statuses if falls_back[status])
     figure.add_note(f"{percent(fallbacks)} fell back, of {rows}.")
+    if losses and fit.family.width > 1:
+        figure.add_note("The Brier loss is that of the top class.")
+    if fit.global_members:
+        share = percent(sum(member.weight for member in fit.global_members))
+        figure.add_note(f"These are the charts'; global models have {share} of the weight.")
 
 
 def _max_status_rows(fit: ChartFit) -> int:
@@ -265,7 +328,7 @@ PLOTS = (
     Plot(
         "tuning",
         "Tuning",
-        "Each point is a candidate chart and further left is better, so the tuned model's "
+        "Each point is a candidate and further left is better, so the tuned model's "
         "distance from the constants' lines is what it gains over them.",
         _tuning,
         of=ChartFit,

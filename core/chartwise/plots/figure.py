@@ -21,6 +21,7 @@ from matplotlib.text import Text
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from matplotlib.transforms import offset_copy
 
+from chartwise.numerics.arrays import FloatArray
 from chartwise.plots.palette import BLUE, FAINT, GREY, INK, PALE, VERMILION
 from chartwise.plots.text import width
 
@@ -140,6 +141,12 @@ class StyledFigure(Figure):
     def diverging_colormap() -> Colormap:
         colours = LinearSegmentedColormap.from_list("diverging", [BLUE, "white", VERMILION], 255)
         return colours.with_extremes(bad=PALE)
+
+    @staticmethod
+    def sequential_scale(values: FloatArray) -> ScalarMappable:
+        scale = ScalarMappable(cmap="viridis")
+        scale.set_clim(values.min(), values.max())
+        return scale
 
     def _add_heading(self, text: str, down: float, **style: Any) -> Artist:
         corner = offset_copy(self.transFigure, self, _MARGIN, -_MARGIN - down - 9, "points")

@@ -10,7 +10,7 @@ from chartwise.plots.palette import MARKERS, PALE, class_style
 from chartwise.plots.text import display_names
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Iterable, Sequence
 
     from matplotlib.axes import Axes
     from matplotlib.lines import Line2D
@@ -36,7 +36,7 @@ def class_groups(labels: "Sequence[object]", codes: IntArray) -> list[Group]:
     if len(labels) > MAX_CLASSES:
         sizes = np.bincount(codes, minlength=len(labels))
         named = np.sort(np.argsort(-sizes, kind="stable")[:7])
-    names = display_names(_class_label(labels[code]) for code in named.tolist())
+    names = class_names(labels[code] for code in named.tolist())
     groups = [
         Group(name, named[rank : rank + 1], class_style(rank)) for rank, name in enumerate(names)
     ]
@@ -46,8 +46,10 @@ def class_groups(labels: "Sequence[object]", codes: IntArray) -> list[Group]:
     return groups
 
 
-def _class_label(label: object) -> object:
-    return label if isinstance(label, str | bool) else f"y = {label:.15g}"
+def class_names(labels: "Iterable[object]") -> list[str]:
+    return display_names(
+        label if isinstance(label, str | bool) else f"y = {label:.15g}" for label in labels
+    )
 
 
 def dot_size(count: int) -> float:

@@ -1,4 +1,4 @@
-"""The `slice` plot: a chart's probability along a path through one training row."""
+"""The `slice` plot: a chart's answer along a path through one training row."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,8 +15,19 @@ from chartwise.data.schema import ColumnType
 from chartwise.errors import quoted
 from chartwise.kinds.base import Fit
 from chartwise.numerics.arrays import BoolArray, FloatArray, IntArray, Outputs
+from chartwise.plots import marks
 from chartwise.plots.base import Options, Plot, Subject, always, bad_option
-from chartwise.plots.palette import BLUE, FAINT, GREY, INK, ORANGE, VERMILION
+from chartwise.plots.palette import (
+    BLUE,
+    COLOURS,
+    DASHES,
+    FAINT,
+    GREY,
+    INK,
+    MARKERS,
+    ORANGE,
+    VERMILION,
+)
 from chartwise.plots.text import counted, display_name, display_names
 from chartwise.plots.validation import monitored_class
 from chartwise.preprocessing.encoder import CYCLES, Encoder, Rule
@@ -32,8 +43,8 @@ _MAX_CELLS = 2_000_000
 _ROWS_TRIED = 12
 _MAX_LEVELS = 20
 _MIN_POINTS_PER_CYCLE = 6
-
-_MAX_RUG_ROWS = 400
+_MAX_CLASSES, _MIN_PEAK = 5, 0.02
+_MAX_RUG_ROWS, _RUG_HEIGHT = 400, 0.035
 
 
 @dataclass(frozen=True)
@@ -203,8 +214,8 @@ def _follows_the_surface(fit: ChartFit) -> bool:
 
 
 def _strongest(fit: ChartFit, rows: IntArray, variables: Variables) -> Variable:
-    """The one that most moves the log odds of some training rows, or else follows the outcome."""
-    X, y = fit.X[rows], fit.outcomes[rows]
+    """The one that most moves the answers for some training rows, or else follows the outcome."""
+    X, Y = fit.X[rows], fit.family.targets(fit.family.encode(fit.outcomes[rows]))
     explained = fit.predict(np.array(spaced_rows(X, 40)), frozenset({"explanation"}))["explanation"]
     names = fit.column_map.names if fit.column_map else fit.features or range(fit.n_features)
     position = {name: at for at, name in enumerate(names)}
@@ -215,7 +226,7 @@ def _strongest(fit: ChartFit, rows: IntArray, variables: Variables) -> Variable:
     if strength.any():
         return variables.at(int(strength.argmax()))
     Z = _standardized(_comparable(fit, X))
-    column = np.argmax(np.abs((y - y.mean()) @ Z) + Z.any(axis=0))
+    column = np.argmax(np.abs((Y - Y.mean(axis=0)).T @ Z).max(axis=0) + Z.any(axis=0))
     return variables.at(int(variables.sources[column]))
 
 
@@ -287,8 +298,9 @@ def _informative_row(
     tried = rows[:: -(-len(rows) // _ROWS_TRIED)]
     paths = map(queries_through, tried)
     coarse = np.vstack([path[:: max((len(path) - 1) // 3, 1)] for path in paths])
-    p = fit.predict(coarse, frozenset())["probabilities"][:, 0].reshape(len(tried), -1)
-    swings = np.nan_to_num(np.fmax.reduce(p, axis=1) - np.fmin.reduce(p, axis=1))
+    answers = _answers(fit.predict(coarse, frozenset()))
+    answers = answers.reshape(len(tried), -1, answers.shape[1])
+    swings = np.nan_to_num(np.fmax.reduce(answers, 1) - np.fmin.reduce(answers, 1)).max(axis=1)
     return int(tried[np.argmax(swings >= swings.max() / 2)])
 
 
@@ -337,36 +349,99 @@ def _standardized(X: FloatArray, *, center: bool = True) -> FloatArray:
     return Z
 
 
+def _answers(reply: Outputs) -> FloatArray:
+    """A column for each class, or one for a number."""
+    return np.asarray(
+        reply["probabilities"] if "classes" in reply else reply["prediction"][:, None]
+    )
+
+
+@dataclass(frozen=True)
+class Series:
+    """One class's probability along the path, or the prediction."""
+
+    label: str
+    values: FloatArray
+    has_interval: BoolArray
+    """Where the reply's interval speaks of it."""
+    colour: str = BLUE
+    code: int | None = None
+    """The index of one of many classes."""
+
+
+def _series(figure: "StyledFigure", fit: ChartFit, reply: Outputs) -> list[Series]:
+    """Of many classes, those that come highest anywhere along the path."""
+    answers = _answers(reply)
+    everywhere = np.ones(len(answers), np.bool_)
+    if fit.classes is None:
+        return [Series("Prediction", answers[:, 0], everywhere)]
+    if len(labels := fit.classes.labels) == 2:
+        return [Series("Probability", answers[:, int(fit.classes.positive_index != 0)], everywhere)]
+    peaks, top = np.nan_to_num(answers).max(axis=0), answers.argmax(axis=1)
+    count = np.clip(np.count_nonzero(peaks >= _MIN_PEAK), 3, _MAX_CLASSES)
+    codes = np.sort(np.argsort(-peaks, kind="stable")[:count]).tolist()
+    if count < len(labels):
+        figure.add_note(f"The likeliest {count} of {len(labels):,} classes.")
+    figure.add_note("The interval is that of the top class.")
+    names = marks.class_names(labels[code] for code in codes)
+    series = [
+        Series(name, answers[:, code], top == code, colour, code)
+        for name, code, colour in zip(names, codes, COLOURS, strict=False)
+    ]
+    if np.delete(peaks, codes).max(initial=0) >= _MIN_PEAK:
+        rest = np.delete(answers, codes, axis=1).max(axis=1)
+        series.append(Series("Likeliest other", rest, ~np.isin(top, codes), GREY))
+    return series
+
+
 def _slice(figure: "StyledFigure", subject: Subject[ChartFit], options: SliceOptions) -> None:
     fit, path = subject.fit, choose_path(subject, options)
     reply = subject.model.predict(path.queries, include=["interval"])
-    p = reply["probabilities"][:, int(fit.classes.positive_index != 0)]
-    label = f"Probability of {monitored_class(subject)}"
+    series, label = _series(figure, fit, reply), "Outcome"
+    if fit.classes:
+        label = "Probability" if series[1:] else f"Probability of {monitored_class(subject)}"
     if path.variables[0].levels:
-        _points(figure, path, p, reply).set_xlabel(label)
+        _points(figure, path, series, reply).set_xlabel(label)
     else:
-        _curve(figure, fit, path, p, reply).set_ylabel(label)
+        _curve(figure, fit, path, series, reply).set_ylabel(label)
     held = "columns keep their proportions" if path.is_share else "columns stay as"
     if path.is_share and fit.n_parts < fit.n_features:
         held = "parts keep their proportions, and the covariates their values,"
     figure.add_note(f"The other {held} in training row {path.through:,}.")
 
 
-def _points(figure: "StyledFigure", path: Path, p: FloatArray, reply: Outputs) -> "Axes":
+def _add_entries(
+    figure: "StyledFigure", series: list[Series], reply: Outputs, drawn: list[tuple[object, object]]
+) -> None:
+    """`drawn` has the marks of each series and of its interval."""
+    if np.isfinite(series[0].values).any():
+        for each, (mark, _) in zip(series, drawn, strict=True):
+            figure.add_legend_entry(each.label, mark)
+        interval = "95% interval" if "classes" in reply else "95% prediction interval"
+        figure.add_legend_entry(interval, drawn[0][1])
+
+
+def _points(figure: "StyledFigure", path: Path, series: list[Series], reply: Outputs) -> "Axes":
     """A category has no order, so its levels are not joined."""
     (varied,), at = path.variables, path.positions
     assert varied.levels is not None
     labels = varied.levels.labels
     (axes,) = figure.panels(height=max(110, 50 + 16 * len(at)))
-    (dots,) = axes.plot(p, at, "o", color=BLUE, markersize=5)
-    bars = axes.hlines(at, reply["lower"], reply["upper"], color=BLUE, alpha=0.35, linewidth=3)
-    if np.isfinite(p).any():
-        figure.add_legend_entry("Probability", dots)
-        figure.add_legend_entry("95% interval", bars)
+    drawn: list[tuple[object, object]] = []
+    for each, marker in zip(series, MARKERS, strict=False):
+        colour = each.colour
+        (dots,) = axes.plot(each.values, at, marker, color=colour, markersize=5)
+        ends = (np.where(each.has_interval, reply[end], np.nan) for end in ("lower", "upper"))
+        drawn.append((dots, axes.hlines(at, *ends, color=colour, alpha=0.35, linewidth=3)))
+    _add_entries(figure, series, reply, drawn)
+    p = np.max([each.values for each in series], axis=0)
     _mark_unreliable(figure, axes, axes.axhspan, (p, at), np.r_[at - 0.5, at[-1] + 0.5], p, reply)
     figure.label_rows(axes, display_names(labels[: len(at)], figure.max_chars(0.36)))
     axes.set_title(display_name(varied.name, figure.max_chars(0.55)))
-    axes.set_xlim(-0.02, 1.02)
+    if "classes" in reply:
+        axes.set_xlim(-0.02, 1.02)
+    else:
+        axes.locator_params(axis="x", nbins=4 if figure.is_narrow else 6)
     figure.gridlines(axes, "x")
     if len(at) < len(labels):
         figure.add_note(f"The most frequent {len(at)} of {counted(len(labels), 'level')}.")
@@ -374,20 +449,23 @@ def _points(figure: "StyledFigure", path: Path, p: FloatArray, reply: Outputs) -
 
 
 def _curve(
-    figure: "StyledFigure", fit: ChartFit, path: Path, p: FloatArray, reply: Outputs
+    figure: "StyledFigure", fit: ChartFit, path: Path, series: list[Series], reply: Outputs
 ) -> "Axes":
     varied = path.variables[0]
     unit = CYCLES["day"] if varied.type == "date" else 1
     x = path.positions / unit
     (axes,) = figure.panels(height=250)
-    (line,) = axes.plot(x, p, color=BLUE, linewidth=1.8)
-    band = axes.fill_between(x, reply["lower"], reply["upper"], color=BLUE, alpha=0.16, linewidth=0)
-    if np.isfinite(p).any():
-        figure.add_legend_entry("Probability", line)
-        figure.add_legend_entry("95% interval", band)
+    drawn: list[tuple[object, object]] = []
+    for each, dashes in zip(series, 2 * DASHES, strict=False):
+        colour = each.colour
+        (line,) = axes.plot(x, each.values, color=colour, linestyle=dashes, linewidth=1.8)
+        bounds = reply["lower"], reply["upper"], each.has_interval.tolist()
+        drawn.append((line, axes.fill_between(x, *bounds, color=colour, alpha=0.16, linewidth=0)))
+    _add_entries(figure, series, reply, drawn)
+    p = np.max([each.values for each in series], axis=0)
     edges = np.r_[x[0], (x[1:] + x[:-1]) / 2, x[-1]]
     _mark_unreliable(figure, axes, axes.axvspan, (x, p), edges, p, reply)
-    _rug(figure, axes, fit, path.rows, path.row_positions / unit)
+    _training_outcomes(figure, axes, fit, series, path.rows, path.row_positions / unit)
     if varied.type == "date":
         figure.date_ticks(axes.xaxis)
     elif path.is_logarithmic:
@@ -406,7 +484,7 @@ def _curve(
     else:
         name = display_name(varied.name, figure.max_chars(0.62))
         axes.set_xlabel(f"Share of {name}" if path.is_share else name)
-    axes.set(xlim=(x[0], x[-1]), ylim=(-0.06, 1.06))
+    axes.set_xlim(x[0], x[-1])
     figure.gridlines(axes)
     for cycle, period in CYCLES.items():
         if period == path.skipped_period:
@@ -441,26 +519,51 @@ def _mark_unreliable(
     shade(np.isnan(p), "Abstains", fill=False, hatch="///", edgecolor=ORANGE)
 
 
-def _rug(
-    figure: "StyledFigure", axes: "Axes", fit: ChartFit, rows: IntArray, x: FloatArray
+def _training_outcomes(
+    figure: "StyledFigure",
+    axes: "Axes",
+    fit: ChartFit,
+    series: list[Series],
+    rows: IntArray,
+    x: FloatArray,
 ) -> None:
+    """Mark some of these rows, and fit the vertical axis to them."""
     drawn = np.random.default_rng(0).permutation(len(rows))[:_MAX_RUG_ROWS]
-    outcomes = fit.outcomes[rows[drawn]]
-    heights = 1 - outcomes if fit.classes.positive_index == 0 else outcomes
-    (ticks,) = axes.plot(x[drawn], 1.06 * heights - 0.03, "|", color=GREY, markersize=5, mew=0.6)
-    figure.add_legend_entry("Training outcomes", ticks)
+    x, y = x[drawn], fit.outcomes[rows[drawn]]
+    tick: dict[str, Any] = {"marker": "|", "linestyle": "none", "markersize": 5, "mew": 0.6}
+    if fit.classes is None:
+        # A far outlier would flatten the curve.
+        low, high = np.quantile(fit.outcomes, [0.01, 0.99], method="nearest")
+        near = np.abs(y - (low + high) / 2) <= high - low
+        mark = marks.dots(axes, x[near], y[near], color=GREY, alpha=0.3, markersize=2.8, zorder=1)
+    elif len(series) == 1:
+        heights = 1 - y if fit.classes.positive_index == 0 else y
+        (mark,) = axes.plot(x, 1.06 * heights - 0.03, color=GREY, **tick)
+        axes.set_ylim(-0.06, 1.06)
+    else:
+        named = [each for each in series if each.code is not None]
+        heights = -0.02 - _RUG_HEIGHT * np.arange(1, len(named) + 1)
+        for each, height in zip(named, heights, strict=True):
+            own = x[y == each.code]
+            axes.plot(own, np.full(len(own), height), color=each.colour, **tick)
+        (mark,) = axes.plot([], [], color=GREY, **tick)
+        axes.set(ylim=(heights[-1] - _RUG_HEIGHT, 1.03), yticks=np.linspace(0, 1, 6))
+    figure.add_legend_entry("Training outcomes", mark)
 
 
-PLOTS = (
-    Plot(
+def _plot(answer: str, has_classes: bool) -> Plot:
+    return Plot(
         "slice",
-        "Slice of the probability",
-        "This is the probability as one column changes or a seam is crossed, with the rest fixed; "
+        f"Slice of the {answer}",
+        f"This is the {answer} as one column changes or a seam is crossed, with the rest fixed; "
         "trust it less where the interval is wide, the background is grey or crosses mark a "
         "fallback.",
         _slice,
         of=ChartFit,
         shows_rows=always,
         options=SliceOptions,
-    ),
-)
+        when=lambda subject: bool(subject.fit.classes) == has_classes,
+    )
+
+
+PLOTS = _plot("probability", True), _plot("prediction", False)

@@ -76,6 +76,14 @@ def percent(share: float) -> str:
     return f"{share:.1%}" if 0 < share < 0.0995 or 0.995 <= share < 0.9995 else f"{share:.0%}"
 
 
+def significant(value: float) -> str:
+    """
+    >>> significant(0.012345), significant(31250.4), significant(2e15)
+    ('0.0123', '31,250', '2e+15')
+    """
+    return format(value, ",.0f" if 999 <= abs(value) < 1e9 else ".3g")
+
+
 def _letter_width(letter: str) -> float:
     if east_asian_width(letter) in "WF" or letter in "MW@%":
         return 1.8
