@@ -11,7 +11,7 @@ from chartwise.supervised import validation as supervised_validation
 from chartwise_service.monitoring.replies import Calibration
 from chartwise_service.registry.records import Version
 from chartwise_service.ui import columns
-from chartwise_service.ui.formats import first_row, label, number, percent
+from chartwise_service.ui.formats import first_row, label, like, number, percent
 from chartwise_service.ui.trial import Trial
 
 STATUSES = {
@@ -34,6 +34,11 @@ NUMERIC_BASELINES = {
     "global_constant": "Always the mean",
     "local_constant": "The mean of the nearest rows",
 }
+GLOBAL_MODELS = {
+    "trees": "Boosted trees",
+    "random_trees": "Boosted trees with random splits",
+    "linear": "A linear model",
+}
 SIGNALS = {
     "fallback": ("Fallbacks", "Rows that got no local fit."),
     "out_of_support": ("Out of support", "Rows unlike the training rows."),
@@ -45,7 +50,7 @@ ENOUGH_OUTCOMES = 100
 # The alarm's mildest alternatives are a shift of 0.4 and slopes of 0.7 and 1.5. These are halfway.
 _NOTABLE_SHIFT, _FLAT_SLOPE, _STEEP_SLOPE = 0.2, 0.85, 1.25
 _WIDE_INTERVAL = 0.5
-_MAX_CLASSES = 8
+MAX_CLASSES = 8
 
 
 class Finding(NamedTuple):
@@ -111,9 +116,22 @@ def findings(trial: Trial, version: Version) -> Iterator[Finding]:
         yield Finding("warn", f"{counted(len(trial.ignored), 'unknown column')} ignored", text)
 
 
+def abstains(reply: dict[str, Any]) -> bool:
+    return reply["predicted" if "classes" in reply else "prediction"][0] is None
+
+
+def with_interval(reply: dict[str, Any]) -> tuple[str, str, str]:
+    """A prediction and any interval's ends, to the digits that tell them apart."""
+    value = reply["prediction"][0]
+    if "lower" not in reply:
+        return number(value), "", ""
+    lower, upper = reply["lower"][0], reply["upper"][0]
+    return like(value, upper - lower), like(lower, upper - lower), like(upper, upper - lower)
+
+
 def likeliest(reply: dict[str, Any]) -> list[tuple[object, float]]:
     pairs = zip(reply["classes"], reply["probabilities"][0], strict=True)
-    return sorted(pairs, key=lambda pair: -pair[1])[:_MAX_CLASSES]
+    return sorted(pairs, key=lambda pair: -pair[1])[:MAX_CLASSES]
 
 
 def effect_of(trial: Trial, column: str | int, slope: float | None) -> str:
@@ -168,10 +186,13 @@ def _of_prediction(trial: Trial, reply: dict[str, Any], version: Version) -> Ite
     reason, is_local = STATUSES.get(row["status"], ""), "effective_support" in row
     if row["out_of_support"]:
         yield _out_of_support(trial)
-    if reply.get("predicted") == [None]:
-        yield Finding("bad", "The model abstains", f"{reason} So it gives no probability.")
+    wholes = sum(member["weight"] for member in version.summary.get("global_members", ()))
+    if abstains(reply):
+        answer = "probability" if "classes" in reply else "prediction"
+        yield Finding("bad", "The model abstains", f"{reason} So it gives no {answer}.")
     elif row["fallback"]:
-        yield Finding("warn", "A fallback answer", f"{reason} So this is only a rough average.")
+        part = f"the charts’ {percent(1 - wholes)} of the answer" if wholes else "this"
+        yield Finding("warn", "A fallback answer", f"{reason} So {part} is only a rough average.")
     elif row["status"] == "iteration_limit":
         yield Finding("warn", "An unfinished fit", f"{reason} The answer may be off.")
     elif not is_local and version.schema is None:
@@ -182,17 +203,19 @@ def _of_prediction(trial: Trial, reply: dict[str, Any], version: Version) -> Ite
         yield Finding("good", "Within the range of the training rows", text)
     elif not row["out_of_support"]:
         support = f"about {counted(round(row['effective_support']), 'nearby training row')}"
-        text = f"The answer is the average of {support}."
+        text = f"The {'leading chart takes' if wholes else 'answer is'} the average of {support}."
         if row["dimension"]:
             text = (
                 f"A local fit converged on {support}, in {counted(row['dimension'], 'direction')}."
             )
         if share := row.get("fallback_share"):
             text += f" Of the charts that the model averages, {percent(share)} fell back."
+        if wholes:
+            text += f" Models of the whole table give {percent(wholes)} of the answer."
         yield Finding("good", "Close to the training rows", text)
     lower, upper = (reply.get(end, [None])[0] for end in ("lower", "upper"))
     if "probabilities" in reply and lower is not None and upper - lower > _WIDE_INTERVAL:
-        text = f"The nearby rows allow any probability from {percent(lower)} to {percent(upper)}."
+        text = f"The training rows allow any probability from {percent(lower)} to {percent(upper)}."
         yield Finding("warn", "An uncertain answer", text)
 
 
