@@ -18,11 +18,11 @@ from chartwise.calibration import (
 from chartwise.calibration.alarm import FIRES_AT
 from chartwise.calibration.by_class import ClassReport
 from chartwise.calibration.regression import RegressionReport, regression_notes
-from chartwise.data.labels import Classes
+from chartwise.data.labels import Classes, text_among_numbers
 from chartwise.data.schema import Schema
 from chartwise.data.segments import Segmentation
 from chartwise.data.table import Table
-from chartwise.errors import InvalidInput, quoted
+from chartwise.errors import InvalidInput, message, quoted
 from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray, Outputs
 
 Sampling: TypeAlias = Literal["population", "case_control"]
@@ -160,7 +160,7 @@ class NumberJudge:
     def report(self, rows: Judged, n_segments: int = 0) -> Outputs:
         if rows.y.dtype == object:
             raise InvalidInput(
-                f"y is text, such as {quoted(rows.y[:1])}, but this model predicts a number.",
+                message("{}, but this model predicts a number.", text_among_numbers(rows.y)),
                 "invalid_target",
             )
         notes: tuple[str, ...] = ()

@@ -27,7 +27,7 @@ from chartwise.data.duplicates import find_repeated_rows
 from chartwise.data.folds import linked_groups
 from chartwise.data.hints import Hints
 from chartwise.data.inference import ColumnRules, Inferred, infer_schema
-from chartwise.data.labels import Classes, as_outcomes
+from chartwise.data.labels import Classes, as_outcomes, is_categorical
 from chartwise.data.leakage import leakage_warnings
 from chartwise.data.schema import Column, Missing, Rows, Schema, complete_numbers
 from chartwise.data.segments import as_segments
@@ -35,7 +35,7 @@ from chartwise.data.table import Table, column_label
 from chartwise.errors import InvalidInput, UnsupportedOperation, message, quoted
 from chartwise.kinds.base import ClassifierSpec, Extra, Fit, FitContext, Operation, Spec
 from chartwise.kinds.pipeline import PipelineFit, PipelineSpec
-from chartwise.kinds.registry import FITS, as_spec, takes_missing
+from chartwise.kinds.registry import FITS, as_spec, takes_missing, with_outcome
 from chartwise.limits import DEFAULT_LIMITS, Limits
 from chartwise.numerics.arrays import AnyArray, BoolArray, FloatArray, IntArray, Outputs
 from chartwise.preprocessing.encoder import count_missing
@@ -421,7 +421,7 @@ def fit(
     spellings of a missing value. `keep` names features that look like something else.
     """
     context = context or FitContext()
-    spec = as_spec(spec)
+    spec = with_outcome(as_spec(spec), "classes") if is_categorical(y) else as_spec(spec)
     if spec.outcome_type and spec.missing is None:
         spec = msgspec.structs.replace(spec, missing="fill")
     table = as_table(X, features, context.limits)

@@ -12,7 +12,7 @@ from chartwise.calibration import prevalence_shift, prevalence_weights
 from chartwise.data.dataset import Dataset
 from chartwise.data.folds import Folds
 from chartwise.data.labels import Classes
-from chartwise.errors import InvalidInput, quoted
+from chartwise.errors import InvalidInput, message, quoted
 from chartwise.kinds.base import ClassifierSpec, Fit
 from chartwise.limits import Limits
 from chartwise.numerics.arrays import (
@@ -142,8 +142,14 @@ class Outcomes:
         n_classes = len(classes.labels)
         if n_classes > min(_MAX_CLASSES, max(10, len(y) // 2)):
             raise InvalidInput(
-                f"y has {n_classes:,} classes in {len(y):,} rows; a classifier takes at most "
-                f"{_MAX_CLASSES:,}, with rows to spare. To predict a quantity, use kind 'linear'.",
+                message(
+                    "y has {} classes in {} rows; a classifier takes at most {}, with rows to "
+                    "spare. To predict a quantity, {}.",
+                    *(f"{count:,}" for count in (n_classes, len(y), _MAX_CLASSES)),
+                    message("give numbers and say `outcome=number`")
+                    if spec.kind == "chart"
+                    else "use kind 'linear' or 'chart'",
+                ),
                 "too_many_classes",
             )
         if classes.positive_index is None and (spec.prevalence or spec.threshold != 0.5):

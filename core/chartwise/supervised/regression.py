@@ -9,6 +9,7 @@ from scipy.special import stdtrit
 from chartwise.calibration.comparison import loss_difference
 from chartwise.calibration.regression import RegressionReport, root_mean_square
 from chartwise.data.dataset import Dataset
+from chartwise.data.labels import text_among_numbers
 from chartwise.errors import InvalidInput, message
 from chartwise.numerics.arrays import FloatArray, IntArray, check_array
 
@@ -24,9 +25,12 @@ def numeric_outcomes(data: Dataset, kind: str) -> FloatArray:
     if y.dtype == object:
         raise InvalidInput(
             message(
-                "y is text, but this {} model predicts a number; for classes, use {}.",
+                "{}, but this {} model predicts a number. Give plain numbers, or for classes {}.",
+                text_among_numbers(y),
                 kind,
-                message("`outcome=classes`") if kind == "chart" else "'logistic'",
+                message("say `outcome=classes`")
+                if kind == "chart"
+                else "use kind 'chart' or 'logistic'",
             ),
             "invalid_target",
         )

@@ -65,6 +65,7 @@ def _report(found: "Inspection") -> str:
     options = found.read_options
     lines = [f"{found.n_rows:,} rows × {len(found.schema):,} columns"]
     for label, names in (
+        ("Outcome", [found.outcome] if found.outcome else ()),
         ("Ids", found.ids),
         ("Not features", found.set_aside),
         ("Also missing", options.na),

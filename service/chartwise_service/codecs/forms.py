@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 from msgspec import Meta, Struct
 
 from chartwise.data.columns import Absent, Unknown
+from chartwise.data.labels import OutcomeType
 from chartwise.data.schema import Missing
 from chartwise.kinds.base import Extra
 
@@ -70,6 +71,13 @@ class TrainingForm(TableForm, kw_only=True):
     spec: Annotated[
         dict[str, Any], Meta(description="The spec to read the table for. By default, a chart's.")
     ] = {}
+    outcome: Annotated[
+        OutcomeType | None,
+        Meta(
+            description="What `y` stands for, to a chart or a pipeline that ends in one. By "
+            "default as in the spec, or else as `y` suggests."
+        ),
+    ] = None
     missing: MissingRule = None
     na: Na = ()
     keep: Keep = ()

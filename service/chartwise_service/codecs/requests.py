@@ -53,6 +53,8 @@ class Decoded(msgspec.Struct, Generic[F]):
     """A file's columns that are not features."""
     na: Sequence[str] = ()
     keep: Sequence[str] = ()
+    is_y_categorical: bool = False
+    """Whether the file, or `verbatim`, says that the outcomes are labels."""
 
     @property
     def row_ids(self) -> list[str] | None:

@@ -15,6 +15,14 @@ _Conflicts = Annotated[
     list[str],
     Meta(description="The ids that already have a different answer on this version, if any do."),
 ]
+_Bound = Annotated[
+    Numbers,
+    Meta(
+        description="With `include=interval`, an end of a 95% interval: for the probability of the "
+        "positive class or else the second, for that of the top one of many, or for a numeric "
+        "outcome itself."
+    ),
+]
 
 
 class FromVersion(msgspec.Struct, kw_only=True):
@@ -46,7 +54,8 @@ class Diagnostics(msgspec.Struct, kw_only=True):
 class Explanation(msgspec.Struct, kw_only=True):
     """For each row, the columns that move its log odds or prediction most, and by how much.
 
-    The log odds are those of the positive class or else the second, or of the top one of many.
+    The log odds are those of the positive class or else the second, or of the top one of many. A
+    number's effects are in its own units.
     """
 
     columns: list[list[str | int | None]]
@@ -65,8 +74,8 @@ class Predictions(FromVersion, kw_only=True):
     predicted: list[Label | None] | UnsetType = UNSET
     prediction: Numbers | UnsetType = UNSET
     decision: Numbers | UnsetType = UNSET
-    lower: Numbers | UnsetType = UNSET
-    upper: Numbers | UnsetType = UNSET
+    lower: _Bound | UnsetType = UNSET
+    upper: _Bound | UnsetType = UNSET
     explanation: Explanation | UnsetType = UNSET
     ids: list[str] | UnsetType = UNSET
     recorded: bool | UnsetType = UNSET

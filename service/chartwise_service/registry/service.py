@@ -240,8 +240,12 @@ def _differences(old: Facts, new: Facts) -> Iterator[str]:
         changed = [(at, was, now) for at, (was, now) in enumerate(pairs) if was != now]
         for at, was, now in changed[:_MAX_NAMED_CHANGES]:
             yield f"it takes a {now} in the column {column_label(at, new.features)}, not a {was}"
+    if "predict" in {*old.operations} & {*new.operations} and bool(old.classes) != bool(
+        new.classes
+    ):
+        yield "it predicts " + ("classes, not a number" if new.classes else "a number, not classes")
     # As JSON, because true and 1 are equal in Python.
-    if msgspec.json.encode(old.classes) != msgspec.json.encode(new.classes):
+    elif msgspec.json.encode(old.classes) != msgspec.json.encode(new.classes):
         yield f"its classes are [{quoted(new.classes or ())}], not [{quoted(old.classes or ())}]"
     elif old.positive != new.positive:
         yield f"its positive class is {quoted([new.positive])}, not {quoted([old.positive])}"

@@ -23,6 +23,7 @@ from chartwise_service.infrastructure.settings import Settings
 from chartwise_service.registry.artifacts import store_artifact, store_model
 from chartwise_service.registry.records import Draft
 from chartwise_service.training.errors import out_of_memory
+from chartwise_service.training.inspection import spec_of
 from chartwise_service.training.store import Task
 
 _CLUSTER_SECONDS = 5
@@ -49,7 +50,7 @@ class Tasks:
         )
         fit = partial(
             chartwise.fit,
-            request.fields.spec,
+            spec_of(request),
             request.table,
             request.y,
             groups=request.groups,

@@ -125,8 +125,11 @@ def _follow(service: "Connection", job: dict[str, Any]) -> dict[str, Any]:
 
 def _announcement(version: dict[str, Any]) -> str:
     model, number = version["model"], version["version"]
+    # A chart may have chosen between the two by itself.
+    outcome = f" for {len(version['classes']):,} classes" if version["classes"] else " for a number"
+    outcome *= "predict" in version["operations"]
     made = (
-        f"Version {number} of {model}: {version['kind']}, "
+        f"Version {number} of {model}: {version['kind']}{outcome}, "
         f"{version['n_rows']:,} rows × {version['n_features']:,} columns."
     )
     if "production" in version["aliases"]:

@@ -115,13 +115,18 @@ SPEC_OPTIONS = together(
         multiple=True,
         help="Read a column as a number, category, date or part. May be repeated.",
     ),
+    click.option(
+        "--outcome",
+        type=click.Choice(["classes", "number"]),
+        help="What a chart's target stands for. By default, its values tell.",
+    ),
     _column("covariate", "A column that is no part of the composition.", many=True),
     MISSING_OPTION,
 )
 
 
 def with_spec(options: dict[str, Any]) -> dict[str, Any]:
-    """A command's options, with those of `SPEC_OPTIONS` merged into one spec."""
+    """A command's options, with one spec in place of the `SPEC_OPTIONS` that the API lacks."""
     fields = options.copy()
     spec = _read_spec(fields.pop("spec"))
     spec["kind"] = fields.pop("kind") or spec.get("kind", "chart")

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from chartwise.data.arrow import NUMERIC, from_arrow, listed, plain
 from chartwise.data.dataset import as_keys
+from chartwise.data.labels import MAX_CODES
 from chartwise.data.number_formats import (
     MISSING,
     MISSING_NUMBER,
@@ -105,7 +106,9 @@ def read_labels(raw: RawTable, at: int, verbatim: bool, na: Collection[str] = ()
         padded = pc.any(pc.match_substring_regex(distinct, f"^{PADDED}$")).as_py()
         if not wrong.any() and not padded:
             return values[codes]
-        if wrong.any():
+        # A factor may have levels such as 1, 2 and "more". With many, it was made by mistake.
+        is_factor = pa.types.is_dictionary(raw.column(at).type) and len(distinct) <= MAX_CODES
+        if wrong.any() and not is_factor:
             numbers = _holds(pc.match_substring_regex(distinct, "|".join(NUMBERS.values())))
             if 2 * (numbers | truths)[codes].sum() > len(codes):
                 remedy = message("If its labels are text, say {}.", _verbatim(raw.names[at]))

@@ -201,7 +201,16 @@ def _assign(
         table, options.rank, raw.lineages, hints.features, hints.missing_is_zero
     )
 
-    content = {ROLES[role]: _read_role(raw, role, at, options, hints) for role, at in own.items()}
+    content: dict[str, Any] = {}
+
+    def take(source: RawTable, role: str, at: int) -> None:
+        content[ROLES[role]] = _read_role(source, role, at, options, hints)
+        if role == "target":
+            is_declared = pa.types.is_dictionary(source.column(at).type)
+            content["is_y_categorical"] = is_declared or _is_verbatim(source, at, options)
+
+    for role, at in own.items():
+        take(raw, role, at)
     if options.segment:
         content["segments"] = _read_segments(raw, sheet, options, hints)
     names_aside = [raw.names[at] for at in sorted(aside)]
@@ -209,7 +218,7 @@ def _assign(
         for role, name in roles.items():
             if role not in own:
                 at = sheet.require(role, name, "the file lacks it, and metadata")
-                content[ROLES[role]] = _read_role(sheet, role, at, options, hints)
+                take(sheet, role, at)
                 names_aside.append(sheet.names[at])
             elif own[role] != key and sheet.find(name) is not None:
                 raise InvalidInput(
@@ -277,8 +286,12 @@ def _side_by_side(left: Table, right: Table) -> Table:
     )
 
 
+def _is_verbatim(raw: RawTable, at: int, options: FileOptions) -> bool:
+    return fold(raw.names[at]) in map(fold, options.verbatim)
+
+
 def _read_role(raw: RawTable, role: str, at: int, options: FileOptions, hints: Hints) -> Any:
-    verbatim = fold(raw.names[at]) in map(fold, options.verbatim)
+    verbatim = _is_verbatim(raw, at, options)
     if role == "target":
         return cells.read_labels(raw, at, verbatim or hints.has_text_labels, options.na)
     if role == "segment":
