@@ -7,12 +7,15 @@ from chartwise.recalibration import fit_recalibration
 
 FEATURES = ["a", "b", "c", "d", "e"]
 _CHART = {"kind": "chart", "directions": "pls", "support_size": 15, "dimension": 2, "ridge": 1}
+_BLENDED = _CHART | {"geometry": "standardized", "global_models": ["trees", "linear"]}
 _LDA = {"kind": "discriminant"}
 # Each has its spec, and what it is fitted to beside the table.
 EXAMPLES = {
     "chart": (_CHART | {"geometry": "simplex"}, "two classes"),
     "chart-pca": (_CHART | {"geometry": "aitchison", "directions": "pca"}, "two classes"),
     "chart-tuned": ({"kind": "chart", "geometry": "compositional"}, "two classes"),
+    "chart-classes": (_BLENDED, "three classes"),
+    "chart-number": (_BLENDED, "numbers"),
     "pca": ({"kind": "pca", "n_components": 2, "scale": True}, None),
     "pca-selected": ({"kind": "pca", "geometry": "hellinger", "select": {"method": "loocv"}}, None),
     "eof": ({"kind": "eof", "n_components": 2}, "gaps"),

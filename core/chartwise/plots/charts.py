@@ -133,8 +133,8 @@ def _by_outcome(
     if fit.classes is None:
         scale = figure.sequential_scale(y)
         figure.add_colorbar(scale, panels, "Outcome")
-        style = {"c": scale.to_rgba(y), "s": marks.dot_size(len(y)) ** 2, "linewidths": 0}
-        return lambda axes, across, up: axes.scatter(across, up, zorder=2, **style)
+        area, colours = marks.dot_size(len(y)) ** 2, scale.to_rgba(y)
+        return lambda axes, across, up: axes.scatter(across, up, area, colours, lw=0, zorder=2)
     labels = fit.classes.labels
     if len(labels) == 2:
         present, codes = np.arange(2), (y >= 0.5).astype(np.int64)
@@ -305,7 +305,7 @@ def _statuses(figure: "StyledFigure", subject: Subject[ChartFit], options: Optio
         figure.add_note("The Brier loss is that of the top class.")
     if fit.global_members:
         share = percent(sum(member.weight for member in fit.global_members))
-        figure.add_note(f"These are the charts'; global models have {share} of the weight.")
+        figure.add_note(f"Global models, with {share} of the weight, have no status.")
 
 
 def _max_status_rows(fit: ChartFit) -> int:

@@ -431,8 +431,8 @@ def _points(figure: "StyledFigure", path: Path, series: list[Series], reply: Out
     for each, marker in zip(series, MARKERS, strict=False):
         colour = each.colour
         (dots,) = axes.plot(each.values, at, marker, color=colour, markersize=5)
-        ends = (np.where(each.has_interval, reply[end], np.nan) for end in ("lower", "upper"))
-        drawn.append((dots, axes.hlines(at, *ends, color=colour, alpha=0.35, linewidth=3)))
+        low, high = np.where(each.has_interval, [reply["lower"], reply["upper"]], np.nan)
+        drawn.append((dots, axes.hlines(at, low, high, color=colour, alpha=0.35, linewidth=3)))
     _add_entries(figure, series, reply, drawn)
     p = np.max([each.values for each in series], axis=0)
     _mark_unreliable(figure, axes, axes.axhspan, (p, at), np.r_[at - 0.5, at[-1] + 0.5], p, reply)

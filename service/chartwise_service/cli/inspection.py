@@ -65,8 +65,8 @@ def _report(found: "Inspection") -> str:
     options = found.read_options
     lines = [f"{found.n_rows:,} rows × {len(found.schema):,} columns"]
     for label, names in (
-        ("Outcome", [found.outcome] if found.outcome else ()),
         ("Ids", found.ids),
+        ("Outcome", [found.outcome] if found.outcome else ()),
         ("Not features", found.set_aside),
         ("Also missing", options.na),
         ("Rank", [options.rank] if options.rank else ()),

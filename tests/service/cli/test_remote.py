@@ -57,7 +57,9 @@ def one_request(server, model, path, operation="predict", **query):
 
 
 def test_every_option_for_files_is_a_flag():
-    assert FILE_OPTIONS.keys() - {"metadata"} == {*FileOptions.__struct_fields__} - {"holds"}
+    flags = {*FILE_OPTIONS, "segment"} - {"metadata"}
+
+    assert flags == {*FileOptions.__struct_fields__} - {"holds"}
 
 
 def test_a_version_is_fitted_listed_and_promoted(server, model):
