@@ -78,8 +78,11 @@ class Blender:
         leader, top = counts[0], counts[1]
         return Blend(fitted, scores, top, leader, status, diagnostics, results, global_scores)
 
-    def spreads(self, blended: Blend) -> FloatArray:
-        """For each row's focus: the charts' standard error and noise, and the members' spread."""
+    def spreads(self, blended: Blend, bound: float = math.inf) -> FloatArray:
+        """For each row's focus: the charts' standard error and noise, and the members' spread.
+
+        Members do not disagree by what they say beyond the `bound`.
+        """
         shares = self._members[0] / self._members[0].sum()
         of_top = blended.results[np.arange(len(blended.top)), :, blended.top]
         error, noise = (
@@ -88,7 +91,7 @@ class Blender:
         charts = blended.results["score"].clip(-self._bound, self._bound).swapaxes(0, 1)
         members = np.column_stack(
             [self._family.focus(each, blended.top) for each in (*charts, *blended.global_scores)]
-        )
+        ).clip(-bound, bound)
         weights = np.r_[self._members[0], self._global_weights]
         variance = np.vecdot((members - np.vecdot(members, weights)[:, None]) ** 2, weights)
         return np.column_stack([error, noise, np.sqrt(variance)])

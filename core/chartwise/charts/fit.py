@@ -40,6 +40,7 @@ _EXTRAS: frozenset[Extra] = frozenset({"details", "interval", "explanation"})
 _DETAILS = ("radius", "clearance", "distance_error", "variance_fraction", "gradient")
 _FEW_ROWS = 100
 _LEFT_OUT_ROWS = 2000
+_SURE_LOG_ODDS, _NEVER_SURE = 3.0, 1e150
 
 
 class ChartFit(Fit, frozen=True, kw_only=True, eq=False, dict=True, tag="chart"):
@@ -67,6 +68,11 @@ class ChartFit(Fit, frozen=True, kw_only=True, eq=False, dict=True, tag="chart")
     interval: PredictionInterval | None = None
     """For a number."""
     importance: Importance | None = None
+    sure_log_odds: Annotated[float, Meta(gt=0)] = _NEVER_SURE
+    """Members beyond these agree that a class is all but certain, however far apart they are.
+
+    A fixed chart, and a tuned one that was stored without it, is never sure.
+    """
 
     @classmethod
     def train(cls, spec: ChartSpec, data: Dataset, context: FitContext) -> Self:
@@ -120,6 +126,7 @@ class ChartFit(Fit, frozen=True, kw_only=True, eq=False, dict=True, tag="chart")
             importance=importance,
             extent=extent,
             discounts_modes=spec.is_tuned,
+            sure_log_odds=_SURE_LOG_ODDS if spec.is_tuned else _NEVER_SURE,
         )
         if classes or spec.is_tuned:
             return fit
@@ -271,8 +278,14 @@ class ChartFit(Fit, frozen=True, kw_only=True, eq=False, dict=True, tag="chart")
             return self.interval(self.family.decode(blend.fitted[:, 0]), self._unit * spreads)
         log_odds = self._unit * self.family.focus(blend.scores, blend.top)
         log_odds[np.isnan(blend.fitted[:, 0])] = np.nan
-        margin = margins(spreads, self.link.slope, self.link_error)
-        return expit(log_odds - margin), expit(log_odds + margin)
+        inward, outward = (
+            margins(each, self.link.slope, self.link_error)
+            for each in (self._ensemble.blender.spreads(blend, self.sure_log_odds), spreads)
+        )
+        # No table can tell how near to certain such a row is.
+        outward[np.abs(log_odds) + outward > 2 * self.sure_log_odds] = np.inf
+        below, above = np.where(log_odds > 0, [inward, outward], [outward, inward])
+        return expit(log_odds - below), expit(log_odds + above)
 
     def _left_out_interval(self, groups: IntArray | None) -> PredictionInterval:
         """A fixed chart has no folds, but can leave each row out of its own neighbours."""

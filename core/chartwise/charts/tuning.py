@@ -44,7 +44,7 @@ class Candidate(msgspec.Struct, frozen=True):
 
 class GlobalCandidate(msgspec.Struct, frozen=True):
     name: GlobalName
-    setting: float
+    setting: int | float
     """The rounds or the ridge."""
     loss: float
 

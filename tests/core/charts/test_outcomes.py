@@ -252,6 +252,15 @@ def test_noise_shows_no_skill(y):
     assert "no clear skill" in chartwise.fit(WITH_TREES, X[:150], y).warnings[0]
 
 
+def test_members_that_are_all_sure_give_a_narrow_interval():
+    table, y = load_wine(return_X_y=True)
+    model = chartwise.fit(WITH_TREES | {"outcome": "classes"}, table[::2], y[::2])
+    got = answers(model, table[1::2], ["interval"])
+    is_sure = got["probabilities"].max(axis=1) > 0.999
+    assert is_sure.sum() > 10 and np.median(got["lower"][is_sure]) > 0.9
+    assert (got["upper"][is_sure] == 1).all()
+
+
 def test_wine_is_fitted_by_default_and_the_threads_change_nothing(monkeypatch):
     table, y = load_wine(return_X_y=True)
     models = []
