@@ -237,7 +237,8 @@ class Projection(Fit, frozen=True, kw_only=True):
             check_compositions(np.nan_to_num(X))
         filled, missing = X.copy(), np.isnan(X)
         if (rows := np.flatnonzero(missing.any(axis=1))).size:
-            estimate = self._estimate_compositions if self.is_compositional else self._estimate
+            by_geometry = {"hellinger": self._estimate_roots, "aitchison": self._estimate_logs}
+            estimate = by_geometry.get(self.scaling.geometry.name, self._estimate)
             filled[rows] = np.where(missing[rows], estimate(X[rows]), X[rows])
         return filled
 
@@ -260,13 +261,27 @@ class Projection(Fit, frozen=True, kw_only=True):
             fit_observed(self.scaling.prepare(X), self._basis), self._basis
         )
 
-    def _estimate_compositions(self, X: FloatArray) -> FloatArray:
-        """A missing value hides the row's total, so iterate on the share that was observed."""
-        geometry, observed, basis = self.scaling.geometry, ~np.isnan(X), self._basis
-        if geometry.name == "aitchison":
-            # The mean of a row's logarithms is hidden too, and is fitted as one more score.
-            level = self.scaling.inverse_scale / self.scaling.inverse_scale.max()
-            basis = np.vstack([basis, 100 * np.abs(basis).max() * level])
+    def _basis_with(self, level: FloatArray) -> FloatArray:
+        """A missing part hides the row's level, which is fitted as one more score, a free one."""
+        level = level * self.scaling.inverse_scale
+        if not level.any():
+            return self._basis
+        return np.vstack([self._basis, 100 * np.abs(self._basis).max() * (level / level.max())])
+
+    def _estimate_roots(self, X: FloatArray) -> FloatArray:
+        """The hidden total multiplies all of a row's roots, and so the centre too.
+
+        Iterating on the observed share can end at 0, where the observed cells fit any model.
+        """
+        scaling, totals = self.scaling, np.nansum(X, axis=1, keepdims=True)
+        basis, roots = self._basis_with(scaling.offset), np.empty(X.shape)
+        scores = fit_observed(scaling.standardize(np.sqrt(X / totals)), basis)
+        combine_patterns.run_by_rows(product_cost(basis), scores, (basis,), (roots,))
+        return np.asarray(totals * np.maximum(scaling.unstandardize(roots), 0) ** 2)
+
+    def _estimate_logs(self, X: FloatArray) -> FloatArray:
+        """The pseudocount is a share of the hidden total, so iterate on the observed share."""
+        observed, basis = ~np.isnan(X), self._basis_with(np.ones(self.n_features))
 
         def observed_share(rows: IntArray) -> FloatArray:
             share: FloatArray = (estimate[rows] * observed[rows]).sum(axis=1, keepdims=True)
@@ -277,8 +292,7 @@ class Projection(Fit, frozen=True, kw_only=True):
         shares = observed_share(rows)
         for _ in range(_MAX_SHARE_ROUNDS):
             before = shares[rows]
-            parts = X[rows] / totals[rows] * before
-            Y = np.log(parts + geometry.pseudocount) if geometry.pseudocount else np.sqrt(parts)
+            Y = np.log(X[rows] / totals[rows] * before + self.scaling.geometry.pseudocount)
             estimate[rows] = self._inverse_transform(
                 fit_observed(self.scaling.standardize(Y), basis), basis
             )

@@ -185,11 +185,16 @@ class Scaling(msgspec.Struct, frozen=True, eq=False, dict=True):
         Z[:, self.unused] = np.nan
         return Z
 
-    def restore(self, Z: FloatArray) -> FloatArray:
-        """Return to the original units, or to proportions. Overwrites Z."""
+    def unstandardize(self, Z: FloatArray) -> FloatArray:
+        """Return to what the geometry prepares. Overwrites Z."""
         if self.unit is not None:
             Z *= self.unit
         Z += self.offset
+        return Z
+
+    def restore(self, Z: FloatArray) -> FloatArray:
+        """Return to the original units, or to proportions. Overwrites Z."""
+        Z = self.unstandardize(Z)
         Z[:, self.empty] = np.nan
         if self.geometry.name == "hellinger":
             # With no positive root, the nearest composition is the largest root's corner.

@@ -164,6 +164,15 @@ def test_a_missing_count_is_filled_in_counts(geometry, rtol):
     assert_allclose(model.impute(gappy)["X"], counts, rtol=rtol)
 
 
+@pytest.mark.parametrize("geometry", ["hellinger", "aitchison"])
+@pytest.mark.parametrize("options", [{}, {"scale": True}, {"column_weights": [1, 2, 3, 4] * 2}])
+def test_missing_parts_never_swallow_their_row(geometry, options):
+    X = np.exp(signal_table(80, 8) / 20)
+    X /= X.sum(axis=1, keepdims=True)
+    model = pca(X, geometry=geometry, n_components=3, **options)
+    assert_allclose(model.impute(with_missing(X, 0.1))["X"], X, rtol=0.15)
+
+
 def test_dual_is_pca_of_the_transpose():
     X = signal_table(6, 10)
     model = chartwise.fit({"kind": "pca", "dual": True}, X, range(6), features=list("abcdefghij"))
