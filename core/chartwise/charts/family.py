@@ -238,13 +238,15 @@ class Gaussian(Family):
 
     center: float = 0.0
     scale: float = 1.0
+    floor: float = -math.inf
+    """Of predictions: 0, if no outcome is below it."""
 
     def encode(self, outcomes: FloatArray) -> FloatArray:
         # A row without weight may lie any number of deviations away.
         return ((outcomes - self.center) / self.scale).clip(-self.bound, self.bound)
 
     def decode(self, fitted: FloatArray) -> FloatArray:
-        return self.center + self.scale * fitted
+        return np.maximum(self.center + self.scale * fitted, self.floor)
 
     def strata(self, y: FloatArray) -> FloatArray:
         return rank_strata(y)
@@ -288,8 +290,10 @@ def family_of(
         # Averaging differences from one row gives a constant outcome exact zeros.
         center = float(anchor + (shares * (outcomes - anchor)).sum())
         scale = root_mean_square(outcomes - center, shares) or 1.0
-        reach = float(np.abs(outcomes[shares > 0] - center).max()) / scale
-        return Gaussian(bound=min(3 * reach, 1e9), center=center, scale=scale)
+        counted = outcomes[shares > 0]
+        reach = float(np.abs(counted - center).max()) / scale
+        floor = 0.0 if counted.min() >= 0 else -math.inf
+        return Gaussian(bound=min(3 * reach, 1e9), center=center, scale=scale, floor=floor)
     if (n_classes := len(classes.labels)) > 2:
         return Multinomial(n_classes, prior_rows=2 * mass)
     return Bernoulli(prior_rows=2 * mass)

@@ -58,6 +58,8 @@ class PredictionInterval(msgspec.Struct, frozen=True, eq=False):
     high: float
     weights: FloatArray
     """Scaled so that the margin is `unit` times the root of the sum."""
+    is_nonnegative: bool = False
+    """Whether no outcome was below 0. An interval then goes there only to hold its prediction."""
 
     @classmethod
     def learn(
@@ -66,7 +68,8 @@ class PredictionInterval(msgspec.Struct, frozen=True, eq=False):
         """`spreads` has a column for each measure of a row's uncertainty, in the units of y."""
         shares = weights / weights.sum()
         n, unit = 1 / (shares @ shares), root_mean_square(prediction - y, shares)
-        draft = cls(unit, float(prediction.min()), float(prediction.max()), np.empty(0))
+        low, high = float(prediction.min()), float(prediction.max())
+        draft = cls(unit, low, high, np.empty(0), bool(y.min() >= 0))
         if not unit:
             return msgspec.structs.replace(draft, weights=np.zeros(3 + spreads.shape[1]))
         terms, errors = draft._terms(prediction, spreads), np.abs(prediction - y) / unit
@@ -85,7 +88,10 @@ class PredictionInterval(msgspec.Struct, frozen=True, eq=False):
         self, prediction: FloatArray, spreads: FloatArray
     ) -> tuple[FloatArray, FloatArray]:
         margin = self.unit * np.sqrt(np.vecdot(self._terms(prediction, spreads), self.weights))
-        return prediction - margin, prediction + margin
+        lower, upper = prediction - margin, prediction + margin
+        if not self.is_nonnegative:
+            return lower, upper
+        return np.maximum(lower, np.minimum(prediction, 0)), np.maximum(upper, 0)
 
     def validate(self, n_spreads: int) -> None:
         check_array("weights", self.weights, (3 + n_spreads,))
@@ -156,12 +162,20 @@ def _has_skill(
     weights: FloatArray,
     groups: IntArray | None,
 ) -> bool:
-    """On a few rows the interval is wide even around a perfect fit, so half the error is enough."""
+    """On a few rows the interval is wide even around a perfect fit, so half the error is enough.
+
+    A skewed outcome's squared errors are those of a few rows, so absolute errors may show it too.
+    """
     if not report.rmse < report.constant_rmse:
         return False
-    losses, flat = (
-        weights * ((y - guess) / report.constant_rmse) ** 2
-        for guess in (prediction, np.average(y, weights=weights))
-    )
-    upper = loss_difference(losses, flat, groups).upper
-    return report.rmse < report.constant_rmse / 2 or (upper is not None and upper < 0)
+
+    def beats(constant: float, power: int) -> bool:
+        losses, flat = (
+            weights * np.abs((y - guess) / report.constant_rmse) ** power
+            for guess in (prediction, constant)
+        )
+        return (loss_difference(losses, flat, groups).upper or 0) < 0
+
+    mean = float(np.average(y, weights=weights))
+    median = float(np.quantile(y, 0.5, weights=weights, method="inverted_cdf"))
+    return report.rmse < report.constant_rmse / 2 or beats(mean, 2) or beats(median, 1)
