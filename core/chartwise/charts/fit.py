@@ -349,7 +349,7 @@ def _fit_members(
     """On all the training rows."""
     table = replace(data, origin=None)
     tasks: list[tuple[Any, ...]] = [
-        *((fit_global, *each, table, family, spec.seed) for each in members.stops.items()),
+        *((fit_global, *each, table, family, spec) for each in members.stops.items()),
         *((fit_view, *each, table, family, spec) for each in members.charts.items()),
     ]
     fitted = tuple(in_parallel(tasks)) if spec.is_tuned else (fit_view(*tasks[0][1:]),)
@@ -391,5 +391,11 @@ def _looks_compositional(X: FloatArray) -> bool:
     totals = X.sum(axis=1)
     if X.shape[1] < 2 or X.min() < 0 or totals.min() <= 0:
         return False
-    are_counts = X.shape[1] > 2 and X.max() > 1 and not (X % 1).any()
-    return bool(are_counts or np.ptp(totals) <= 0.02 * totals.max())
+    variances = X.var(axis=0)
+    # Counts vary at least as Poisson's do. Years, ratings and flags vary less.
+    are_dispersed = np.mean(variances >= 0.75 * X.mean(axis=0)) >= 0.9
+    are_counts = X.shape[1] > 2 and X.max() > 1 and are_dispersed and not (X % 1).any()
+    # A column of large values steadies the totals too, but only shares cancel each other.
+    low, high = np.quantile(totals, [0.05, 0.95])
+    are_shares = high - low <= 0.02 * high and totals.var() < variances.sum() / 4
+    return bool(are_counts or are_shares)

@@ -8,6 +8,7 @@ The stops that are chosen average into a single model.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Annotated, Any, NamedTuple, get_args
 
 import msgspec
@@ -20,6 +21,7 @@ from chartwise.charts.spec import ChartSpec, GlobalName
 from chartwise.charts.trees import MAX_DEPTH, Trees
 from chartwise.charts.view import Coordinates, learn_geometry
 from chartwise.data.dataset import Dataset
+from chartwise.errors import UnsupportedOperation, message
 from chartwise.numerics.arrays import FloatArray, Outputs
 from chartwise.preprocessing.geometry import COMPOSITIONAL, GeometryName
 from chartwise.supervised.design import Design, standard_units
@@ -96,6 +98,9 @@ def global_spaces(spec: ChartSpec) -> list[GlobalSpace]:
     if names is None:
         is_open = all(o is None for o in (spec.support_size, spec.dimension, spec.metric))
         names = get_args(GlobalName) if is_open else ()
+    if set(names) & set(_TREE_OPTIONS):
+        # The trees are grown last, which is too late to learn that they cannot be.
+        _lightgbm()
     spaces = []
     for name in dict.fromkeys(names):
         geometry: GeometryName = "aitchison" if name == "linear" else "hellinger"
@@ -116,15 +121,23 @@ class Table:
 
     @classmethod
     def of(
-        cls, geometry: GeometryName, data: Dataset, family: Family, seed: int, *, sampled: bool
+        cls,
+        geometry: GeometryName,
+        data: Dataset,
+        family: Family,
+        spec: ChartSpec,
+        *,
+        sampled: bool,
     ) -> "Table":
         """All folds' tables are held at once, so those are `sampled`."""
         assert data.y is not None
         weights = np.ones(len(data.X)) if data.weights is None else data.weights
         max_rows = max(_FOLD_CELLS // min(data.X.shape[1], _MAX_COLUMNS), _MIN_FOLD_ROWS)
-        rows, rates = family.sample(data.y, weights, max_rows if sampled else len(weights), seed)
+        max_rows = max_rows if sampled else len(weights)
+        rows, rates = family.sample(data.y, weights, max_rows, spec.seed)
         y, weights = data.y[rows], weights[rows] * rates
-        learned = learn_geometry(geometry, data, 1.0)
+        # These models find each column's scale themselves, so only a weight of 0 matters.
+        learned = learn_geometry(geometry, data, float(spec.covariate_weight not in (0, (0,))))
         Z = learned.prepare(data.X if len(rows) == len(data.X) else data.X[rows])
         metric = screen_columns(Z, y, weights, family, _MAX_COLUMNS)
         Z = metric.apply(Z) if metric else Z
@@ -173,9 +186,8 @@ class Stops:
 
 class _Boosting(Path):
     def __init__(self, name: GlobalName, table: Table, family: Family, seed: int, n_rows: int):
-        import lightgbm
-
         super().__init__(name, table, family)
+        lightgbm = _lightgbm()
         options = _boosting_options(name, family, n_rows, table.Z.shape[1], seed)
         # A random split never parts a column's two highest bins, so a weightless row adds one.
         Z, y = np.vstack([table.Z, table.Z.max(axis=0) + 1]), np.r_[table.y, table.y[0]]
@@ -203,6 +215,23 @@ class _Boosting(Path):
     def finish(self) -> Stops:
         trees = Trees.parse(self._booster.model_to_string(), self._family.width)
         return Stops(self._name, self._table.view, trees, self._rounds)
+
+
+def _lightgbm() -> ModuleType:
+    """Imported on first need, since no stored model needs it."""
+    try:
+        import lightgbm
+    except (ImportError, OSError) as error:
+        raise UnsupportedOperation(
+            message(
+                "Boosted trees need LightGBM, which did not load ({}). Install it and its OpenMP "
+                "library (libgomp1 on Debian, libomp on macOS), or fit without trees by setting "
+                "`global_models` to ['linear'].",
+                error,
+            ),
+            "missing_library",
+        ) from error
+    return lightgbm
 
 
 def _boosting_options(
@@ -306,11 +335,11 @@ def score_path(
 
 
 def fit_global(
-    space: GlobalSpace, weights: FloatArray, data: Dataset, family: Family, seed: int
+    space: GlobalSpace, weights: FloatArray, data: Dataset, family: Family, spec: ChartSpec
 ) -> GlobalMember:
     """On all the training rows, with these weights on the stops."""
-    table = Table.of(space.geometry, data, family, seed, sampled=False)
-    path = _path(space.name, table, family, seed, len(data.X))
+    table = Table.of(space.geometry, data, family, spec, sampled=False)
+    path = _path(space.name, table, family, spec.seed, len(data.X))
     for _ in zip(np.trim_zeros(weights, "b"), path.walk(table.Z[:0]), strict=False):
         pass
     return path.finish().member(weights)

@@ -93,7 +93,7 @@ def score_candidates(
                 flags.append(np.zeros(len(queries), np.bool_))
                 Extent.learn(training, is_compositional, spec.seed).flag(queries, flags[-1])
             for geometry, made in tables.items():
-                table = Table.of(geometry, training, family, spec.seed, sampled=True)
+                table = Table.of(geometry, training, family, spec, sampled=True)
                 made.append((table, table.view.coordinates(queries)))
             for space, charts in grid.items():
                 yield _score_space, space, charts, training, queries, family, spec

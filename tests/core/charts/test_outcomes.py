@@ -1,5 +1,7 @@
 """Charts of many classes and of numbers, and the global members of any chart."""
 
+import subprocess
+import sys
 from dataclasses import replace
 
 import msgspec
@@ -16,6 +18,7 @@ from sklearn.linear_model import LinearRegression
 import chartwise
 from chartwise import InvalidArtifact, InvalidInput
 from chartwise.charts.family import Link
+from chartwise.supervised.regression import validate_regression
 from tests.core.charts import reference
 from tests.core.charts.tables import FIXED, answers, fixed_chart, saved
 from tests.core.samples import reloaded
@@ -162,6 +165,21 @@ def test_prediction_intervals_cover(spec):
     assert 0.92 < np.mean((got["lower"] <= y) & (y <= got["upper"])) < 0.98
 
 
+@pytest.mark.parametrize(
+    "spec",
+    [WITH_TREES, FIXED | {"geometry": "euclidean"}, {"kind": "linear"}],
+    ids=["tuned", "fixed", "linear"],
+)
+def test_an_amount_is_not_said_to_be_negative(spec):
+    table = np.vstack([X, QUERIES])
+    y = np.maximum(table[:, 0] + np.random.default_rng(1).normal(size=len(table)) / 2, 0) ** 2
+    got = answers(reloaded(chartwise.fit(spec, X, y[:400])), QUERIES, ["interval"])
+    # A line stays a line.
+    assert (got["prediction"].min() >= 0) == (spec["kind"] == "chart")
+    assert (got["lower"] >= np.minimum(got["prediction"], 0)).all() and got["upper"].min() >= 0
+    assert 0.91 < np.mean((got["lower"] <= y[400:]) & (y[400:] <= got["upper"])) < 0.99
+
+
 def test_prediction_intervals_are_wider_where_the_noise_is(regression):
     got = answers(regression, QUERIES, ["interval"])
     widths = got["upper"] - got["lower"]
@@ -259,6 +277,39 @@ def test_members_that_are_all_sure_give_a_narrow_interval():
     is_sure = got["probabilities"].max(axis=1) > 0.999
     assert is_sure.sum() > 10 and np.median(got["lower"][is_sure]) > 0.9
     assert (got["upper"][is_sure] == 1).all()
+
+
+def test_skill_shows_despite_a_few_huge_outcomes():
+    y, prediction, folds = np.r_[300, X[1:, 0]], np.r_[100, 0.9 * X[1:, 0]], np.arange(400) % 5
+    assert not validate_regression(prediction, y, np.ones(400), None, folds, X[:, :0])[2]
+
+
+def test_covariates_without_weight_are_hidden_from_global_members_too():
+    table = pd.DataFrame(np.exp(X[:150]), columns=["a", "b", "c", "age"])
+    spec = {"kind": "chart", "geometry": "hellinger", "covariates": ["age"], "covariate_weight": 0}
+    model = chartwise.fit(spec, table, X[:150, 0] + X[:150, 3])
+    assert model.summary()["global_members"]
+    young, old = (model.predict(table.assign(age=age))["prediction"] for age in (0.5, 3.0))
+    assert (young == old).all()
+
+
+def test_a_library_that_does_not_load_is_named_with_a_way_out(tmp_path, monkeypatch):
+    (tmp_path / "lightgbm.py").write_text("raise OSError('libgomp.so.1: cannot open')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "lightgbm", raising=False)
+    with pytest.raises(InvalidInput, match=r"libgomp\.so\.1.*libgomp1.*global_models"):
+        chartwise.fit({"kind": "chart"}, X, numbers(X, 1))
+    assert chartwise.fit(QUICK | {"global_models": ["linear"]}, X[:50], numbers(X[:50], 1))
+
+
+def test_stored_trees_answer_without_their_library(classifier, tmp_path):
+    assert any("trees" in each for each in classifier.summary()["global_members"])
+    classifier.save(tmp_path / "model")
+    program = (
+        "import sys, chartwise; model = chartwise.load(sys.argv[1]); model.warm_up();"
+        "model.summary(); assert 'lightgbm' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", program, tmp_path / "model"], check=True)
 
 
 def test_wine_is_fitted_by_default_and_the_threads_change_nothing(monkeypatch):

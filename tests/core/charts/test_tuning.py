@@ -182,7 +182,14 @@ def test_a_pipeline_tunes_on_its_scores():
 
 @pytest.mark.parametrize(
     ("table", "warned"),
-    [(X, False), ((X * 50).round(), True), (X / X.sum(axis=1, keepdims=True), True)],
+    [
+        (X, False),
+        (np.random.default_rng(0).poisson(X * 50), True),
+        (X / X.sum(axis=1, keepdims=True), True),
+        (X / X.sum(axis=1, keepdims=True) * np.r_[95, np.full(len(X) - 1, 100)][:, None], True),
+        (np.random.default_rng(0).integers([18, 1, 0], [80, 6, 2], (len(X), 3)), False),
+        (np.c_[2000 + np.arange(len(X)) % 20, X], False),
+    ],
 )
 def test_counts_and_proportions_without_a_geometry_get_a_warning(table, warned):
     warnings = tuned(table, Y, support_size=30).warnings
