@@ -250,52 +250,53 @@ class Projection(Fit, frozen=True, kw_only=True):
         """
         return self.patterns * self.sdev[:, None]
 
-    def _inverse_transform(self, scores: FloatArray, patterns: FloatArray) -> FloatArray:
+    def _combine(self, scores: FloatArray, patterns: FloatArray) -> FloatArray:
         Z = np.empty((len(scores), self.n_features))
         scores = np.ascontiguousarray(scores)
         combine_patterns.run_by_rows(product_cost(patterns), scores, (patterns,), (Z,))
-        return self.scaling.restore(Z)
+        return Z
+
+    def _inverse_transform(self, scores: FloatArray, patterns: FloatArray) -> FloatArray:
+        return self.scaling.restore(self._combine(scores, patterns))
 
     def _estimate(self, X: FloatArray) -> FloatArray:
         return self._inverse_transform(
             fit_observed(self.scaling.prepare(X), self._basis), self._basis
         )
 
-    def _basis_with(self, level: FloatArray) -> FloatArray:
-        """A missing part hides the row's level, which is fitted as one more score, a free one."""
-        level = level * self.scaling.inverse_scale
-        if not level.any():
-            return self._basis
-        return np.vstack([self._basis, 100 * np.abs(self._basis).max() * (level / level.max())])
+    def _fit_with_level(self, Y: FloatArray, level: FloatArray) -> FloatArray:
+        """The fit to rows as the geometry prepares them, each plus any multiple of `level`."""
+        basis, seen = self._basis, level * self.scaling.inverse_scale
+        # A pattern this large is as good as free, where the scores are the minimum-norm ones.
+        size = 100 * np.abs(basis).max() / (seen.max() or 1)
+        scores = fit_observed(self.scaling.standardize(Y), np.vstack([basis, size * seen]))
+        fitted = self.scaling.unstandardize(self._combine(scores[:, :-1], basis))
+        return np.asarray(fitted + size * scores[:, -1:] * level)
 
     def _estimate_roots(self, X: FloatArray) -> FloatArray:
-        """The hidden total multiplies all of a row's roots, and so the centre too.
+        """A missing part hides the row's total, which multiplies all its roots, and the centre.
 
         Iterating on the observed share can end at 0, where the observed cells fit any model.
         """
-        scaling, totals = self.scaling, np.nansum(X, axis=1, keepdims=True)
-        basis, roots = self._basis_with(scaling.offset), np.empty(X.shape)
-        scores = fit_observed(scaling.standardize(np.sqrt(X / totals)), basis)
-        combine_patterns.run_by_rows(product_cost(basis), scores, (basis,), (roots,))
-        return np.asarray(totals * np.maximum(scaling.unstandardize(roots), 0) ** 2)
+        totals = np.nansum(X, axis=1, keepdims=True)
+        roots = self._fit_with_level(np.sqrt(X / totals), self.scaling.offset)
+        return np.asarray(totals * np.maximum(roots, 0) ** 2)
 
     def _estimate_logs(self, X: FloatArray) -> FloatArray:
-        """The pseudocount is a share of the hidden total, so iterate on the observed share."""
-        observed, basis = ~np.isnan(X), self._basis_with(np.ones(self.n_features))
+        """The mean logarithm is hidden. So is the pseudocount's size, which takes iterations."""
+        observed, level = ~np.isnan(X), np.ones(self.n_features)
 
         def observed_share(rows: IntArray) -> FloatArray:
             share: FloatArray = (estimate[rows] * observed[rows]).sum(axis=1, keepdims=True)
             return np.maximum(share, _MIN_SHARE)
 
         totals, rows = np.nansum(X, axis=1, keepdims=True), np.arange(len(X))
-        estimate = self._inverse_transform(np.zeros((len(X), len(basis))), basis)
+        estimate = self.scaling.restore(np.zeros(X.shape))
         shares = observed_share(rows)
         for _ in range(_MAX_SHARE_ROUNDS):
             before = shares[rows]
             Y = np.log(X[rows] / totals[rows] * before + self.scaling.geometry.pseudocount)
-            estimate[rows] = self._inverse_transform(
-                fit_observed(self.scaling.standardize(Y), basis), basis
-            )
+            estimate[rows] = self.scaling.unprepare(self._fit_with_level(Y, level))
             shares[rows] = observed_share(rows)
             rows = rows[np.abs(shares[rows] - before)[:, 0] > 1e-9]
             if not rows.size:

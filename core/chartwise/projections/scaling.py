@@ -194,7 +194,10 @@ class Scaling(msgspec.Struct, frozen=True, eq=False, dict=True):
 
     def restore(self, Z: FloatArray) -> FloatArray:
         """Return to the original units, or to proportions. Overwrites Z."""
-        Z = self.unstandardize(Z)
+        return self.unprepare(self.unstandardize(Z))
+
+    def unprepare(self, Z: FloatArray) -> FloatArray:
+        """Undo the geometry, as far as proportions. Overwrites Z."""
         Z[:, self.empty] = np.nan
         if self.geometry.name == "hellinger":
             # With no positive root, the nearest composition is the largest root's corner.

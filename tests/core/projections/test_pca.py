@@ -173,6 +173,13 @@ def test_missing_parts_never_swallow_their_row(geometry, options):
     assert_allclose(model.impute(with_missing(X, 0.1))["X"], X, rtol=0.15)
 
 
+@pytest.mark.parametrize("geometry", ["hellinger", "aitchison"])
+def test_a_missing_part_without_weight_gets_its_usual_share(geometry):
+    X = np.exp(signal_table(80, 8) / 50) * np.r_[9, np.ones(7)]
+    model = pca(X, geometry=geometry, n_components=2, column_weights=[0] + [1] * 7)
+    assert_allclose(model.impute(np.where(np.arange(8), X, np.nan))["X"], X, rtol=0.15)
+
+
 def test_dual_is_pca_of_the_transpose():
     X = signal_table(6, 10)
     model = chartwise.fit({"kind": "pca", "dual": True}, X, range(6), features=list("abcdefghij"))
