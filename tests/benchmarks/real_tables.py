@@ -34,27 +34,6 @@ DESIGN = {
         "DAAG spam7 yesno",
         "AER SwissLabor participation",
         "MASS Pima.te type",
-    ),
-    MANY: (
-        "MASS fgl type",
-        "dslabs olive area region",
-        "carData Chile vote",
-        "Ecdat Fishing mode price catch",
-        "Ecdat Cracker choice id",
-    ),
-    NUMBER: (
-        "MASS Boston medv",
-        "ISLR Auto mpg name",
-        "ISLR Wage wage logwage",
-        "ggplot2 diamonds price",
-        "modeldata meats fat water protein",
-        "modeldata deliveries time_to_delivery",
-        "Ecdat Computers price",
-        "ISLR Hitters Salary",
-    ),
-}
-UNSEEN = {
-    TWO: (
         "modeldata lending_club Class",
         "modeldata taxi tip",
         "ISLR College Private",
@@ -65,6 +44,11 @@ UNSEEN = {
         "survival flchain death futime chapter",
     ),
     MANY: (
+        "MASS fgl type",
+        "dslabs olive area region",
+        "carData Chile vote",
+        "Ecdat Fishing mode price catch",
+        "Ecdat Cracker choice id",
         "Ecdat Yogurt choice id",
         "carData WVS poverty",
         "Stat2Data Hawks Species BandNumber CaptureTime ReleaseTime",
@@ -73,6 +57,14 @@ UNSEEN = {
         "modeldata hotel_rates market_segment agent company distribution_channel",
     ),
     NUMBER: (
+        "MASS Boston medv",
+        "ISLR Auto mpg name",
+        "ISLR Wage wage logwage",
+        "ggplot2 diamonds price",
+        "modeldata meats fat water protein",
+        "modeldata deliveries time_to_delivery",
+        "Ecdat Computers price",
+        "ISLR Hitters Salary",
         "modeldata ames Sale_Price",
         "modeldata Sacramento price",
         "modeldata biomass HHV sample dataset",
@@ -81,6 +73,35 @@ UNSEEN = {
         "rpart solder skips",
         "AER CollegeDistance score",
         "wooldridge gpa2 colgpa",
+    ),
+}
+# No choice was made on these. A table that prompts one belongs above.
+UNSEEN = {
+    TWO: (
+        "AER CreditCard card share expenditure",
+        "DAAG monica outcome",
+        "Ecdat Benefits ui",
+        "openintro smoking smoke amt_weekends amt_weekdays type",
+        "MASS biopsy class ID",
+        "survival nwtco rel seqno edrel in.subcohort",
+        "carData CES11 abortion id",
+    ),
+    MANY: (
+        "Ecdat Catsup choice id",
+        "Ecdat Heating depvar idcase",
+        "Ecdat Males occupation nr",
+        "openintro epa2021 drive_sys drive_desc carline",
+        "openintro yrbss grade",
+        "carData CES11 importance id",
+    ),
+    NUMBER: (
+        "ISLR Credit Balance ID",
+        "MASS cpus perf name estperf",
+        "openintro babies bwt case",
+        "Stat2Data GrinnellHouses SalePrice Address CostPerSqFt OrigPrice ListPrice SPLPPct",
+        "AER CPS1988 wage",
+        "Ecdat Star tmathssk",
+        "MASS crabs BD index",
     ),
 }
 

@@ -1,8 +1,8 @@
-"""Members that are fitted to the whole table: boosted trees and a linear model.
+"""Members that are fitted to the whole table: boosted trees, a forest and a linear model.
 
-Trees follow sharp rules, and a linear model pools evidence that is too thin for any neighbourhood.
-Each is fitted along a path, of rounds or of ridges, whose every stop is a candidate for the stack.
-The stops that are chosen average into a single model.
+Boosting follows sharp rules, a forest is steady among few rows and outliers, and a linear model
+pools evidence that is too thin for any neighbourhood. Each is fitted along a path, such as of rounds
+or ridges, whose every stop is a candidate for the stack. The chosen stops average into one model.
 """
 
 import math
@@ -18,7 +18,7 @@ from chartwise.charts.family import Family, Gaussian
 from chartwise.charts.grid import geometries
 from chartwise.charts.metric import screen_columns
 from chartwise.charts.spec import ChartSpec, GlobalName
-from chartwise.charts.trees import MAX_DEPTH, Trees
+from chartwise.charts.trees import Trees
 from chartwise.charts.view import Coordinates, learn_geometry
 from chartwise.data.dataset import Dataset
 from chartwise.errors import UnsupportedOperation, message
@@ -38,7 +38,13 @@ _MIN_GAIN = 0.002
 _RIDGES = (1000.0, 100.0, 10.0, 1.0, 0.1, 0.01, 1e-3, 1e-5)
 _LOGISTIC_TOLERANCE = 0.05
 _ROUNDS = (10, 20, 35, 60, 100, 160, 250, 400, 640, 1000)
-_MAX_TREES = 4000
+_MAX_TREES, _DEPTH = 4000, 6
+_FOREST_TREES, _FOREST_DEPTH, _FOREST_LEAVES = 80, 16, 256
+_FOREST_MAX_SCORES = 16
+"""Each leaf holds every score, so a forest of more classes has fewer leaves."""
+_FOREST_MAX_ROWS = 3000
+"""Beyond this, boosting is steady too, and a forest is left out unless it is asked for."""
+_LEAF_PRIOR_ROWS = 0.1
 _TREE_OPTIONS: dict[GlobalName, dict[str, Any]] = {
     "trees": {
         "num_leaves": 12,
@@ -71,7 +77,7 @@ class GlobalMember(Coordinates, frozen=True, eq=False, kw_only=True):
     def row_cost(self) -> float:
         """Rough microseconds."""
         if isinstance(self.model, Trees):
-            return 0.01 * len(self.model.roots)
+            return 0.0017 * self.model.depth * len(self.model.roots)
         return 0.002 * self.model.slopes.size
 
     def summary(self) -> Outputs:
@@ -93,11 +99,12 @@ class GlobalSpace(NamedTuple):
     geometry: GeometryName
 
 
-def global_spaces(spec: ChartSpec) -> list[GlobalSpace]:
+def global_spaces(spec: ChartSpec, n_rows: int) -> list[GlobalSpace]:
     names = spec.global_models
     if names is None:
         is_open = all(o is None for o in (spec.support_size, spec.dimension, spec.metric))
         names = get_args(GlobalName) if is_open else ()
+        names = tuple(name for name in names if name != "forest" or n_rows <= _FOREST_MAX_ROWS)
     if set(names) & set(_TREE_OPTIONS):
         # The trees are grown last, which is too late to learn that they cannot be.
         _lightgbm()
@@ -213,7 +220,7 @@ class _Boosting(Path):
             yield scores
 
     def finish(self) -> Stops:
-        trees = Trees.parse(self._booster.model_to_string(), self._family.width)
+        trees = Trees.parse(self._booster.model_to_string(), self._family.width, _DEPTH)
         return Stops(self._name, self._table.view, trees, self._rounds)
 
 
@@ -243,9 +250,9 @@ def _boosting_options(
     return own | {
         "objective": family.objective,
         "num_class": family.width,
-        "num_leaves": min(round(own["num_leaves"] * size**0.4), 4 + n_rows // 40, 2**MAX_DEPTH),
+        "num_leaves": min(round(own["num_leaves"] * size**0.4), 4 + n_rows // 40, 2**_DEPTH),
         "learning_rate": min(rate, 0.3),
-        "max_depth": MAX_DEPTH,
+        "max_depth": _DEPTH,
         # On a short, wide table, the time goes into scanning each column's bins.
         "feature_fraction": min(math.sqrt(_FEW_COLUMNS / n_columns), 1.0),
         "max_bin": min(max(n_rows // 6, 15), 255),
@@ -260,6 +267,41 @@ def _boosting_options(
         "force_row_wise" if n_columns <= _FEW_COLUMNS else "force_col_wise": True,
         "verbosity": -1,
     }
+
+
+class _Forest(Path):
+    """Extremely randomised trees, averaged as scores. Its path has a single stop."""
+
+    def __init__(self, name: GlobalName, table: Table, family: Family, seed: int) -> None:
+        from sklearn.ensemble import ExtraTreesRegressor
+
+        super().__init__(name, table, family)
+        Y, n_columns = family.targets(table.y), table.Z.shape[1]
+        share = 0.7 if isinstance(family, Gaussian) else 0.4
+        forest = ExtraTreesRegressor(
+            _FOREST_TREES,
+            max_features=share * min(math.sqrt(_FEW_COLUMNS / n_columns), 1.0),
+            max_leaf_nodes=max(
+                _FOREST_LEAVES * _FOREST_MAX_SCORES // max(Y.shape[1], _FOREST_MAX_SCORES), 2
+            ),
+            max_depth=_FOREST_DEPTH,
+            random_state=seed,
+        ).fit(table.Z.clip(-1e30, 1e30), Y if family.width > 1 else Y[:, 0], table.weights)
+        grown = [each.tree_ for each in forest.estimators_]
+        # Without a prior, a pure leaf's class would be certain.
+        prior = 0 if isinstance(family, Gaussian) else _LEAF_PRIOR_ROWS
+        overall, values = np.average(Y, axis=0, weights=table.weights), []
+        for tree in grown:
+            mass = tree.weighted_n_node_samples[:, None]
+            means = tree.value[:, :, 0] + (overall - tree.value[:, :, 0]) * prior / (mass + prior)
+            values.append(family.scores_of(means))
+        self._trees = Trees.of_forest(grown, values)
+
+    def walk(self, queries: FloatArray) -> Iterator[FloatArray]:
+        yield self._trees(queries)
+
+    def finish(self) -> Stops:
+        return Stops(self._name, self._table.view, self._trees, [_FOREST_TREES])
 
 
 class _Ridges(Path):
@@ -298,12 +340,16 @@ class _Ridges(Path):
 
 def setting(name: GlobalName, stop: int) -> tuple[str, float]:
     """What varies along a path, and its value at this stop."""
+    if name == "forest":
+        return "trees", _FOREST_TREES
     return ("ridge", _RIDGES[stop]) if name == "linear" else ("rounds", _ROUNDS[stop])
 
 
 def _path(name: GlobalName, table: Table, family: Family, seed: int, n_rows: int) -> Path:
     if name == "linear":
         return _Ridges(name, table, family)
+    if name == "forest":
+        return _Forest(name, table, family, seed)
     return _Boosting(name, table, family, seed, n_rows)
 
 

@@ -79,7 +79,7 @@ def score_candidates(
     """`data.y` holds the family's encoded outcomes."""
     assert data.y is not None
     held_out, rows, folds, weights = _scored_rows(data, family, spec, labels)
-    targets, wholes = family.targets(data.y[rows]), global_spaces(spec)
+    targets, wholes = family.targets(data.y[rows]), global_spaces(spec, len(data.X))
     outside: dict[bool, list[BoolArray]] = {space.is_compositional: [] for space in grid}
     tables: dict[GeometryName, list[tuple[Table, FloatArray]]] = {s.geometry: [] for s in wholes}
 

@@ -16,7 +16,7 @@ from chartwise.preprocessing.encoding import Style
 from chartwise.preprocessing.geometry import COMPOSITIONAL, GeometryName
 
 Directions: TypeAlias = Literal["pca", "pls"]
-GlobalName: TypeAlias = Literal["trees", "random_trees", "linear"]
+GlobalName: TypeAlias = Literal["trees", "random_trees", "forest", "linear"]
 Penalty: TypeAlias = Annotated[float, Meta(ge=0, le=1e12)]
 Positive: TypeAlias = Annotated[float, Meta(gt=0, le=1e12)]
 Weight: TypeAlias = Annotated[float, Meta(ge=0, le=1000)]

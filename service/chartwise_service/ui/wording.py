@@ -36,6 +36,7 @@ NUMERIC_BASELINES = {
 }
 GLOBAL_MODELS = {
     "trees": "Boosted trees",
+    "forest": "A forest of randomised trees",
     "random_trees": "Boosted trees with random splits",
     "linear": "A linear model",
 }

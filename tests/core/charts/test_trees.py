@@ -6,21 +6,22 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
+from sklearn.ensemble import ExtraTreesRegressor
 
-from chartwise.charts.trees import MAX_DEPTH, Trees
+from chartwise.charts.trees import Trees
 
 
 def grown(seed, n_classes=1, n_leaves=12, rounds=15, signal=1):
     random = np.random.default_rng(seed)
     X = np.c_[random.normal(size=(300, 3)), random.integers(0, 3, 300)] * signal
     y = X[:, 0] * X[:, 3] + random.normal(size=300)
-    options = {"num_leaves": n_leaves, "max_depth": MAX_DEPTH, "min_data_in_leaf": 2}
+    options = {"num_leaves": n_leaves, "max_depth": 6, "min_data_in_leaf": 2}
     options |= {"verbosity": -1, "num_threads": 1, "feature_pre_filter": False}
     if n_classes > 1:
         options |= {"objective": "multiclass", "num_class": n_classes}
         y = y.argsort().argsort() * n_classes // 300
     booster = lightgbm.train(options, lightgbm.Dataset(X, y), rounds)
-    return booster, Trees.parse(booster.model_to_string(), n_classes), X
+    return booster, Trees.parse(booster.model_to_string(), n_classes, 6), X
 
 
 @settings(max_examples=25)
@@ -42,8 +43,25 @@ def test_weights_on_rounds_average_shorter_ensembles():
     assert trees.weighted(np.repeat([1, 0.25], [4, 6]))(X) == pytest.approx((3 * short + long) / 4)
 
 
-def test_slopes_are_secants():
-    _, trees, X = grown(0, 3)
+def forest(n_scores, **options):
+    X = np.random.default_rng(0).normal(size=(300, 4))
+    Y = np.sin(X[:, :n_scores] * X[:, 3:])
+    peer = ExtraTreesRegressor(5, random_state=0, **options).fit(X, Y.squeeze())
+    each = [estimator.tree_ for estimator in peer.estimators_]
+    return peer, Trees.of_forest(each, [tree.value[:, :, 0] for tree in each]), X
+
+
+@pytest.mark.parametrize("n_scores", [1, 3])
+@pytest.mark.parametrize("options", [{}, {"max_leaf_nodes": 20}, {"min_samples_split": 999}])
+def test_a_forests_scores_are_the_librarys(n_scores, options):
+    peer, trees, X = forest(n_scores, **options)
+    trees.validate(4, n_scores)
+    assert trees(X + 0.1).squeeze() == pytest.approx(peer.predict(X + 0.1))
+
+
+@pytest.mark.parametrize("make", [lambda: grown(0, 3), lambda: forest(3)])
+def test_slopes_are_secants(make):
+    _, trees, X = make()
     pulls = np.random.default_rng(0).normal(size=(300, 3))
     slopes = trees.slopes(X, pulls, X - 0.5, X + 1.5)
     for column, step in enumerate(np.eye(4)):
