@@ -1,7 +1,7 @@
 """Members that are fitted to the whole table: boosted trees, a forest and a linear model.
 
 Boosting follows sharp rules, a forest is steady among few rows and outliers, and a linear model
-pools evidence that is too thin for any neighbourhood. Each is fitted along a path, such as of rounds
+pools evidence that is too thin for any neighbourhood. Each is fitted along a path, of rounds
 or ridges, whose every stop is a candidate for the stack. The chosen stops average into one model.
 """
 
