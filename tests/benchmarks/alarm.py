@@ -2,11 +2,12 @@
 
 import sys
 import time
+from functools import partial
 
 import numpy as np
 from scipy.special import expit, logit
 
-from chartwise.calibration import Alarm, StreamAlarm, compute_report, hashed_order, settled_count
+from chartwise.calibration import Alarm, StreamAlarm, compute_report, hashed_order
 from chartwise.data.labels import Classes
 from chartwise.evaluation import ClassJudge, Judged
 from tests.benchmarks.timing import Figure, best_seconds, report
@@ -24,6 +25,22 @@ def pairs(random, n, shift=0.0):
 def evaluated(p, y, groups=None, shift_from=None):
     rows, judge = Judged(CLASSES.outputs(np.c_[1 - p, p]), y, groups), ClassJudge(CLASSES)
     return (judge.for_case_control(rows, shift_from) if shift_from else judge).alarm(rows, p, y)
+
+
+def watched(p, y, arrives, looks, pace=0.0):
+    """The status at the first look that finds it firing, or at the last. Nothing is overdue."""
+    seconds = 1 + pace * np.arange(len(p))
+    for now in looks:
+        awaited = arrives > now
+        status = StreamAlarm().update(p, np.where(awaited, np.nan, y), seconds, awaited).status()
+        if status.firing:
+            break
+    return status
+
+
+def in_sorted_requests(random, y, size):
+    by_class = np.argsort(y * random.choice([-1, 1]), kind="stable")
+    return random.permuted(by_class.reshape(-1, size), axis=1).ravel()
 
 
 # Each situation gives the alarm under its rule, and the pairs as they would arrive without it.
@@ -49,9 +66,25 @@ def sorted_batches(random):
 def sorted_requests(random):
     """Requests of 50 rows, one of which has both classes."""
     p, y = pairs(random, N)
-    by_class = np.argsort(y * random.choice([-1, 1]), kind="stable")
-    order = random.permuted(by_class.reshape(-1, 50), axis=1).ravel()
+    order = in_sorted_requests(random, y, 50)
     return StreamAlarm().update(p[order], y[order]), (p[order], y[order])
+
+
+def piecemeal(random, size):
+    """A sorted file in requests of this size, labelled in five parts, from either end."""
+    p, y = pairs(random, N)
+    order = in_sorted_requests(random, y, size)
+    arrives = np.argsort(np.argsort(y * random.choice([-1, 1]), kind="stable"))
+    looks = range(N // 5 - 1, N, N // 5)
+    first = arrives.argsort()
+    return watched(p[order], y[order], arrives[order], looks), (p[first], y[first])
+
+
+def negatives_awaited(random):
+    """Half of them, and then none."""
+    p, y = pairs(random, N)
+    is_late = (y == 0) & (random.random(N) < 0.5)
+    return watched(p, y, is_late, (0, 1), pace=10), (p[~is_late], y[~is_late])
 
 
 def one_class_reported(random):
@@ -63,15 +96,9 @@ def one_class_reported(random):
 
 def early_positives(random):
     p, y = pairs(random, N)
-    made = np.arange(N)
-    arrives = made + 300 * (1 - y)
-    alarm = Alarm()
-    for now in range(250, N + 550, 250):
-        rest = slice(alarm.n, min(now, N))
-        end = alarm.n + settled_count(arrives[rest] <= now, now - made[rest], outcome_wait=1000)
-        alarm = alarm.update(p[alarm.n : end], y[alarm.n : end])
-    assert alarm.n == N
-    return alarm, (p[arrives.argsort()], y[arrives.argsort()])
+    arrives = np.arange(N) + 300 * (1 - y)
+    status = watched(p, y, arrives, range(1000, N + 1001, 1000), pace=10)
+    return status, (p[arrives.argsort()], y[arrives.argsort()])
 
 
 def case_control(random):
@@ -86,7 +113,7 @@ def false_alarms(work, situation):
     fired, unruled = 0, []
     for _ in range(STREAMS):
         alarm, arrived = situation(random)
-        fired += (alarm.status() if isinstance(alarm, Alarm) else alarm).firing
+        fired += (alarm.status() if isinstance(alarm, Alarm | StreamAlarm) else alarm).firing
         if arrived and len(unruled) < 100:
             unruled.append(Alarm().update(*arrived).fired_at is not None)
     detail = f"{STREAMS:,} streams"
@@ -95,15 +122,34 @@ def false_alarms(work, situation):
     return Figure(f"False alarms, {work}", fired / STREAMS, 0.05, at_most=True, detail=detail)
 
 
-def delay(work, n_good, required, missing=0.0):
-    random, delays = np.random.default_rng(n_good), []
-    while len(delays) < 400:
-        alarm = StreamAlarm().update(*pairs(random, n_good))
-        if not alarm.status().firing:
-            p, y = pairs(random, 3000, shift=0.5 * (-1) ** len(delays))
-            alarm = alarm.update(p, np.where(random.random(len(y)) < missing, np.nan, y))
-            delays.append((alarm.status().fired_at or np.inf) - n_good)
+def changes(n_good, shift, missing=0.0, is_awaited=False):
+    """The status of 400 streams that are calibrated at first, and their pairs until then."""
+    random, found = np.random.default_rng(n_good), []
+    while len(found) < 400:
+        alarm = StreamAlarm()
+        for n, change in ((n_good, 0), (3000, shift * (-1) ** len(found))):
+            before, (p, y) = alarm.status(), pairs(random, n, change)
+            y[random.random(n) < missing] = np.nan
+            alarm = alarm.update(p, y, awaited=np.full(n, is_awaited))
+        if not before.firing:
+            found.append((alarm.status(), before.n))
+    return found
+
+
+def delay(work, required, *stream, **options):
+    delays = [(status.fired_at or np.inf) - n for status, n in changes(*stream, **options)]
     return Figure(work, np.median(delays), required, at_most=True, detail="400 streams")
+
+
+def onset_error():
+    # Halfway between two starts, which is the worst place.
+    found = changes(N + 50, 1.0)
+    errors = [abs(status.onset_at - n) if status.firing else np.inf for status, n in found]
+    directions = [("too_low", "too_high")[index % 2] for index in range(len(found))]
+    right = np.mean([s.direction == each for (s, _), each in zip(found, directions, strict=True)])
+    work = "Median error of the onset, log odds off by 1 after 5,050 good outcomes"
+    detail = f"400 streams; direction right in {right:.0%}"
+    return Figure(work, np.median(errors), 150, at_most=True, detail=detail)
 
 
 def growth():
@@ -122,12 +168,18 @@ def figures():
     yield false_alarms("repeated subjects", repeated_subjects)
     yield false_alarms("batches sorted by class", sorted_batches)
     yield false_alarms("sorted over many requests", sorted_requests)
+    yield false_alarms("sorted file labelled piecemeal", partial(piecemeal, size=N))
+    yield false_alarms("the same over many requests", partial(piecemeal, size=50))
+    yield false_alarms("half the negatives awaited", negatives_awaited)
     yield false_alarms("one class never reported", one_class_reported)
     yield false_alarms("positives reported sooner", early_positives)
     yield false_alarms("case-control sample", case_control)
-    yield delay("Median outcomes to fire, log odds off by 0.5", 0, 300)
-    yield delay("The same after 5,000 good outcomes", N, 600)
-    yield delay("The same from the start, with half the outcomes lost", 0, 300, missing=0.5)
+    yield delay("Median outcomes to fire, log odds off by 0.5", 300, 0, 0.5)
+    yield delay("The same after 5,000 good outcomes", 600, N, 0.5)
+    yield delay("The same from the start, with half the outcomes lost", 300, 0, 0.5, 0.5)
+    yield delay("The same with 5% awaited", 450, 0, 0.5, 0.05, is_awaited=True)
+    yield delay("Log odds off by 2.5, with 5% awaited", 50, 0, 2.5, 0.05, is_awaited=True)
+    yield onset_error()
     yield growth()
 
 

@@ -41,5 +41,9 @@ def test_a_kept_folder_can_be_served_or_restored(release, store, setup_name, sta
 
     for line in (KEPT / release / "exchanges.jsonl").read_text().splitlines():
         method, path, body, reply = json.loads(line)
+        if "waiting" in reply:
+            # These releases' alarm stopped at the first prediction without an outcome.
+            reply |= {"alarm": {"firing": False}, "waiting": reply["waiting"] | {"pairs": 0}}
+            del reply["notes"]
         assert_holds(expect(200, server.http.request(method, path, json=body)), reply, path)
     assert server.fit("monitored")["version"] > 2

@@ -1,110 +1,223 @@
-"""The alarm of recorded traffic, whose rows may have come sorted by class.
+"""The alarm of recorded traffic, where outcomes get lost and rows may come sorted by class.
 
-Sorted rows show only afterwards: they hold an extreme run of one class, and outcomes first outrun
-the probabilities and then fall back to them. An hour in which that happens counts as one step,
-whose evidence does not depend on the order within it.
+`Alarm` takes what it does not know in the model's favour. So does this, in two more cases that
+show only in the outcomes: `Run` bounds lost outcomes if they may all be of one class, and `Hour`
+ignores an order that may have been sorted.
 """
 
 import math
-from typing import Self
 
 import msgspec
 import numpy as np
 from msgspec.structs import replace
+from scipy.special import entr
 
-from chartwise.calibration.alarm import NO_EVIDENCE, Alarm, AlarmStatus, log_ratios
-from chartwise.calibration.maps import log_odds
-from chartwise.calibration.runs import RunAlarm
-from chartwise.numerics.arrays import FloatArray
+from chartwise.calibration.alarm import CHUNK, NO_EVIDENCE, Alarm, AlarmStatus, Steps, log_ratios
+from chartwise.calibration.maps import log_odds, softplus
+from chartwise.numerics.arrays import BoolArray, FloatArray, IntArray
 
-_SPELL_SECONDS = 3600
+HOUR_SECONDS = 3600
+_MIN_SORTED_ROWS = 30
 _RETURN_DEVIATIONS = 3.0
-_MIN_ROWS = 30
+_CLIMB_DEVIATIONS = 2.5
+_EXTREME = 10.0
+"""Minus the log of a run's probability under the model."""
+_RESPITE = 30
+"""The fewest pairs between an extreme run and the next one to be excused."""
 
 
-class Spell(msgspec.Struct, frozen=True):
-    """The pairs of an hour."""
+class Run(msgspec.Struct, frozen=True):
+    """The latest consecutive pairs of one class.
 
-    ends_at: float
+    A lost outcome is skipped, unless it lies in a run that is too long for the model. The other
+    class may then be unreported, so it is bounded like an awaited one. A second such run that
+    follows at once is not excused: the other class is being reported, and is rare.
+    """
+
+    sign: int = 0
+    surprise: float = 0.0
+    is_excused: bool = True
+    since_extreme: int = _RESPITE
+    owed: tuple[float, ...] = NO_EVIDENCE
+    """The least log ratios of the outcomes lost in it, until it turns out to be extreme."""
+    gap: tuple[float, ...] = NO_EVIDENCE
+    """Those of the outcomes lost since its last pair."""
+    has_lost: bool = False
+
+    def through(
+        self, z: FloatArray, y: FloatArray, is_lost: BoolArray, seconds: FloatArray
+    ) -> tuple["Run", Steps]:
+        """The run after these rows, and the steps of those that are not lost."""
+        ratios, is_pair = log_ratios(z, y), ~np.isnan(y)
+        z, y, pairs = z[is_pair], y[is_pair], np.arange(is_pair.sum() + 1)
+        # Pair 0 stands for the run so far. A loss goes to the next pair, or to a last column.
+        gaps = np.zeros((len(ratios), len(pairs) + 1))
+        gaps[:, 0], gaps[:, 1] = self.owed, self.gap
+        np.add.at(gaps.T, np.cumsum(is_pair)[is_lost] + 1, ratios.T[is_lost])
+        signs = np.append(self.sign, np.where(y > 0.5, 1, -1))
+        is_first = np.diff(signs, prepend=self.sign) != 0
+        firsts = _latest(is_first)
+        # A fraction surprises only as far as it differs from p.
+        surprises = softplus(z) - y * z - entr(y) - entr(1 - y)
+        surprise = _sums_from(firsts, np.append(self.surprise, surprises))
+        is_extreme = surprise > _EXTREME
+        since = pairs - np.maximum.accumulate(np.where(is_extreme, pairs, -self.since_extreme))
+        is_excused = np.append(self.is_excused, since[:-1] >= _RESPITE)[firsts]
+        is_charged = is_excused & is_extreme
+        owed = _sums_from(_latest(is_first | np.append(False, is_charged[:-1])), gaps[:, :-1])
+        has_lost = _sums_from(firsts, np.append(self.has_lost, gaps[:, 1:-1].any(axis=0))) > 0
+        ratios[:, is_pair] += (owed * is_charged)[:, 1:]
+        # It must not fire on a run that may yet be charged.
+        may_fire = is_pair.copy()
+        may_fire[is_pair] = (is_first | is_extreme | ~is_excused | ~has_lost)[1:]
+        run = Run(
+            int(signs[-1]),
+            float(surprise[-1]),
+            bool(is_excused[-1]),
+            min(int(since[-1]), _RESPITE),
+            NO_EVIDENCE if is_charged[-1] else tuple(owed[:, -1].tolist()),
+            tuple(gaps[:, -1].tolist()),
+            bool(has_lost[-1]),
+        )
+        return run, Steps(ratios, is_pair, may_fire, seconds).part(~is_lost)
+
+
+class Hour(msgspec.Struct, frozen=True):
+    """The predictions of an hour, from the first after the last hour's end.
+
+    Among sorted rows, the sum of outcome minus probability climbs without a break, and then comes
+    back. An hour counts as one step, whose evidence depends on no order, if the sum has come back,
+    or has climbed so while outcomes are awaited.
+    """
+
+    first: float
+    last: float
     before: Alarm
     evidence: tuple[float, ...] = NO_EVIDENCE
     excess: float = 0.0
     """The sum of outcome minus probability."""
+    variance: float = 0.0
     highest: float = 0.0
     lowest: float = 0.0
-    variance: float = 0.0
     has_returned: bool = False
+    climb: float = 0.0
+    """How far the excess has moved since it last turned."""
+    longest_climb: float = 0.0
 
-    def through(self, p: FloatArray, y: FloatArray) -> Self:
-        if not len(p):
-            return self
-        excess, variance = self.excess + np.cumsum(y - p), self.variance + np.cumsum(p * (1 - p))
+    def through(self, p: FloatArray, y: FloatArray, steps: Steps) -> "Hour":
+        p, errors = p[steps.is_pair], (y - p)[steps.is_pair]
+        excess = np.cumsum(np.append(self.excess, errors))
+        variance = np.cumsum(np.append(self.variance, p * (1 - p)))
         highest = np.maximum.accumulate(np.maximum(excess, self.highest))
         lowest = np.minimum.accumulate(np.minimum(excess, self.lowest))
         returned = np.maximum(highest - np.maximum(excess, 0), np.minimum(excess, 0) - lowest)
-        far = returned > _RETURN_DEVIATIONS * np.sqrt(variance)
+        is_far = returned > _RETURN_DEVIATIONS * np.sqrt(variance)
+        moves = np.append(self.climb, errors)
+        climbs = _sums_from(_latest(np.diff(moves > 0, prepend=False)), moves)
         return replace(
             self,
-            evidence=tuple((log_ratios(log_odds(p), y).sum(axis=1) + self.evidence).tolist()),
+            last=float(steps.seconds[-1]),
+            evidence=tuple((steps.ratios.sum(axis=1) + self.evidence).tolist()),
             excess=float(excess[-1]),
+            variance=float(variance[-1]),
             highest=float(highest[-1]),
             lowest=float(lowest[-1]),
-            variance=float(variance[-1]),
-            has_returned=self.has_returned or bool(far.any()),
+            has_returned=self.has_returned or bool(is_far.any()),
+            climb=float(climbs[-1]),
+            longest_climb=max(self.longest_climb, float(np.abs(climbs).max())),
         )
 
+    def closed(self, alarm: Alarm) -> Alarm:
+        """The state at its end, given the one that its own order leads to."""
+        n_rows = alarm.n + alarm.awaited - self.before.n - self.before.awaited
+        has_climbed = self.longest_climb > _CLIMB_DEVIATIONS * math.sqrt(self.variance)
+        may_return = has_climbed and alarm.awaited > self.before.awaited
+        if n_rows < _MIN_SORTED_ROWS or not (self.has_returned or may_return):
+            return alarm
+        step = self.before.leaped(alarm, np.array(self.evidence), self.first, self.last)
+        if step.fired_at is None or alarm.fired_at is None:
+            return step
+        # It fires either way, so it fired when it first did. A climb alone may be a real change.
+        fired = replace(step, fired_at=alarm.fired_at, fired_seconds=alarm.fired_seconds)
+        return fired if self.has_returned else alarm
 
-class StreamAlarm(RunAlarm, frozen=True):
-    """An `Alarm` with the rules for unreported and for sorted outcomes.
+
+class StreamAlarm(msgspec.Struct, frozen=True):
+    """An `Alarm` with the rules for lost and for sorted outcomes.
+
+    The rest of an hour can explain its start away, so whoever shows a firing must keep it.
 
     >>> p, y = np.full(200, 0.5), np.repeat([0.0, 1.0], 100)
     >>> Alarm().update(p, y).status().firing, StreamAlarm().update(p, y).status().firing
     (True, False)
     """
 
-    spell: Spell | None = None
+    in_order: Alarm = Alarm()
+    """With the latest hour in its own order."""
+    run: Run = Run()
+    hour: Hour | None = None
 
-    def update(self, p: FloatArray, y: FloatArray, seconds: FloatArray | None = None) -> Self:
-        """An outcome of NaN never came. `seconds` are the rows' times, in ascending order."""
-        answered = ~np.isnan(p)
-        times = (np.zeros(len(p)) if seconds is None else seconds)[answered]
-        p, y, z = p[answered], y[answered], log_odds(p[answered])
-        alarm, done, start = self, 0, 0
-        ends_at = self.spell.ends_at if self.spell else -math.inf
-        while start < len(times):
-            if is_new := times[start] >= ends_at:
-                ends_at = float(times[start]) + _SPELL_SECONDS
-            stop = int(times.searchsorted(ends_at))
-            # The short spells of sparse traffic are passed many at a time.
-            if not is_new or stop - start >= _MIN_ROWS or stop == len(times):
-                if is_new:
-                    alarm = alarm._closed().through(z[done:start], y[done:start])
-                spell = alarm.spell or Spell(ends_at, alarm.settled())
-                pairs = start + np.flatnonzero(~np.isnan(y[start:stop]))
-                alarm = alarm.through(z[start:stop], y[start:stop])
-                alarm, done = replace(alarm, spell=spell.through(p[pairs], y[pairs])), stop
-            start = stop
+    def update(
+        self,
+        p: FloatArray,
+        y: FloatArray,
+        seconds: FloatArray | None = None,
+        awaited: BoolArray | None = None,
+    ) -> "StreamAlarm":
+        """An outcome of NaN is lost, unless `awaited` says that it may yet come.
+
+        `seconds` are the rows' Unix times, in ascending order. Without them, all are in one hour.
+        """
+        seconds = np.zeros(len(p)) if seconds is None else seconds
+        is_lost = np.isnan(y) if awaited is None else np.isnan(y) & ~awaited
+        alarm, answered = self, np.flatnonzero(~np.isnan(p))
+        for start in range(0, len(answered), CHUNK):
+            rows = answered[start : start + CHUNK]
+            alarm = alarm._through(p[rows], y[rows], is_lost[rows], seconds[rows])
         return alarm
 
-    def status(self) -> AlarmStatus:
-        return self._closed().settled().status()
+    def closed(self) -> Alarm:
+        """The state if the latest hour ends here."""
+        return self.hour.closed(self.in_order) if self.hour else self.in_order
 
-    def latched(self) -> Self:
-        """If it is firing, a state in which the rest of the hour cannot explain that away."""
-        return self._closed() if self.status().firing else self
+    def status(self) -> AlarmStatus:
+        return self.closed().status()
 
     @property
     def is_one_sided(self) -> bool:
-        return self._closed().is_held
+        """Whether it is held back, as the lost outcomes may all be of the other class."""
+        run = self.run
+        is_bounded = run.is_excused and run.has_lost and run.surprise > _EXTREME
+        return is_bounded and not self.status().firing
 
-    def _closed(self) -> Self:
-        """The state if the latest spell ends here."""
-        spell, alarm = self.spell, replace(self, spell=None)
-        if spell is None or self.n - spell.before.n < _MIN_ROWS:
-            return alarm
-        if not spell.has_returned or self.extreme_to <= spell.before.n:
-            return alarm
-        step = spell.before.after_step(self.n, np.array(spell.evidence))
-        # If it fires either way, it fired when it first did.
-        fired_at = step.fired_at and (self.fired_at or step.fired_at)
-        return alarm.restarted(replace(step, fired_at=fired_at))
+    def _through(
+        self, p: FloatArray, y: FloatArray, is_lost: BoolArray, seconds: FloatArray
+    ) -> "StreamAlarm":
+        run, steps = self.run.through(log_odds(p), y, is_lost, seconds)
+        p, y, times = p[~is_lost], y[~is_lost], steps.seconds
+        alarm, hour, done, start = self.in_order, self.hour, 0, 0
+        while start < len(times):
+            if hour and times[start] >= hour.first + HOUR_SECONDS:
+                alarm, hour = hour.closed(alarm), None
+            first = hour.first if hour else float(times[start])
+            stop = int(times.searchsorted(first + HOUR_SECONDS))
+            # The short hours of sparse traffic are passed many at a time.
+            if hour or stop - start >= _MIN_SORTED_ROWS or stop == len(times):
+                alarm, rows = alarm.advanced(steps.part(slice(done, start))), slice(start, stop)
+                part = steps.part(rows)
+                hour = (hour or Hour(first, first, alarm)).through(p[rows], y[rows], part)
+                alarm, done = alarm.advanced(part), stop
+            start = stop
+        return StreamAlarm(alarm, run, hour)
+
+
+def _latest(is_marked: BoolArray) -> IntArray:
+    """For each position, the latest marked one up to it, or 0."""
+    return np.maximum.accumulate(np.where(is_marked, np.arange(len(is_marked)), 0))
+
+
+def _sums_from(starts: IntArray, values: FloatArray) -> FloatArray:
+    """Along the last axis, the sum from each position's start up to that position."""
+    totals = np.cumsum(values, axis=-1)
+    result: FloatArray = totals - (totals - values)[..., starts]
+    return result

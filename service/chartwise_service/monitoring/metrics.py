@@ -174,7 +174,6 @@ _DESCRIPTIONS = {
     "alarm": "1 while the alarm is firing.",
     "alarm_e_value": "The evidence against calibration. The alarm fires at 20.",
     "alarm_pairs": "Pairs that the alarm has counted since its reset.",
-    "alarm_waiting_pairs": "Pairs held up behind a prediction that has no outcome yet.",
     "alarm_passed_over": "Predictions that got no outcome within outcome_wait.",
     "alarm_one_sided": "1 while the alarm is held back, as one class may be unreported.",
     "age_seconds": "How long ago these gauges were known to be current.",

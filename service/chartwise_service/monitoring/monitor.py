@@ -1,6 +1,6 @@
 """A version's calibration alarm and sliding window, updated incrementally.
 
-`Monitor` advances the stored `MonitorState` at a cost proportional to the new records alone.
+`Monitor` advances the stored `MonitorState`, a bounded number of rows at a time.
 A pair is a prediction with its outcome.
 """
 
@@ -10,23 +10,23 @@ import msgspec
 import numpy as np
 import sqlalchemy as sa
 
-from chartwise.calibration import (
-    AlarmStatus,
-    StreamAlarm,
-    first_of_each_group,
-    log_odds,
-    settled_count,
-)
+from chartwise.calibration import first_of_each_group, log_odds
 from chartwise.calibration.curve import Pooled, isotonic
-from chartwise.numerics.arrays import BoolArray, FloatArray
+from chartwise.numerics.arrays import AnyArray, BoolArray, FloatArray
 from chartwise_service.infrastructure.database.bulk import Rows, take
+from chartwise_service.monitoring import legacy
+from chartwise_service.monitoring.alarm import (
+    AlarmState,
+    Checkpoint,
+    is_awaited,
+    is_eligible,
+    is_pair,
+)
 from chartwise_service.monitoring.store import clock, predictions, streams
 from chartwise_service.monitoring.store.clock import NEVER, microseconds
 from chartwise_service.monitoring.store.predictions import (
     EXCLUDED,
     GROUP_REPEAT,
-    ON_TIME,
-    OVERDUE,
     PAIR_COLUMNS,
 )
 from chartwise_service.monitoring.store.streams import MonitoringSettings, Stream
@@ -38,6 +38,7 @@ _MAX_BIN = 500
 
 CHUNK_ROWS = 4000
 """The maximum number of rows per query under the lock."""
+_ALARM_COLUMNS = (*PAIR_COLUMNS, "group_key")
 
 
 class BrierMetrics(NamedTuple):
@@ -114,27 +115,6 @@ def count_pending(rows: Rows) -> int:
     return int(is_pending(rows).sum())
 
 
-class AlarmProgress(msgspec.Struct, frozen=True):
-    """The alarm, once it has passed every prediction up to the time `at`."""
-
-    at: int = 0
-    alarm: StreamAlarm = StreamAlarm()
-    passed_over: int = 0
-    """Predictions skipped because their outcome did not come in time."""
-
-    def advance(self, rows: Rows) -> "AlarmProgress":
-        if not len(rows["made_at"]):
-            return self
-        counted = is_pair(rows)
-        missed = (is_eligible(rows) & ~counted) | (rows["standing"] == OVERDUE)
-        columns = rows["value"], np.where(counted, rows["outcome"], np.nan), rows["made_at"] / 1e6
-        return AlarmProgress(
-            int(rows["made_at"][-1]),
-            self.alarm.update(*(column[counted | missed] for column in columns)),
-            self.passed_over + int(missed.sum()),
-        )
-
-
 class MonitorState(msgspec.Struct, kw_only=True):
     """Stored as JSON, so the field names are fixed. Times are `made_at` values."""
 
@@ -144,29 +124,20 @@ class MonitorState(msgspec.Struct, kw_only=True):
     window: RunningSums = msgspec.field(default_factory=RunningSums)
     """The rows after `window_from`."""
     reset_at: int = 0
-    origin: AlarmProgress = AlarmProgress()
-    """Where a replay starts. It keeps the evidence of rows that retention has deleted."""
-    progress: AlarmProgress = AlarmProgress()
-    passed_to: int = 0
-    """The furthest that the alarm has come. It never waits for these rows again."""
-    before_replay: AlarmProgress | None = None
-    """Reported until a replay has caught up, so that a firing alarm does not flicker."""
-    waiting: int = 0
-    """The pairs after `passed_to`."""
-    waiting_at: int | None = None
-    """The prediction whose missing outcome blocks the alarm."""
+    alarm: AlarmState = msgspec.field(default_factory=AlarmState)
 
     @classmethod
     def decode(cls, text: str | None) -> "MonitorState":
-        return cls() if text is None else msgspec.json.decode(text, type=cls)
+        if text is None:
+            return cls()
+        state = msgspec.json.decode(text, type=cls)
+        if legacy.has_written(text):
+            state.alarm = legacy.read_alarm(text)
+        return state
 
-    @property
-    def reported(self) -> AlarmProgress:
-        return self.before_replay or self.progress
-
-    @property
-    def alarm(self) -> AlarmStatus:
-        return self.reported.alarm.status()
+    def encode(self) -> str:
+        fields = msgspec.structs.asdict(self) | legacy.alarm_fields(self.alarm)
+        return msgspec.json.encode(fields).decode()
 
 
 class Durations(msgspec.Struct, frozen=True):
@@ -183,18 +154,6 @@ class Durations(msgspec.Struct, frozen=True):
         return cls(min(wait, kept), min(window, kept), kept)
 
 
-def is_eligible(rows: Rows) -> BoolArray:
-    """Whether the alarm would count each row, given its outcome."""
-    eligible: BoolArray = (rows["standing"] == ON_TIME) & ~np.isnan(rows["value"])
-    return eligible
-
-
-def is_pair(rows: Rows) -> BoolArray:
-    """Whether the alarm counts each row, when it comes to it."""
-    counted: BoolArray = is_eligible(rows) & ~np.isnan(rows["outcome"])
-    return counted
-
-
 class Monitor:
     """Changes a stream's state within one locked transaction. End with `save` or `step`."""
 
@@ -208,50 +167,46 @@ class Monitor:
     def is_overdue(self, rows: Rows) -> BoolArray:
         """Whether the alarm has stopped waiting for each row, even if it has yet to move on."""
         times = rows["made_at"]
-        overdue: BoolArray = (times <= self.state.passed_to) | (
+        overdue: BoolArray = (times <= self.state.alarm.passed_to) | (
             self._now - times > self._durations.wait
         )
         return overdue
 
     def replace(self, old: Rows, new: Rows | None) -> None:
         """Account for rows that got an outcome, or another one, or (without `new`) were erased."""
-        state = self.state
-        if not self._is_classifier or not len(old["made_at"]):
+        alarm, times = self.state.alarm, old["made_at"]
+        if not self._is_classifier or not len(times):
             return
         self._count(old, -1)
         if new is not None:
             self._count(new, 1)
-        if state.waiting_at is not None and old["made_at"].min() <= state.waiting_at:
-            state.waiting_at = None
-        passed = (old["made_at"] > state.origin.at) & (old["made_at"] <= state.progress.at)
-        if (passed & is_pair(old)).any():
-            state.before_replay, state.progress = state.reported, state.origin
-            state.waiting_at = None
+        is_watched = times > alarm.checkpoints[0].at
+        if (awaited := is_watched & is_awaited(old, alarm.passed_to)).any():
+            alarm.note_change(int(times[awaited].min()))
+        if (counted := is_watched & is_pair(old)).any():
+            alarm.retract(int(times[counted].min()))
         if new is None:
-            counted = is_pair(old) & (old["made_at"] <= state.passed_to)
-            groups = set(old["group_key"][counted]) - {None}
+            groups = set(old["group_key"][is_pair(old)]) - {None}
             predictions.reopen_groups(self._connection, self._id, groups)
 
     def reset(self) -> None:
         """Restart the alarm with the next prediction. Those before it may predate the fix."""
         state, at = self.state, self._stream.last_at
-        state.origin = state.progress = AlarmProgress(at)
-        state.reset_at, state.passed_to, state.waiting = max(at, self._now), at, 0
-        state.before_replay = state.waiting_at = None
+        state.alarm = AlarmState(checkpoints=[Checkpoint(at)], passed_to=at)
+        state.reset_at = max(at, self._now)
         streams.extend(self._connection, self._id, self._stream.model, state.reset_at, self._now)
 
     def save(self) -> None:
         self._save_state(min(self._stream.due_at, self._now))
 
-    def step(self) -> bool:
+    def step(self, *, may_rest: bool) -> bool:
         """Do a bounded part of what is due, and return whether that was all."""
-        updates = (
-            [self._slide_window, self._add_new_rows, self._advance_alarm]
-            if self._is_classifier
-            else []
-        )
-        # A list, so that each runs even while another is behind.
-        done = all([update() for update in updates]) and self._expire()  # noqa: C419
+        done = True
+        if self._is_classifier:
+            # The alarm goes on even while the window is behind.
+            has_slid = self._slide_window()
+            done = self._add_new_rows() and self._advance_alarm(may_rest) and has_slid
+        done = done and self._expire()
         if done:
             self._save_state(self._next_due())
         else:
@@ -278,57 +233,45 @@ class Monitor:
         self._count(rows, 1)
         return _is_last_chunk(rows)
 
-    def _advance_alarm(self) -> bool:
-        state = self.state
-        if state.waiting_at is not None and self._now - state.waiting_at <= self._durations.wait:
-            return True
-        rows = self._rows(state.progress.at, state.seen_to, (*PAIR_COLUMNS, "group_key"))
-        times, repeats = rows["made_at"], self._repeats(rows)
-        rows["standing"][repeats] = GROUP_REPEAT
-        awaited = is_eligible(rows) & np.isnan(rows["outcome"]) & (times > state.passed_to)
-        count = settled_count(
-            ~awaited, (self._now - times).astype(np.float64), self._durations.wait
-        )
-        passed = take(rows, slice(count))
-        predictions.mark_repeats(
-            self._connection, self._id, times[:count][repeats[:count]].tolist()
-        )
-        state.waiting -= self._n_waiting(passed)
-        state.progress = state.progress.advance(passed)
-        state.passed_to = max(state.passed_to, state.progress.at)
-        state.waiting_at = int(times[count]) if count < len(times) else None
-        done = state.waiting_at is not None or _is_last_chunk(rows)
-        if done:
-            # From here on, people may have seen it fire.
-            alarm = state.progress.alarm.latched()
-            state.progress = msgspec.structs.replace(state.progress, alarm=alarm)
-        if done or state.progress.at == state.passed_to:
-            state.before_replay = None
+    def _advance_alarm(self, may_rest: bool) -> bool:
+        alarm, seen_to = self.state.alarm, self.state.seen_to
+        alarm.stop_waiting(min(self._now - self._durations.wait - 1, seen_to))
+        alarm.catch_up(self._now, may_rest=may_rest)
+        after = alarm.checkpoints[-1].at
+        rows = self._rows(after, min(alarm.end, seen_to), _ALARM_COLUMNS)
+        alarm.fold(self._without_repeats(rows, after, alarm.passed_to))
+        if done := _is_last_chunk(rows):
+            after = alarm.checkpoints[-1].at
+            alarm.conclude(predictions.first_after(self._connection, self._id, after))
         return done
 
-    def _repeats(self, rows: Rows) -> BoolArray:
-        """The rows that follow their group's first pair. The alarm need not wait for them."""
+    def _without_repeats(self, rows: Rows, after: int, passed_to: int) -> Rows:
+        """Leave each group one row: its first that has an outcome, or is still awaited."""
         groups, eligible = rows["group_key"], is_eligible(rows)
         if not (names := set(groups[eligible]) - {None}):
-            return np.zeros(len(groups), np.bool_)
-        bounds = self.state.reset_at, self.state.progress.at
-        seen = predictions.counted_groups(self._connection, self._id, names, *bounds)
+            return rows
+        bounds = self.state.reset_at, after
+        counted = predictions.counted_groups(self._connection, self._id, names, *bounds)
         # A row that is already a repeat stands in for a first pair that retention has deleted.
-        pairs = np.flatnonzero(is_pair(rows) | (rows["standing"] == GROUP_REPEAT))
-        firsts = pairs[first_of_each_group(groups[pairs], seen)].tolist()
-        first = dict.fromkeys(seen, -1) | {groups[at]: at for at in firsts if groups[at]}
-        follows = [at > first.get(key, at) for at, key in enumerate(groups)]
-        repeats: BoolArray = eligible & np.array(follows)
-        return repeats
+        repeats = eligible & _follows(
+            groups, is_pair(rows) | (rows["standing"] == GROUP_REPEAT), counted
+        )
+        predictions.mark_repeats(self._connection, self._id, rows["made_at"][repeats].tolist())
+        # These are not marked, as the next row takes the place of one whose outcome never comes.
+        awaiting = predictions.awaiting_groups(
+            self._connection, self._id, names - counted, passed_to, after
+        )
+        repeats |= eligible & _follows(groups, is_awaited(rows, passed_to), awaiting)
+        return rows | {"standing": np.where(repeats, GROUP_REPEAT, rows["standing"])}
 
     def _expire(self) -> bool:
         """Delete old rows. By now, the window and the alarm have left them behind."""
-        rows = self._rows(0, self._now - self._durations.retention - 1)
+        rows = self._rows(0, self._now - self._durations.retention - 1, _ALARM_COLUMNS)
         if len(times := rows["made_at"]):
             if self._is_classifier:
-                self.state.origin = self.state.origin.advance(
-                    take(rows, times > self.state.origin.at)
-                )
+                after = self.state.alarm.checkpoints[0].at
+                watched = take(rows, times > after)
+                self.state.alarm.expire(self._without_repeats(watched, after, NEVER))
             predictions.delete_up_to(self._connection, self._id, int(times[-1]))
         return _is_last_chunk(rows)
 
@@ -337,17 +280,18 @@ class Monitor:
         ends = [(predictions.first_after(self._connection, self._id, 0), durations.retention)]
         if self._is_classifier:
             oldest = predictions.first_after(self._connection, self._id, state.window_from)
-            ends += [(oldest, durations.window), (state.waiting_at, durations.wait)]
+            ends += [(oldest, durations.window)]
+            if state.alarm.is_current:
+                ends += [(state.alarm.verdict.awaited_from, durations.wait)]
+            else:
+                ends += [(state.alarm.rests_until, 0)]
         return min([NEVER, *(time + length + 1 for time, length in ends if time is not None)])
 
     def _count(self, rows: Rows, sign: int) -> None:
         rows = take(rows, rows["made_at"] <= self.state.seen_to)
         self.state.window.add(take(rows, rows["made_at"] > self.state.window_from), sign)
-        self.state.waiting += sign * self._n_waiting(rows)
-
-    def _n_waiting(self, rows: Rows) -> int:
-        paired = ~np.isnan(rows["value"] + rows["outcome"])
-        return int((paired & (rows["made_at"] > self.state.passed_to)).sum())
+        alarm, paired = self.state.alarm, rows["made_at"][~np.isnan(rows["outcome"])]
+        alarm.paired_to = int(paired.max(initial=alarm.paired_to))
 
     def _rows(
         self,
@@ -362,13 +306,21 @@ class Monitor:
         )
 
     def _save_state(self, due_at: int) -> None:
-        streams.save(self._connection, self._id, msgspec.json.encode(self.state).decode(), due_at)
+        streams.save(self._connection, self._id, self.state.encode(), due_at)
 
 
 def is_classifier(connection: sa.Connection, version_id: int) -> bool:
     """Only a classifier has an alarm and a window. Retention applies to every version."""
     facts = registry_store.facts_by_id(connection, version_id)
     return facts is not None and facts.classes is not None
+
+
+def _follows(groups: AnyArray, may_lead: BoolArray, seen: set[str]) -> BoolArray:
+    """Whether each row comes after one of its group that may lead, or its group is `seen`."""
+    leads = np.flatnonzero(may_lead)
+    firsts = leads[first_of_each_group(groups[leads], seen)].tolist()
+    first = dict.fromkeys(seen, -1) | {groups[at]: at for at in firsts if groups[at]}
+    return np.array([at > first.get(key, at) for at, key in enumerate(groups)], np.bool_)
 
 
 def _is_last_chunk(rows: Rows) -> bool:

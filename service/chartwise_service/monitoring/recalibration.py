@@ -1,6 +1,7 @@
 """Creating a version whose probabilities are recalibrated on recorded outcomes."""
 
 import numpy as np
+from msgspec.structs import replace
 
 from chartwise import InvalidInput, Limits
 from chartwise.recalibration import MIN_PAIRS, fit_recalibration
@@ -11,8 +12,10 @@ from chartwise_service.infrastructure.object_store import ObjectStore
 from chartwise_service.monitoring.monitor import Durations, is_pending
 from chartwise_service.monitoring.reports import Reports, TimeRange, read_records
 from chartwise_service.monitoring.store import MonitoringStore, clock, streams
+from chartwise_service.monitoring.store.clock import microseconds
 from chartwise_service.monitoring.store.predictions import PAIR_COLUMNS
 from chartwise_service.registry.artifacts import load_model
+from chartwise_service.registry.records import Entry, Version
 from chartwise_service.registry.service import Versions
 
 # Enough to fit two parameters, and it bounds the time that the serving process spends on them.
@@ -36,6 +39,22 @@ class Recalibrator:
     def recalibrate(self, name: str, ref: Ref, time_range: TimeRange) -> int:
         """Return the new version's number. This blocks."""
         entry, version = self._reports.classifier(name, ref, "cannot be recalibrated")
+        onset = None if time_range.since else self._reports.onset(entry)
+        if onset is None or microseconds(onset.timestamp()) > time_range.bounds()[1]:
+            return self._recalibrate(entry, version, time_range)
+        try:
+            return self._recalibrate(entry, version, replace(time_range, since=onset))
+        except InvalidInput as error:
+            if error.code != "too_few_outcomes":
+                raise
+            raise InvalidInput(
+                f"{error} Only predictions from the alarm's onset count, which is "
+                f"{onset:%Y-%m-%dT%H:%M:%SZ}; set since to start elsewhere.",
+                error.code,
+            ) from None
+
+    def _recalibrate(self, entry: Entry, version: Version, time_range: TimeRange) -> int:
+        name = entry.model
         rows, statuses = read_records(
             self._store, entry, time_range, (*PAIR_COLUMNS, "status", "group_key")
         )

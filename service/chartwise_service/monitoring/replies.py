@@ -8,14 +8,14 @@ from chartwise.calibration import BrierDifference, Histogram, Report
 
 
 class Waiting(msgspec.Struct, frozen=True):
-    """What the alarm has not counted. It takes pairs in the order of their predictions."""
+    """The outcomes that the alarm lacks. It takes an awaited one in the model's favour."""
 
     pairs: int
-    """Pairs held up behind an earlier prediction that has no outcome."""
+    """Always 0, as no pair is held up. It remains for callers of release 0.1.0."""
     behind: datetime | None
-    """When that prediction was made."""
+    """When the oldest prediction was made whose outcome is awaited."""
     until: datetime | None
-    """When the alarm will skip it, unless its outcome comes first."""
+    """When the alarm will skip that one, unless its outcome comes first."""
     passed_over: int
     """Predictions whose outcome did not come within `outcome_wait`."""
     one_sided: bool

@@ -126,6 +126,10 @@ class Reports:
         records = read_records(self._store, entry, time_range, _REPORT_COLUMNS)
         return self._calibration(version, time_range, state, records)
 
+    def onset(self, entry: Entry) -> datetime | None:
+        """When the fault began, if the version's alarm is firing."""
+        return self._scheduler.catch_up(entry.id).alarm.verdict.status.onset
+
     def history(
         self, name: str, ref: Ref, time_range: TimeRange, periods: int = DEFAULT_PERIODS
     ) -> History:
@@ -214,20 +218,21 @@ class Reports:
             wait = Durations.of(streams.load_settings(connection, version.model)).wait
         rows, statuses = records
         paired, excluded = ~np.isnan(rows["outcome"]), rows["standing"] == EXCLUDED
-        at, reported = state.waiting_at, state.reported
+        verdict = state.alarm.verdict
+        at = verdict.awaited_from
         waiting = Waiting(
-            state.waiting,
+            0,
             _as_datetime(at),
             _as_datetime(at and at + wait),
-            reported.passed_over,
-            reported.alarm.is_one_sided,
+            verdict.passed_over,
+            verdict.is_one_sided,
         )
         report = compute_report(
             rows["value"][paired],
             rows["outcome"][paired],
             statuses=rows["status"][paired],
             pending=count_pending(rows),
-            alarm=state.alarm,
+            alarm=verdict.status,
             notes=_notes(version, waiting, int(excluded.sum())),
         )
         by_status = {statuses[int(code)]: figures for code, figures in report.by_status.items()}
@@ -260,11 +265,11 @@ def _notes(version: Version, waiting: Waiting, excluded: int) -> tuple[str, ...]
             "Predictions made after their outcome arrived, or whose outcome is no class of this "
             f"version, are left out: {excluded:,} here."
         )
-    if waiting.pairs and waiting.behind and waiting.until:
+    if waiting.behind and waiting.until:
         notes.append(
-            "The alarm is waiting for the outcome of a prediction made at "
-            f"{_format_time(waiting.behind)}, until {_format_time(waiting.until)}. "
-            f"Pairs held up behind it: {waiting.pairs:,}. "
+            "The alarm takes each awaited outcome in the model's favour, so it is slower while "
+            "many are missing. The oldest belongs to a prediction made at "
+            f"{_format_time(waiting.behind)}, and is awaited until {_format_time(waiting.until)}. "
             "If outcomes never take that long, shorten outcome_wait."
         )
     if waiting.passed_over:

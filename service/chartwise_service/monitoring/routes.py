@@ -108,6 +108,7 @@ class ComparisonQuery(TimeRangeQuery, frozen=True, kw_only=True):
 class Recalibrating(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The predictions to learn from. These fields may also be in the query string.
 
+    Without `since`, they start at the alarm's `onset`, if it is firing.
     Without `min_age`, recent predictions are left out while many of them await an outcome.
     """
 

@@ -13,6 +13,7 @@ from chartwise.errors import UnsupportedOperation
 from chartwise_service.infrastructure.errors import Unavailable
 from chartwise_service.infrastructure.logs import log
 from chartwise_service.infrastructure.names import Ref, check_name
+from chartwise_service.monitoring import legacy
 from chartwise_service.monitoring.metrics import GaugeSnapshot, MonitoringMetrics
 from chartwise_service.monitoring.monitor import (
     CHUNK_ROWS,
@@ -39,6 +40,7 @@ class Scheduler:
     ) -> None:
         self._store, self._catalog, self._metrics = store, catalog, metrics
         self._snapshots: dict[int, tuple[str | None, dict[str, float | None] | None]] = {}
+        self._has_run = False
 
     def settings(self, name: str) -> MonitoringSettings:
         with self._store.read() as connection:
@@ -70,14 +72,22 @@ class Scheduler:
 
     def catch_up(self, version_id: int) -> MonitorState:
         """A stream's state, with all that was due at the call taken into account."""
-        for stream in self._streams(version_id=version_id):
-            while stream.due_at <= clock.now() and not self._step(stream):
-                pass
-        with self._store.read() as connection:
-            return MonitorState.decode(streams.states(connection, [version_id]).get(version_id))
+        state = self._state(version_id)
+        # A fold that is under way may have passed rows that have since changed.
+        for _ in range(2):
+            for stream in self._streams(version_id=version_id):
+                is_due = stream.due_at <= clock.now() or not state.alarm.is_current
+                while is_due and not self._step(stream, is_urgent=True):
+                    pass
+            if (state := self._state(version_id)).alarm.is_current:
+                break
+        return state
 
     def run_due(self) -> None:
         """Work on what is due, longest overdue first and for a limited time, and publish."""
+        if not self._has_run:
+            self._wake_legacy_streams()
+            self._has_run = True
         deadline, now = time.monotonic() + _MAX_RUN_SECONDS, clock.now()
         due = [s for s in self._streams() if s.due_at <= now or s.version is None]
         due.sort(key=lambda stream: stream.due_at)
@@ -89,6 +99,19 @@ class Scheduler:
                 pass
         finally:
             self._publish()
+
+    def _wake_legacy_streams(self) -> None:
+        """Release 0.1.0 lets an alarm sleep while it waits for an outcome."""
+        for stream in self._streams():
+            with self._store.read() as connection:
+                texts = streams.states(connection, [stream.version_id]).values()
+            if any(map(legacy.has_written, texts)):
+                with self._store.locked(stream.model) as connection:
+                    streams.mark_due(connection, stream.model, clock.now())
+
+    def _state(self, version_id: int) -> MonitorState:
+        with self._store.read() as connection:
+            return MonitorState.decode(streams.states(connection, [version_id]).get(version_id))
 
     def _streams(self, **columns: object) -> list[Stream]:
         with self._store.read() as connection:
@@ -104,12 +127,13 @@ class Scheduler:
             log.exception("background fault", task="monitor", model=stream.model)
             return True
 
-    def _step(self, stream: Stream) -> bool:
-        """Return whether nothing more is due."""
+    def _step(self, stream: Stream, *, is_urgent: bool = False) -> bool:
+        """Return whether nothing more is due. An urgent step does not let the alarm rest."""
         with self._store.locked(stream.model, pause_after=True) as connection:
             for current in streams.list_streams(connection, version_id=stream.version_id):
                 if current.version is not None:
-                    return current.due_at > clock.now() or Monitor(connection, current).step()
+                    is_idle = current.due_at > clock.now() and not is_urgent
+                    return is_idle or Monitor(connection, current).step(may_rest=not is_urgent)
                 rows = predictions.between(
                     connection, current.version_id, 0, NEVER, CHUNK_ROWS, ("made_at",)
                 )
@@ -161,13 +185,12 @@ def _gauges(
         rows = predictions.between(connection, version_id, *bounds, _MAX_EXACT_ROWS)
         if len(rows["made_at"]) < _MAX_EXACT_ROWS:
             window = RunningSums.exact_metrics(rows)
-    values, alarm = window._asdict(), state.alarm
+    values, verdict = window._asdict(), state.alarm.verdict
     return values | {
         "outcomes": values.pop("n"),
-        "alarm": alarm.firing,
-        "alarm_e_value": alarm.e_value,
-        "alarm_pairs": alarm.n,
-        "alarm_waiting_pairs": state.waiting,
-        "alarm_passed_over": state.reported.passed_over,
-        "alarm_one_sided": state.reported.alarm.is_one_sided,
+        "alarm": verdict.status.firing,
+        "alarm_e_value": verdict.status.e_value,
+        "alarm_pairs": verdict.status.n,
+        "alarm_passed_over": verdict.passed_over,
+        "alarm_one_sided": verdict.is_one_sided,
     }

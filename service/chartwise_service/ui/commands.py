@@ -10,7 +10,6 @@ from litestar.types import Scope
 
 from chartwise_service.infrastructure.http.requests import address_of
 from chartwise_service.infrastructure.names import PRODUCTION
-from chartwise_service.monitoring.reports import TimeRange
 from chartwise_service.registry.records import ListedVersion
 from chartwise_service.ui import columns
 
@@ -69,10 +68,8 @@ class Commands:
         body = {"ids": [_EXAMPLE_ID], "y": [(version.classes or (0,))[-1]]}
         return self._curl(f"{version.model}/outcomes", body=body)
 
-    def recalibrate(self, version: ListedVersion, time_range: TimeRange) -> str:
-        times = {"since": time_range.since, "until": time_range.until}
-        body = {name: time.isoformat() for name, time in times.items() if time}
-        return self._use(version, "recalibrate", body=body)
+    def recalibrate(self, version: ListedVersion) -> str:
+        return self._use(version, "recalibrate", method="POST")
 
     def compare(self, version: ListedVersion, other: str) -> str:
         query = urlencode({"version": other, "against": version.version})

@@ -117,4 +117,7 @@ def _alarms(
     """As the scheduler last left them, so that no list reads any records."""
     number_of = {index.entries[number].id: number for number in numbers}
     states = streams.states(connection, number_of)
-    return {number_of[key]: MonitorState.decode(text).alarm for key, text in states.items()}
+    return {
+        number_of[key]: MonitorState.decode(text).alarm.verdict.status
+        for key, text in states.items()
+    }

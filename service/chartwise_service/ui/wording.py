@@ -50,6 +50,7 @@ ENOUGH_OUTCOMES = 100
 """With fewer, a quiet alarm says little."""
 # The alarm's mildest alternatives are a shift of 0.4 and slopes of 0.7 and 1.5. These are halfway.
 _NOTABLE_SHIFT, _FLAT_SLOPE, _STEEP_SLOPE = 0.2, 0.85, 1.25
+_MAX_SHARE_OUTSIDE_BAND = 1 / 3
 _WIDE_INTERVAL = 0.5
 MAX_CLASSES = 8
 
@@ -62,15 +63,19 @@ class Finding(NamedTuple):
 
 def miscalibration(report: Calibration, version: Version) -> str:
     """How the probabilities in a report are wrong."""
+    if not (faults := _faults(report, version)):
+        return "This range as a whole shows no simple bias, so look at other ranges."
+    return f"In this range, {', and '.join(faults)}."
+
+
+def _faults(report: Calibration, version: Version) -> list[str]:
     faults, shift, slope = [], report.intercept or 0, 1 if report.slope is None else report.slope
     if abs(shift) > _NOTABLE_SHIFT:
         subject = class_words(version.classes or (), version.positive)
         faults.append(f"{subject} came true {'more' if shift > 0 else 'less'} often than predicted")
     if not _FLAT_SLOPE < slope < _STEEP_SLOPE and is_slope_telling(slope, report.log_odds_sd):
         faults.append(f"the probabilities were too {'extreme' if slope < 1 else 'cautious'}")
-    if not faults:
-        return "This range as a whole shows no simple bias, so look at other ranges."
-    return f"In this range, {', and '.join(faults)}."
+    return faults
 
 
 def is_overconfident(validation: dict[str, Any]) -> bool:
@@ -79,10 +84,15 @@ def is_overconfident(validation: dict[str, Any]) -> bool:
     )
 
 
-def is_held_up(report: Calibration) -> bool:
-    """Whether the alarm has seen too little of the evidence for its silence to reassure."""
-    counted_pairs = report.alarm.n if report.alarm else 0
-    return report.waiting.behind is not None and report.waiting.pairs > counted_pairs
+def is_undecided(report: Calibration, version: Version) -> bool:
+    """Whether the outcomes so far look wrong, while awaited ones may keep the alarm quiet."""
+    if (curve := report.curve) is None or report.waiting.behind is None or not report.pending:
+        return False
+    points = zip(curve.lower, curve.observed, curve.upper, strict=True)
+    n_outside = sum(not lower <= observed <= upper for lower, observed, upper in points)
+    # With a single class there is no intercept.
+    is_biased = report.intercept is None or bool(_faults(report, version))
+    return is_biased and n_outside > _MAX_SHARE_OUTSIDE_BAND * len(curve.observed)
 
 
 def findings(trial: Trial, version: Version) -> Iterator[Finding]:

@@ -37,6 +37,33 @@ def test_batches_and_storage_change_nothing(cuts):
     assert alarm == Alarm().update(P, Y)
 
 
+@given(st.sets(st.integers(0, 448)))
+def test_awaited_outcomes_never_add_evidence(awaited):
+    y = Y.copy()
+    y[list(awaited)] = np.nan
+    bound, complete = Alarm().update(P, y), Alarm().update(P, Y)
+    assert bound.n == 450 - len(awaited)
+    assert bound.status().e_value <= complete.status().e_value * (1 + 1e-9)
+
+
+def test_the_e_value_is_that_at_the_last_pair():
+    y = np.where(np.arange(450) < 200, Y, np.nan)
+    assert Alarm().update(P, y).status().e_value == pytest.approx(plain_e_value(200))
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "direction"),
+    [(-1, 1, "too_high"), (1, 1, "too_low"), (0, 0.4, "too_extreme"), (0, 2.5, "too_cautious")],
+)
+def test_it_finds_the_onset_and_the_direction(a, b, direction):
+    random = np.random.default_rng(1)
+    z = random.normal(-0.5, 1.5, 3000)
+    y = random.random(3000) < expit(np.append(z[:2000], a + b * z[2000:]))
+    status = Alarm().update(expit(z), y.astype(float)).status()
+    assert (status.direction, status.onset) == (direction, None)
+    assert abs(status.onset_at - 2000) <= 100 and status.fired_at > 2000
+
+
 def test_it_stays_finite_and_stays_on():
     alarm = Alarm().update(np.zeros(20_000), np.ones(20_000))
     assert np.isfinite([*alarm.log_wealth, alarm.status().e_value]).all()

@@ -21,6 +21,7 @@ def in_sorted_requests(p, y, size):
 
 def assert_same(status, expected):
     assert (status.n, status.fired_at) == (expected.n, expected.fired_at)
+    assert (status.onset_at, status.direction) == (expected.onset_at, expected.direction)
     assert status.e_value == pytest.approx(expected.e_value)
 
 
@@ -49,14 +50,23 @@ def test_a_change_after_sorted_rows_is_caught():
 @pytest.mark.parametrize(("first", "then"), [(50, 0), (1, -1)])
 def test_a_true_alarm_stays_on(first, then):
     alarm = StreamAlarm().update(*pairs(300, first))
-    assert alarm.update(*pairs(3000, then, seed=1)).status().fired_at == alarm.fired_at
+    assert alarm.update(*pairs(3000, then, seed=1)).status().fired_at == alarm.status().fired_at
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_a_latched_alarm_stays_on_whatever_follows(seed):
-    alarm = StreamAlarm().update(*pairs(200, 3, seed)).latched()
-    status = alarm.update(*pairs(2000, -0.3, seed + 10)).status()
-    assert status.firing and status.fired_at == alarm.fired_at
+@pytest.mark.parametrize("known", [slice(500), slice(1500, None), slice(None, None, 3)])
+def test_sorted_rows_may_be_labelled_piecemeal(known):
+    p, y = in_sorted_requests(*pairs(2000), 50)
+    so_far = np.full(2000, np.nan)
+    so_far[known] = y[known]
+    assert not StreamAlarm().update(p, so_far, awaited=np.isnan(so_far)).status().firing
+
+
+def test_a_backlog_of_awaited_outcomes_does_not_hide_the_rows_around_it():
+    p, y = pairs(6000, shift=2.5)
+    y[:2500] = y[3500:] = np.nan
+    status = StreamAlarm().update(p, y, 1e9 + np.arange(6000) / 10, np.isnan(y)).status()
+    assert (status.direction, status.onset_at) == ("too_low", 0) and status.fired_at < 100
+    assert status.onset.timestamp() == 1e9 + 250 < status.fired_time.timestamp()
 
 
 @pytest.mark.parametrize("reported", [0, 1])
@@ -95,8 +105,10 @@ def test_it_is_the_same_however_the_stream_is_cut_and_stored(cuts, pace):
     p, y = np.concatenate(parts, axis=1)
     y[1400:1800][y[1400:1800] == 0] = y[::17] = np.nan
     seconds, alarm = pace * np.arange(2400.0), StreamAlarm()
+    y[2100:] = np.where(np.isnan(y[2100:]), np.nan, p[2100:] > 0.1)
+    columns = p, y, seconds, np.arange(2400) % 2 == 0
     for rows in np.split(np.arange(2400), sorted(cuts)):
-        stored = msgspec.json.encode(alarm.update(p[rows], y[rows], seconds[rows]))
+        stored = msgspec.json.encode(alarm.update(*(each[rows] for each in columns)))
         alarm = msgspec.json.decode(stored, type=StreamAlarm)
 
-    assert_same(alarm.status(), StreamAlarm().update(p, y, seconds).status())
+    assert_same(alarm.status(), StreamAlarm().update(*columns).status())

@@ -1,5 +1,7 @@
+import json
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 
 import numpy as np
@@ -8,7 +10,7 @@ import pytest
 from chartwise.calibration import Alarm, first_of_each_group, hashed_order
 from tests.components import eventually
 from tests.service.monitoring.monitored import LOGISTIC, MonitoredModel, new_ids, outcomes, rows
-from tests.service.running import expect
+from tests.service.running import expect, run
 
 
 def assert_alarm(model, p, y):
@@ -29,9 +31,52 @@ def test_positives_that_are_reported_early_raise_no_alarm(model):
         report = model.get()
         assert not report["alarm"]["firing"]
 
-    assert report["alarm"]["n"] + report["waiting"]["pairs"] == report["n"]
-    assert report["alarm"]["n"] >= 1200 and report["waiting"]["pairs"] > 100
-    assert "is waiting for the outcome" in report["notes"][0]
+    assert report["alarm"]["n"] == report["n"] and report["pending"] > 50
+    assert "each awaited outcome in the model's favour" in report["notes"][0]
+
+
+def test_outcomes_count_at_once_in_whatever_order_they_come(model):
+    ids, p = [f"row-{row}" for row in range(9000)], []
+    for start in range(0, 9000, 3000):
+        part = ids[start : start + 3000]
+        p.extend(model.predict(part, seed=start)[order := hashed_order(part)])
+        ids[start : start + 3000] = np.array(part)[order].tolist()
+    p, known = np.array(p), np.full(9000, np.nan)
+    y = outcomes(p)
+    for rows_ in (slice(8000, 9000), slice(1, 4500), slice(8000, 4499, -1), slice(1)):
+        model.label(ids[rows_], y[rows_])
+        known[rows_] = y[rows_]
+        assert_alarm(model, p, known)
+    assert model.get()["waiting"]["behind"] is None
+
+
+def test_it_says_when_and_which_way_and_recalibration_starts_there(model):
+    model.predict(["never-labelled"])
+    model.traffic(1999, ids=[f"good-{row}" for row in range(1999)])
+    assert model.get()["alarm"]["onset"] is None
+    began = datetime.now(UTC)
+    model.traffic(1000, shift=-2, seed=2, ids=[f"bad-{row}" for row in range(1000)])
+
+    alarm = model.get()["alarm"]
+    assert (alarm["direction"], alarm["onset_at"]) == ("too_high", 1999)
+    onset, fired = (datetime.fromisoformat(alarm[name]) for name in ("onset", "fired_time"))
+    assert began <= onset < fired < datetime.now(UTC)
+    assert model.get(since=alarm["onset"])["n"] == 1000
+
+    def recalibrated(**fields):
+        return expect(201, model.send("POST", "recalibrate", fields))["summary"]["recalibrated"]
+
+    assert recalibrated()["n"] == 1000
+    assert recalibrated()["intercept"] == pytest.approx(-2, abs=0.3)
+    assert recalibrated(since="2020-01-01")["n"] == 2999
+    assert recalibrated(until=began.isoformat())["n"] == 1999
+    soon = (onset + timedelta(microseconds=20)).isoformat()
+    refusal = expect(422, model.send("POST", "recalibrate", {"until": soon}))
+    assert "from the alarm's onset" in refusal["detail"]
+
+    shown = run("alarm", model.name, "--url", model.server.url).stdout
+    assert "is firing" in shown and "too high" in shown and f"{onset:%Y-%m-%d %H:%M}" in shown
+    assert json.loads(run("alarm", model.name, "--json", "--url", model.server.url).stdout) == alarm
 
 
 def test_a_request_sorted_by_class_raises_no_alarm(model):
@@ -51,9 +96,12 @@ def test_rows_sorted_by_class_over_many_requests_raise_no_alarm(model):
     X, y = X[np.argsort(y)].tolist(), np.sort(y)
     for start, stop in pairwise(range(0, 1001, 100)):
         model.predict(ids[start:stop], X[start:stop])
-    model.label(ids, y)
+    # Piecemeal, from either end.
+    for part in (slice(200), slice(800, 1000), slice(200, 800)):
+        model.label(ids[part], y[part])
+        alarm = model.get()["alarm"]
+        assert not alarm["firing"]
 
-    alarm = model.get()["alarm"]
     assert (alarm["n"], alarm["firing"]) == (1000, False)
 
 
@@ -94,15 +142,29 @@ def test_a_group_counts_once_and_its_later_rows_are_not_waited_for(model):
     assert model.get()["alarm"]["n"] == 701
 
 
-def test_a_missing_outcome_is_waited_for_and_then_skipped_for_good(model):
+def test_a_groups_next_row_takes_the_place_of_one_whose_outcome_never_comes(model):
+    model.predict(["lost", "slow"], groups=["a", "b"])
+    assert model.get()["alarm"]["n"] == 0
+    for seed in (1, 2):
+        model.traffic(2, groups=["a", "b"], seed=seed)
+        assert model.get()["alarm"]["n"] == 0
+
+    model.label(["slow"], [1])
+    assert model.get()["alarm"]["n"] == 1
+    model.configure(outcome_wait=0.001)
+    report = model.get()
+    assert (report["alarm"]["n"], report["waiting"]["passed_over"]) == (2, 1)
+
+
+def test_a_missing_outcome_is_bounded_and_then_skipped_for_good(model):
     model.predict(["slow"])
     ids, p, y = model.traffic(40)
     report = model.get()
-    assert (report["alarm"]["n"], report["waiting"]["pairs"]) == (0, 40)
+    assert (report["alarm"]["n"], report["waiting"]["passed_over"]) == (40, 0)
     assert report["waiting"]["until"] > report["waiting"]["behind"]
 
     model.configure(outcome_wait=0.001)
-    eventually(lambda: model.gauge("alarm_pairs") == 40)
+    eventually(lambda: model.gauge("alarm_passed_over") == 1)
     model.configure(outcome_wait=1000)
     model.label(["slow"], [1])
     y[0] = 1 - y[0]

@@ -63,7 +63,7 @@ def test_nothing_acknowledged_is_lost_over_repeated_kills(start, store):
     assert predicted <= stored.keys()
     assert {stored[key] for key in labelled} == {1}
     report = model.get()
-    assert report["alarm"]["n"] + report["waiting"]["pairs"] == report["n"] >= len(labelled)
+    assert report["alarm"]["n"] == report["n"] >= len(labelled)
 
 
 def test_a_database_that_hangs_holds_up_no_answer(start, store):

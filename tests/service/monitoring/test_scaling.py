@@ -63,6 +63,11 @@ def test_no_operation_on_new_rows_grows_with_the_old_ones(tmp_path):
         monitoring.eraser.erase("risk", "groups", ["nobody"])
         return np.diff([*counts, len(steps)])
 
+    # Its outcome never comes, so the alarm has every later row to go back over.
+    for entry in services.catalog.refresh_model("risk").entries.values():
+        lone = PredictionBatch(entry, clock.now(), model.predict(rows(1)), ["lone"], None, [0])
+        write_batches(monitoring.store, [lone])
+
     found = []
     for n_old in (10_000, 10_000):
         live(n_old)

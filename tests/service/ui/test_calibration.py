@@ -4,7 +4,9 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import pytest
 
+from chartwise_service.ui.formats import when
 from tests.components import eventually
+from tests.service.monitoring.monitored import LOGISTIC, MonitoredModel, new_ids, outcomes
 from tests.service.running import CHART, Server, expect, labelled_rows
 from tests.service.ui.browsing import Visitor
 
@@ -118,18 +120,40 @@ def test_each_empty_state_leads_to_the_next(visitor, server, name, tmp_path):
     eventually(lambda: "Too early to tell" in server.http.get(f"/ui/models/{name}").text)
 
 
-def test_an_alarm_that_is_held_up_does_not_reassure(visitor, server, name, tmp_path):
-    server.fit(name)
-    server.use(name, "predict", X=[[0.5, 0.5, 0.5]], ids=["never-answered"])
-    ids, _ = predict(server, name, (rows := labelled_rows(200, seed=1))["X"])
-    server.use(name, "outcomes", ids=ids, y=rows["y"])
+def test_drift_shows_at_once_and_with_a_date_though_outcomes_are_missing(start, page):
+    model, began = MonitoredModel(start(demo=True), "demo"), datetime.now(UTC)
+    random = np.random.default_rng(0)
+    X = random.uniform([800, 800, 100, 100], [1000, 1000, 500, 140], (3000, 4))
+    y = outcomes(model.predict(ids := new_ids(3000), X.tolist()), shift=2.5)
+    model.label(ids[:2700], y[:2700])
+
+    visitor = Visitor(page, model.server)
+    visitor.go("/ui/models/demo/calibration?range=24h")
+
+    visitor.inspect("calibration-onset")
+    onset = datetime.fromisoformat(model.get()["alarm"]["onset"])
+    assert abs(onset - began) < timedelta(hours=12)
+    assert "The alarm is firing" in visitor.text("#alarm h2")
+    assert f"too low since about {when(onset)}" in visitor.text("#alarm")
+    visitor.click(when(onset))
+    assert "came true more often" in visitor.text("#alarm")
+
+
+def test_an_alarm_that_lacks_too_many_outcomes_does_not_reassure(visitor, server, name, tmp_path):
+    model = MonitoredModel(server, name, LOGISTIC)
+    p = model.predict(ids := new_ids(1500))
+    model.label(ids[:500], outcomes(p[:500], shift=1.5))
 
     visitor.go(f"/ui/models/{name}/calibration")
 
     visitor.inspect("calibration-waiting")
-    assert "200 more wait behind" in visitor.text("#alarm")
-    assert "Pairs waiting 200" in visitor.text("#figures")
+    assert "the 1,000 that are missing here could explain that" in visitor.text("#alarm")
+    assert "Pending 1,000" in visitor.text("#figures")
     assert visitor.run_commands("#alarm", tmp_path)[0]["outcome_wait"] == 86_400
+
+    model.label(ids[:500], outcomes(p[:500]), overwrite=True)
+    visitor.page.reload()
+    assert "Calibrated" in visitor.text("#alarm h2")
 
 
 def test_a_projection_shows_its_share_of_outliers(visitor, server, name, tmp_path):

@@ -1,5 +1,9 @@
 """Commands that call a running service."""
 
-from chartwise_service.cli.remote import evaluating, fitting, predicting, registry
+from chartwise_service.cli.remote import evaluating, fitting, monitoring, predicting, registry
 
-COMMANDS = [*fitting.COMMANDS, *predicting.COMMANDS, *evaluating.COMMANDS, *registry.COMMANDS]
+COMMANDS = [
+    command
+    for module in (fitting, predicting, evaluating, registry, monitoring)
+    for command in module.COMMANDS
+]

@@ -179,7 +179,28 @@ def counted_groups(
     connection: sa.Connection, version_id: int, groups: Iterable[str], after: int, up_to: int
 ) -> set[str]:
     """Those of the groups, in hexadecimal, of which the alarm has a pair in a time range."""
-    counted: set[str] = set()
+    is_pair = f"standing = {ON_TIME} AND value + outcome IS NOT NULL"
+    condition = f"(standing = {GROUP_REPEAT} OR {is_pair})"
+    return _groups_with(connection, version_id, groups, after, up_to, condition)
+
+
+def awaiting_groups(
+    connection: sa.Connection, version_id: int, groups: Iterable[str], after: int, up_to: int
+) -> set[str]:
+    """Those of the groups that have a prediction without an outcome in a time range."""
+    condition = f"standing = {ON_TIME} AND value IS NOT NULL AND outcome IS NULL"
+    return _groups_with(connection, version_id, groups, after, up_to, condition)
+
+
+def _groups_with(
+    connection: sa.Connection,
+    version_id: int,
+    groups: Iterable[str],
+    after: int,
+    up_to: int,
+    condition: str,
+) -> set[str]:
+    matched: set[str] = set()
     # Left to itself, SQLite would walk the whole range for each group.
     index = "INDEXED BY predictions_by_group" if is_sqlite(connection) else ""
     for table, values in values_table(
@@ -188,15 +209,13 @@ def counted_groups(
         query = (
             f"SELECT column1 AS group_key FROM {table} WHERE (SELECT 1 FROM predictions {index} "
             "WHERE group_key = column1 AND version_id = ? AND made_at > ? AND made_at <= ? "
-            f"AND (standing = {GROUP_REPEAT} "
-            f"OR standing = {ON_TIME} AND value + outcome IS NOT NULL) "
-            "ORDER BY made_at DESC LIMIT 1) = 1"
+            f"AND {condition} ORDER BY made_at DESC LIMIT 1) = 1"
         )
         found = fetch_columns(
             connection, _types(["group_key"]), query, *values, version_id, after, up_to
         )
-        counted.update(found["group_key"])
-    return counted
+        matched.update(found["group_key"])
+    return matched
 
 
 def set_outcomes(connection: sa.Connection, rows: Sequence[tuple[Any, ...]]) -> None:
