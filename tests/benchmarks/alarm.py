@@ -80,6 +80,27 @@ def piecemeal(random, size):
     return watched(p[order], y[order], arrives[order], looks), (p[first], y[first])
 
 
+def requests_in_any_order(random):
+    """A sorted file in 2 to 6 requests of any sizes, labelled in turn. Models vary in skill."""
+    p = expit(random.normal(-0.5, random.choice([0, 0.3, 1.5]), N))
+    y, n_requests = (random.random(N) < p).astype(float), random.integers(2, 7)
+    by_class = np.argsort(y * random.choice([-1, 1]), kind="stable")
+    requests = np.split(by_class, np.sort(random.integers(1, N, n_requests - 1)))
+    order = np.concatenate([random.permutation(rows) for rows in requests])
+    arrives = np.repeat(random.permutation(n_requests), list(map(len, requests)))
+    p, y, first = p[order], y[order], arrives.argsort(kind="stable")
+    return watched(p, y, arrives, range(n_requests)), (p[first], y[first])
+
+
+def mixed_request_first(random):
+    """A sorted file in two requests, of which that with both classes is labelled first."""
+    p, y = pairs(random, N)
+    order = in_sorted_requests(random, y, N // 2)
+    p, y = p[order], y[order]
+    is_late = np.repeat(y.reshape(2, -1).std(axis=1) == 0, N // 2)
+    return watched(p, y, is_late, (0, 1)), (p[~is_late], y[~is_late])
+
+
 def negatives_awaited(random):
     """Half of them, and then none."""
     p, y = pairs(random, N)
@@ -170,6 +191,8 @@ def figures():
     yield false_alarms("sorted over many requests", sorted_requests)
     yield false_alarms("sorted file labelled piecemeal", partial(piecemeal, size=N))
     yield false_alarms("the same over many requests", partial(piecemeal, size=50))
+    yield false_alarms("two sorted requests, the mixed one labelled first", mixed_request_first)
+    yield false_alarms("sorted requests labelled in any order", requests_in_any_order)
     yield false_alarms("half the negatives awaited", negatives_awaited)
     yield false_alarms("one class never reported", one_class_reported)
     yield false_alarms("positives reported sooner", early_positives)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from unittest.mock import ANY
 
 import pytest
 
@@ -43,7 +44,9 @@ def test_a_kept_folder_can_be_served_or_restored(release, store, setup_name, sta
         method, path, body, reply = json.loads(line)
         if "waiting" in reply:
             # These releases' alarm stopped at the first prediction without an outcome.
-            reply |= {"alarm": {"firing": False}, "waiting": reply["waiting"] | {"pairs": 0}}
-            del reply["notes"]
+            # Of the ten groups, two have a first prediction that is still awaited.
+            reply["alarm"] |= {"n": 8, "e_value": ANY}
+            reply["waiting"]["pairs"] = 0
+            reply["notes"] = [ANY if "is waiting" in note else note for note in reply["notes"]]
         assert_holds(expect(200, server.http.request(method, path, json=body)), reply, path)
     assert server.fit("monitored")["version"] > 2

@@ -20,6 +20,12 @@ HOUR_SECONDS = 3600
 _MIN_SORTED_ROWS = 30
 _RETURN_DEVIATIONS = 3.0
 _CLIMB_DEVIATIONS = 2.5
+_UNDONE = 1.5
+"""A climb is undone if it is this many times the hour's final sum, and that sum's deviation."""
+_MIN_BACKLOG = 8
+_SAMPLE_DEVIATIONS = 3.0
+_POWERS = np.arange(5)
+_NO_MOMENTS = (0.0,) * len(_POWERS)
 _EXTREME = 10.0
 """Minus the log of a run's probability under the model."""
 _RESPITE = 30
@@ -82,12 +88,74 @@ class Run(msgspec.Struct, frozen=True):
         return run, Steps(ratios, is_pair, may_fire, seconds).part(~is_lost)
 
 
+class Backlog(msgspec.Struct, frozen=True):
+    """What an hour's awaited outcomes could hide.
+
+    The one request of a sorted file that has both classes looks just like a shift of the log odds.
+    Only the other requests tell them apart, and until they are labelled, only their probabilities.
+    """
+
+    sign: int = 0
+    """The class of the last pair."""
+    in_run: int = 0
+    """Awaited outcomes since the last pair of the other class."""
+    trailing: int = 0
+    """Those since the last pair."""
+    longest: int = 0
+    """The most that one run of a class could hold."""
+    moments: tuple[float, ...] = _NO_MOMENTS
+    """The sums of the probabilities' powers."""
+    paired_moments: tuple[float, ...] = _NO_MOMENTS
+
+    def through(self, p: FloatArray, y: FloatArray) -> "Backlog":
+        is_pair, powers = ~np.isnan(y), np.vander(p, len(_POWERS), increasing=True)
+        # Pair 0 stands for the run so far. Each is followed by a gap, which both its ends may use.
+        signs = np.append(self.sign, np.where(y[is_pair] > 0.5, 1, -1))
+        gaps = np.diff(np.flatnonzero(np.r_[True, is_pair, True])) - 1.0
+        is_first = np.diff(signs, prepend=self.sign) != 0
+        gaps[0] += self.trailing
+        before = np.append(self.in_run - self.trailing, gaps[:-1] * is_first[1:])
+        in_run = _sums_from(_latest(is_first), before + gaps)
+        return Backlog(
+            int(signs[-1]),
+            int(in_run[-1]),
+            int(gaps[-1]),
+            max(self.longest, int(in_run.max())),
+            tuple((powers.sum(axis=0) + self.moments).tolist()),
+            tuple((powers[is_pair].sum(axis=0) + self.paired_moments).tolist()),
+        )
+
+    def may_explain(self, excess: float, variance: float) -> bool:
+        """Whether sorted rows could account for the pairs' sum of outcome minus probability."""
+        is_long = self.longest >= max(_MIN_BACKLOG, math.sqrt(variance))
+        return is_long and not self._is_fair_sample(excess)
+
+    def _is_fair_sample(self, excess: float) -> bool:
+        """Whether the pairs' probabilities are like all rows', as a choice by class would not be."""
+        sums, means = np.array(self.paired_moments), np.array(self.moments) / self.moments[0]
+        n, mean = sums[0], means[1]
+        if not n or not 0 < mean < 1:
+            return False
+        gaps, variances = (sums - n * means)[1:3], means[2::2] - means[1:3] ** 2
+        if (gaps**2 > _SAMPLE_DEVIATIONS**2 * n * (1 - n / self.moments[0]) * variances).any():
+            return False
+        # If the model is calibrated, these are the mean and mean square of p in each class.
+        positive = means[2:4] / mean
+        negative = (means[1:3] - means[2:4]) / (1 - mean)
+        counts = np.array([sums[1] + excess, n - sums[1] - excess])
+        centres, squares = np.c_[positive, negative]
+        shortfall = np.sign(excess) * (counts @ centres - sums[1])
+        # The floor keeps rounding from deciding, where all probabilities are equal.
+        spread = max(counts @ (squares - centres**2), 1e-12 * n)
+        return bool(shortfall > _SAMPLE_DEVIATIONS * math.sqrt(spread))
+
+
 class Hour(msgspec.Struct, frozen=True):
     """The predictions of an hour, from the first after the last hour's end.
 
     Among sorted rows, the sum of outcome minus probability climbs without a break, and then comes
     back. An hour counts as one step, whose evidence depends on no order, if the sum has come back,
-    or has climbed so while outcomes are awaited.
+    or may yet: it has climbed so while outcomes are awaited, or those could be such a climb.
     """
 
     first: float
@@ -103,8 +171,10 @@ class Hour(msgspec.Struct, frozen=True):
     climb: float = 0.0
     """How far the excess has moved since it last turned."""
     longest_climb: float = 0.0
+    backlog: Backlog = Backlog()
 
     def through(self, p: FloatArray, y: FloatArray, steps: Steps) -> "Hour":
+        backlog = self.backlog.through(p, y)
         p, errors = p[steps.is_pair], (y - p)[steps.is_pair]
         excess = np.cumsum(np.append(self.excess, errors))
         variance = np.cumsum(np.append(self.variance, p * (1 - p)))
@@ -125,27 +195,33 @@ class Hour(msgspec.Struct, frozen=True):
             has_returned=self.has_returned or bool(is_far.any()),
             climb=float(climbs[-1]),
             longest_climb=max(self.longest_climb, float(np.abs(climbs).max())),
+            backlog=backlog,
         )
 
     def closed(self, alarm: Alarm) -> Alarm:
         """The state at its end, given the one that its own order leads to."""
         n_rows = alarm.n + alarm.awaited - self.before.n - self.before.awaited
         has_climbed = self.longest_climb > _CLIMB_DEVIATIONS * math.sqrt(self.variance)
-        may_return = has_climbed and alarm.awaited > self.before.awaited
-        if n_rows < _MIN_SORTED_ROWS or not (self.has_returned or may_return):
+        is_undone = self.longest_climb > _UNDONE * max(math.sqrt(self.variance), abs(self.excess))
+        has_returned = self.has_returned or is_undone
+        may_return = alarm.awaited > self.before.awaited and (
+            has_climbed or self.backlog.may_explain(self.excess, self.variance)
+        )
+        if n_rows < _MIN_SORTED_ROWS or not (has_returned or may_return):
             return alarm
         step = self.before.leaped(alarm, np.array(self.evidence), self.first, self.last)
         if step.fired_at is None or alarm.fired_at is None:
             return step
         # It fires either way, so it fired when it first did. A climb alone may be a real change.
         fired = replace(step, fired_at=alarm.fired_at, fired_seconds=alarm.fired_seconds)
-        return fired if self.has_returned else alarm
+        return fired if has_returned else alarm
 
 
 class StreamAlarm(msgspec.Struct, frozen=True):
     """An `Alarm` with the rules for lost and for sorted outcomes.
 
-    The rest of an hour can explain its start away, so whoever shows a firing must keep it.
+    The rest of an hour can explain its start away, so whoever shows a firing must keep it, as
+    `latched` does.
 
     >>> p, y = np.full(200, 0.5), np.repeat([0.0, 1.0], 100)
     >>> Alarm().update(p, y).status().firing, StreamAlarm().update(p, y).status().firing
@@ -182,6 +258,18 @@ class StreamAlarm(msgspec.Struct, frozen=True):
 
     def status(self) -> AlarmStatus:
         return self.closed().status()
+
+    def latched(self) -> "StreamAlarm":
+        """If it is firing, a state in which the rest of the hour cannot explain that away."""
+        return StreamAlarm(self.closed(), self.run) if self.status().firing else self
+
+    @property
+    def n(self) -> int:
+        return self.in_order.n
+
+    @property
+    def fired_at(self) -> int | None:
+        return self.closed().fired_at
 
     @property
     def is_one_sided(self) -> bool:

@@ -38,6 +38,7 @@ _MAX_BIN = 500
 
 CHUNK_ROWS = 4000
 """The maximum number of rows per query under the lock."""
+_WAIT_STEPS = 100
 _ALARM_COLUMNS = (*PAIR_COLUMNS, "group_key")
 
 
@@ -153,6 +154,22 @@ class Durations(msgspec.Struct, frozen=True):
         wait, window = microseconds(settings.outcome_wait), microseconds(settings.window)
         return cls(min(wait, kept), min(window, kept), kept)
 
+    def waited_to(self, now: int) -> int:
+        """The latest prediction whose wait has ended.
+
+        Each end makes the alarm read all later rows again. So waits end together, in steps, and
+        that happens to a row `_WAIT_STEPS` times at most, however many outcomes never come.
+        """
+        return (now - self.wait - 1) // self._wait_step * self._wait_step
+
+    def wait_end(self, made_at: int) -> int:
+        """The first time at which `waited_to` covers a prediction."""
+        return made_at + -made_at % self._wait_step + self.wait + 1
+
+    @property
+    def _wait_step(self) -> int:
+        return self.wait // _WAIT_STEPS + 1
+
 
 class Monitor:
     """Changes a stream's state within one locked transaction. End with `save` or `step`."""
@@ -235,7 +252,7 @@ class Monitor:
 
     def _advance_alarm(self, may_rest: bool) -> bool:
         alarm, seen_to = self.state.alarm, self.state.seen_to
-        alarm.stop_waiting(min(self._now - self._durations.wait - 1, seen_to))
+        alarm.stop_waiting(min(self._durations.waited_to(self._now), seen_to))
         alarm.catch_up(self._now, may_rest=may_rest)
         after = alarm.checkpoints[-1].at
         rows = self._rows(after, min(alarm.end, seen_to), _ALARM_COLUMNS)
@@ -281,10 +298,10 @@ class Monitor:
         if self._is_classifier:
             oldest = predictions.first_after(self._connection, self._id, state.window_from)
             ends += [(oldest, durations.window)]
-            if state.alarm.is_current:
-                ends += [(state.alarm.verdict.awaited_from, durations.wait)]
-            else:
+            if not state.alarm.is_current:
                 ends += [(state.alarm.rests_until, 0)]
+            elif (awaited := state.alarm.verdict.awaited_from) is not None:
+                ends += [(durations.wait_end(awaited), 0)]
         return min([NEVER, *(time + length + 1 for time, length in ends if time is not None)])
 
     def _count(self, rows: Rows, sign: int) -> None:

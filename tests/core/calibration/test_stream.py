@@ -1,3 +1,5 @@
+from itertools import groupby, product
+
 import msgspec
 import numpy as np
 import pytest
@@ -6,6 +8,7 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 from chartwise.calibration import Alarm, StreamAlarm
+from chartwise.calibration.stream import Backlog
 
 
 def pairs(n, shift=0.0, seed=0, mean=-0.5):
@@ -59,6 +62,42 @@ def test_sorted_rows_may_be_labelled_piecemeal(known):
     so_far = np.full(2000, np.nan)
     so_far[known] = y[known]
     assert not StreamAlarm().update(p, so_far, awaited=np.isnan(so_far)).status().firing
+
+
+@pytest.mark.parametrize("n_requests", [2, 4])
+@pytest.mark.parametrize("spread", [0, 0.2, 1.5])
+@pytest.mark.parametrize("mean", [-0.6, 0.6])
+def test_any_of_a_sorted_files_requests_may_be_labelled_first(n_requests, spread, mean):
+    random, size = np.random.default_rng(0), 2000 // n_requests
+    p = expit(random.normal(mean, spread, 2000))
+    p, y = in_sorted_requests(p, (random.random(2000) < p).astype(float), size)
+    for is_late in product([False, True], repeat=n_requests):
+        awaited = np.repeat(is_late, size)
+        assert not StreamAlarm().update(p, np.where(awaited, np.nan, y), None, awaited).fired_at
+
+
+def test_a_short_sorted_request_is_undone_by_the_long_one_after_it():
+    y = np.r_[np.zeros(200), np.resize([1, 0], 3000), np.resize([1, 1, 0], 600)]
+    y[200:] = np.random.default_rng(0).permutation(y[200:])
+    p = np.full(len(y), 0.5)
+    assert Alarm().update(p, y).fired_at and not StreamAlarm().update(p, y).fired_at
+
+
+@given(st.lists(st.sampled_from([0, 1, np.nan]), min_size=1), st.integers(0, 10))
+def test_a_backlog_is_the_most_awaited_outcomes_that_one_run_could_hold(outcomes, cut):
+    backlog = Backlog()
+    for y in np.split(np.array(outcomes, float), [cut]):
+        backlog = backlog.through(np.full(len(y), 0.5), y)
+    runs = [list(run) for other in (0, 1) for _, run in groupby(outcomes, float(other).__eq__)]
+    assert backlog.longest == max(np.isnan(run).sum() for run in runs)
+
+
+def test_programs_of_the_first_release_read_and_latch_it_as_they_did():
+    p, y = np.full(200, 0.5), np.repeat([False, True], 100)
+    alarm = StreamAlarm().update(p[:100], y[:100])
+    assert (alarm.n, alarm.fired_at) == (100, Alarm().update(p, y).fired_at)
+    assert alarm.update(p[100:], y[100:]).fired_at is None
+    assert alarm.latched().update(p[100:], y[100:]).fired_at == alarm.fired_at
 
 
 def test_a_backlog_of_awaited_outcomes_does_not_hide_the_rows_around_it():

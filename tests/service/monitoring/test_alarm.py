@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from chartwise.calibration import Alarm, first_of_each_group, hashed_order
+from chartwise.calibration import Alarm, StreamAlarm, first_of_each_group, hashed_order
 from tests.components import eventually
 from tests.service.monitoring.monitored import LOGISTIC, MonitoredModel, new_ids, outcomes, rows
 from tests.service.running import expect, run
@@ -46,7 +46,10 @@ def test_outcomes_count_at_once_in_whatever_order_they_come(model):
     for rows_ in (slice(8000, 9000), slice(1, 4500), slice(8000, 4499, -1), slice(1)):
         model.label(ids[rows_], y[rows_])
         known[rows_] = y[rows_]
-        assert_alarm(model, p, known)
+        expected = StreamAlarm().update(p, known, awaited=np.isnan(known)).status()
+        alarm = model.get()["alarm"]
+        assert (alarm["n"], alarm["e_value"]) == (expected.n, pytest.approx(expected.e_value))
+    assert_alarm(model, p, y)
     assert model.get()["waiting"]["behind"] is None
 
 
@@ -103,6 +106,34 @@ def test_rows_sorted_by_class_over_many_requests_raise_no_alarm(model):
         assert not alarm["firing"]
 
     assert (alarm["n"], alarm["firing"]) == (1000, False)
+
+
+def test_the_mixed_request_of_a_sorted_file_may_be_labelled_first(model):
+    X, ids = np.array(rows(2000)), new_ids(2000)
+    y = outcomes(model.server.use(model.name, "predict", X=X.tolist())["probability"])
+    X, y, cut = X[np.argsort(y)].tolist(), np.sort(y), int((y == 0).sum() * 0.7)
+    for part in (slice(cut), slice(cut, None)):
+        model.predict(ids[part], X[part])
+
+    for part in (slice(cut, None), slice(cut)):
+        model.label(ids[part], y[part])
+        assert not model.get()["alarm"]["firing"]
+
+
+def test_a_firing_outlasts_a_backlog_and_the_end_of_its_wait(model):
+    model.predict(ids := new_ids(20))
+    model.traffic(40, shift=6)
+    model.label(ids, np.ones(20))
+    fired = model.get()["alarm"]
+    model.predict(new_ids(2000))
+    alarms = [model.get()["alarm"]]
+    model.configure(outcome_wait=0.001)
+    alarms.append(model.get()["alarm"])
+
+    assert fired["firing"]
+    assert [(each["firing"], each["fired_time"]) for each in alarms] == [
+        (True, fired["fired_time"])
+    ] * 2
 
 
 def test_an_alarm_that_has_fired_stays_on_though_the_opposite_error_follows(model):

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from chartwise.calibration import StreamAlarm
 from chartwise_service.infrastructure.database.bulk import take
 from chartwise_service.monitoring.alarm import AlarmState
+from chartwise_service.monitoring.monitor import Durations
 
 N_ROWS = 30_000
 PACE = 10**6
@@ -71,3 +72,19 @@ def test_the_scheduler_rests_between_long_folds_but_a_report_does_not():
 
     assert [rows_read(now, True) for now in (0, 1000, 10**7)] == [N_ROWS, 0, N_ROWS]
     assert rows_read(10**7, False) == N_ROWS
+
+
+def test_an_outcome_that_is_awaited_for_ever_makes_no_later_row_be_read_twice():
+    (rows, y), state = records(6000), AlarmState()
+    rows["outcome"][1:] = y[1:]
+    counts = [fold(state, take(rows, slice(n))) for n in (5000, 5000, 5500, 6000, 6000)]
+    assert counts == [5000, 0, 500, 500, 0]
+
+
+@given(st.integers(0, 10**13), st.integers(1, 10**16))
+def test_waits_end_together_and_at_most_a_hundredth_late(wait, made_at):
+    durations = Durations(wait, wait, wait)
+    end = durations.wait_end(made_at)
+    assert durations.waited_to(end - 1) < made_at <= durations.waited_to(end)
+    assert wait < end - made_at <= wait + wait // 100 + 1
+    assert len({durations.wait_end(made_at + wait * at // 1000) for at in range(1000)}) <= 101
