@@ -131,7 +131,7 @@ class Backlog(msgspec.Struct, frozen=True):
         return is_long and not self._is_fair_sample(excess)
 
     def _is_fair_sample(self, excess: float) -> bool:
-        """Whether the pairs' probabilities are like all rows', as a choice by class would not be."""
+        """Whether the pairs' probabilities are like all rows', unlike a choice by class."""
         sums, means = np.array(self.paired_moments), np.array(self.moments) / self.moments[0]
         n, mean = sums[0], means[1]
         if not n or not 0 < mean < 1:
