@@ -15,6 +15,7 @@ services:
     environment:
       CHARTWISE_API_KEYS: ${CHARTWISE_API_KEYS:?set it to scope:key,… with the scopes read, predict and manage}
       CHARTWISE_METRICS_PORT: 9100
+      CHARTWISE_ALERT_WEBHOOK_URL: ${CHARTWISE_ALERT_WEBHOOK_URL:-}
     ports: ["127.0.0.1:8000:8000"]
     read_only: true
     tmpfs: [/tmp]

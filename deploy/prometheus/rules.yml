@@ -136,6 +136,12 @@ groups:
         annotations:
           summary: Predictions with ids were not recorded ({{ $labels.reason }}).
           runbook_url: docs/alerts.md#chartwiserecordslost
+      - alert: ChartwiseWebhookUndelivered
+        expr: max(chartwise_webhook_oldest_seconds) > 600
+        labels: {severity: warning}
+        annotations:
+          summary: A message has waited {{ $value | humanizeDuration }} for the webhook to take it.
+          runbook_url: docs/alerts.md#chartwisewebhookundelivered
       - alert: ChartwiseVersionBroken
         expr: max(chartwise_broken_versions) > 0
         for: 1m

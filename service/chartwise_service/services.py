@@ -12,6 +12,7 @@ from chartwise_service.infrastructure.limits import limits_of
 from chartwise_service.infrastructure.metrics import Metrics
 from chartwise_service.infrastructure.object_store import ObjectStore
 from chartwise_service.infrastructure.settings import Settings
+from chartwise_service.infrastructure.webhook import Webhook
 from chartwise_service.monitoring.service import Monitoring
 from chartwise_service.registry.cache import ModelCache
 from chartwise_service.registry.catalog import Catalog
@@ -33,6 +34,7 @@ class Services:
         self.metrics = metrics = Metrics()
         self.readiness = Readiness()
         self.database = database = Database(settings)
+        self.webhook = Webhook(settings, database, metrics)
         self.objects = objects = ObjectStore(settings)
         self.executor = executor = BoundedExecutor(settings.max_queued_batches)
         busy = metrics.gauge("batches_in_progress", "Large requests running or waiting.")
@@ -61,7 +63,12 @@ class Services:
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
         """Run everything that a replica does in the background, for the length of the block."""
-        async with self.jobs.running(), self.sync.running(), self.monitoring.running():
+        async with (
+            self.webhook.running(),
+            self.jobs.running(),
+            self.sync.running(),
+            self.monitoring.running(),
+        ):
             yield
         self.plots.close()
         self.executor.close()

@@ -10,6 +10,7 @@ from tests.deploy.charts import (
     CHART,
     DEPLOY,
     REPLICAS,
+    container_of,
     helm,
     output,
     plain_variables,
@@ -21,7 +22,7 @@ SERVER, WORKER = ("Deployment", "chartwise-server"), ("Deployment", "chartwise-w
 # The chart sets these from values of their own.
 MANAGED = {
     *("host", "port", "metrics_port", "api_keys", "data_dir", "database_url", "artifacts_url"),
-    *("migrate", "drain_seconds", "shutdown_seconds", "fit_workers"),
+    *("migrate", "drain_seconds", "shutdown_seconds", "fit_workers", "alert_webhook_url"),
 }
 
 
@@ -119,6 +120,20 @@ def test_settings_replace_derived_ones_and_keep_their_digits():
         name: json.loads(variables[f"CHARTWISE_{name.upper()}"]) for name in settings
     } == settings
     assert variables["CHARTWISE_MAX_CELLS"] == "2000000000"
+
+
+def test_only_servers_get_the_webhook_from_a_secret_or_a_value():
+    name, secret, url = (
+        "CHARTWISE_ALERT_WEBHOOK_URL",
+        {"existingSecret": "chat"},
+        {"url": "http://a"},
+    )
+    objects = render(REPLICAS | {"alertWebhook": secret})
+    reference = {"secretKeyRef": {"name": "chat", "key": "url"}}
+    assert {"name": name, "valueFrom": reference} in container_of(objects[SERVER])["env"]
+    assert name not in str(objects[WORKER]) + str(render({})[SERVER])
+    assert plain_variables(render({"alertWebhook": url})[SERVER])[name] == url["url"]
+    assert "not both" in refusal({"alertWebhook": secret | url})
 
 
 def test_the_drain_fits_the_grace_period():

@@ -24,6 +24,13 @@ artifacts:
   # A Secret of variables: AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_REGION, AWS_ENDPOINT_URL…
   existingSecret: ""
 
+alertWebhook:
+  # A Secret whose entry holds the URL that gets a message when an alarm fires.
+  existingSecret: ""
+  entry: url
+  # Or the URL itself, if it holds no secret.
+  url: ""
+
 # Used unless both the database and the artifacts are elsewhere. It outlives the release.
 # SQLite needs block storage: do not use NFS.
 volume:

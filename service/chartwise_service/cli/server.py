@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from chartwise_service.services import Services
 
 _SERVER_ONLY = {"port", "api_keys", "demo", "drain_seconds", "shutdown_seconds", "cache_bytes"}
+_SERVER_ONLY |= {"alert_webhook_url", "alert_webhook_seconds"}
 
 
 @click.command()

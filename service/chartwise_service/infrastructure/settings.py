@@ -41,6 +41,12 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     shutdown_seconds: Annotated[
         int, Meta(ge=0, description="How long to wait, after that, for requests in progress.")
     ] = 25
+    alert_webhook_url: Annotated[
+        str | None, Meta(description="Gets a JSON message when an alarm fires.")
+    ] = None
+    alert_webhook_seconds: Annotated[
+        float, Meta(gt=0, le=300, description="Time limit of one attempt to deliver it.")
+    ] = 10.0
 
     fit_workers: Annotated[
         int, Meta(ge=0, description="Fits to run at once. 0 leaves them to `chartwise worker`.")

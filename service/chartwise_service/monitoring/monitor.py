@@ -22,6 +22,7 @@ from chartwise_service.monitoring.alarm import (
     is_eligible,
     is_pair,
 )
+from chartwise_service.monitoring.events import announce_firing
 from chartwise_service.monitoring.store import clock, predictions, streams
 from chartwise_service.monitoring.store.clock import NEVER, microseconds
 from chartwise_service.monitoring.store.predictions import (
@@ -258,8 +259,10 @@ class Monitor:
         rows = self._rows(after, min(alarm.end, seen_to), _ALARM_COLUMNS)
         alarm.fold(self._without_repeats(rows, after, alarm.passed_to))
         if done := _is_last_chunk(rows):
-            after = alarm.checkpoints[-1].at
+            after, was_firing = alarm.checkpoints[-1].at, alarm.verdict.status.firing
             alarm.conclude(predictions.first_after(self._connection, self._id, after))
+            if alarm.verdict.status.firing and not was_firing:
+                announce_firing(self._connection, self._stream, alarm.verdict.status)
         return done
 
     def _without_repeats(self, rows: Rows, after: int, passed_to: int) -> Rows:

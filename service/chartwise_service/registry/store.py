@@ -15,6 +15,7 @@ from chartwise_service.infrastructure.database.tables import (
     jobs,
     models,
     monitoring_settings,
+    outbox,
     versions,
 )
 from chartwise_service.infrastructure.names import PRODUCTION
@@ -220,5 +221,6 @@ def remove_version(connection: sa.Connection, index: ModelIndex, entry: Entry) -
 def remove_model(connection: sa.Connection, index: ModelIndex) -> None:
     for entry in index.entries.values():
         remove_version(connection, index, entry)
+    connection.execute(outbox.delete().filter_by(model=index.name))
     connection.execute(alias_moves.delete().filter_by(model=index.name))
     connection.execute(monitoring_settings.delete().filter_by(model=index.name))

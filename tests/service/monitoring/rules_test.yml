@@ -156,6 +156,18 @@ tests:
         eval_time: 20m
         exp_samples: [{labels: '{alertname="ChartwiseRecordsLost"}', value: 1}]
 
+  - name: the webhook is down for a quarter of an hour
+    interval: 1m
+    input_series:
+      - *alive
+      - {series: chartwise_webhook_oldest_seconds, values: 0+60x15 0x10}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 9m}
+      - expr: *firing
+        eval_time: 12m
+        exp_samples: [{labels: '{alertname="ChartwiseWebhookUndelivered"}', value: 1}]
+      - {expr: *firing, eval_time: 18m}
+
   - name: the last server goes
     interval: 1m
     input_series:

@@ -35,6 +35,20 @@
                 secretKeyRef:
                   name: {{ include "chartwise.keysSecret" . | quote }}
                   key: {{ .Values.keys.entry | quote }}
+            {{- with .Values.alertWebhook }}
+            {{- if and .existingSecret .url }}
+            {{- fail "Set alertWebhook.existingSecret or alertWebhook.url, not both." }}
+            {{- else if .existingSecret }}
+            - name: CHARTWISE_ALERT_WEBHOOK_URL
+              valueFrom:
+                secretKeyRef:
+                  name: {{ quote .existingSecret }}
+                  key: {{ quote .entry }}
+            {{- else if .url }}
+            - name: CHARTWISE_ALERT_WEBHOOK_URL
+              value: {{ quote .url }}
+            {{- end }}
+            {{- end }}
           resources: {{- toYaml $server.resources | nindent 12 }}
           ports:
             - name: http

@@ -98,6 +98,18 @@ trash = Table(
     Column("due_at", Double, nullable=False),
 )
 
+# Messages that wait for the webhook. The body is JSON.
+outbox = Table(
+    "outbox",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("model", Text, nullable=False),
+    Column("body", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("due_at", Double, nullable=False),
+    Column("attempts", Integer, nullable=False),
+)
+
 monitoring_settings = Table(
     "monitoring_settings",
     metadata,
