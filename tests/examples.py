@@ -29,6 +29,7 @@ EXAMPLES = {
     "class-mean-pca": (_LDA | {"method": "class_mean_pca"}, "three classes"),
     "linear": ({"kind": "linear"}, "numbers"),
     "logistic": ({"kind": "logistic"}, "two classes"),
+    "external": ({"kind": "external", "classes": [4, 3, 2, 1, 0]}, "probabilities"),
     "recalibrated": ({"kind": "logistic", "ridge": 50}, "two classes"),
     "pipeline": (
         {"kind": "pipeline", "steps": [{"kind": "pca", "n_components": 3}, _LDA]},
@@ -55,12 +56,18 @@ def example_rows(n_rows, seed):
     )
 
 
+def suited(kind, X):
+    """The rows as this kind takes them."""
+    return X / X.sum(axis=1, keepdims=True) if kind == "external" else X
+
+
 def fit_example(name):
     spec, given = EXAMPLES[name]
-    X, random = example_rows(80, seed=0), np.random.default_rng(1)
+    X, random = suited(spec["kind"], example_rows(80, seed=0)), np.random.default_rng(1)
     signal = X[:, 0] - X[:, 1] + random.normal(0, 0.2, len(X))
     y = {
         "numbers": signal,
+        "probabilities": 4 - X.argmax(axis=1),
         "two classes": (signal > np.median(signal)).astype(int),
         "three classes": np.array(["low", "mid", "high"])[signal.argsort().argsort() // 27],
     }.get(given)
@@ -77,6 +84,7 @@ def fit_example(name):
 
 def answers(model, X):
     """The outputs of each operation that the model offers."""
+    X = suited(model.spec.kind, X)
     gappy = np.where(np.eye(*X.shape, dtype=bool), np.nan, X)
     calls = {
         "predict": lambda: model.predict(X, include=model.fit.extras),

@@ -99,6 +99,11 @@ class Model:
         schema = self.contents.schema
         return self.fit.row_cost + 0.3 * len(schema.categories) + 3 * len(schema.positions("date"))
 
+    @cached_property
+    def is_judged_by_interval(self) -> bool:
+        """Whether it predicts a number with an interval, whose coverage reports then give."""
+        return self.fit.label_classes is None and "interval" in self.fit.extras
+
     @property
     def warnings(self) -> tuple[str, ...]:
         recalibration = self.contents.recalibration
@@ -194,7 +199,7 @@ class Model:
         table = as_table(X, limits=self.limits)
         check_lengths(len(table.values), y=y, groups=groups, weights=weights)
         segments = None if segments is None else as_segments(segments, len(table.values))
-        include = () if classes else self.fit.extras & {"interval"}
+        include = ("interval",) if self.is_judged_by_interval else ()
         outputs = self.predict(
             table, include=include, absent=absent, unknown=unknown, missing=missing
         )
@@ -358,6 +363,7 @@ class Model:
         unknown, missing = unknown or fit.spec.unknown, missing or fit.spec.missing
         omits_zeros = absent is None and table.file is not None and table.file.omits_zeros
         rows = schema.read(table, absent or fit.spec.absent, unknown, missing, omits_zeros)
+        fit.spec.check_rows(table, schema, rows.X)
         if operation != "impute" and (table.file or not rows.is_complete):
             may_fill = encoder is not None and fit.spec.outcome_type is not None
             _check_rows(table, schema, rows, fit.spec, missing, may_fill, fit.accepts_missing)
@@ -440,11 +446,11 @@ def fit(
         plan = Plan(schema, spec.encoding, spec.outcome_type, fills, spec.seed, context.limits)
         encoder, encoded = fit_encoding(plan, data, statistics)
     trained = FITS[type(spec)].train(spec, encoded, context)
-    if spec.outcome_type and data.y is not None:
+    if spec.outcome_type and spec.learns and data.y is not None:
         units = linked_groups(data.groups, data.ids)
         warnings += leakage_warnings(schema, rows, data.y, units, spec.outcome_type == "classes")
     repeated = None
-    if spec.outcome_type and trained.summary().get("validation"):
+    if spec.outcome_type and spec.learns and trained.summary().get("validation"):
         last = spec.steps[-1] if isinstance(spec, PipelineSpec) else spec
         folds = getattr(last, "folds", None)
         _, repeated = find_repeated_rows(encoded, folds, spec.is_compositional)
@@ -478,6 +484,7 @@ def read_training_table(
     )
     inferred = infer_schema(table, rules)
     rows = Rows(inferred.X, inferred.statistics.n_filled.min() == len(inferred.X))
+    spec.check_rows(table, inferred.schema, rows.X)
     _check_rows(table, inferred.schema, rows, spec, spec.missing, predicts, takes_missing(spec))
     return inferred
 

@@ -69,7 +69,7 @@ def test_scikit_learns_checks_pass(estimator):
 
 
 def test_each_kind_has_an_estimator_whose_parameters_are_the_specs_options():
-    specs = {spec.__struct_config__.tag: spec for spec in FITS}
+    specs = {spec.__struct_config__.tag: spec for spec in FITS if spec.learns}
     settled = {
         ChartClassifier: {"outcome"},
         ChartRegressor: {"outcome", "positive", "threshold", "prevalence"},

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.examples import EXAMPLES, example_rows, fit_example
+from tests.examples import EXAMPLES, example_rows, fit_example, suited
 from tests.service.running import Server, expect, run
 
 KEPT = Path(__file__).with_name("kept")
@@ -29,7 +29,7 @@ def fill(server):
         yield "GET", f"{url}/versions/1", None
         for operation in sorted(model.fit.operations - {"simulate"}):
             rows = [[None, *row[1:]] for row in ROWS] if operation == "impute" else ROWS
-            yield "POST", f"{url}/{operation}", {"X": rows}
+            yield "POST", f"{url}/{operation}", {"X": suited(name, np.array(rows)).tolist()}
 
     url, X = "/v1/models/monitored", example_rows(120, seed=0)
     y, ids = (X[:, 0] > np.median(X[:, 0])).tolist(), [f"event-{row}" for row in range(120)]

@@ -14,7 +14,8 @@ from msgspec import Meta
 from chartwise.data.columns import Absent, Unknown
 from chartwise.data.dataset import Dataset
 from chartwise.data.labels import Classes, Label
-from chartwise.data.schema import ColumnType, Missing
+from chartwise.data.schema import ColumnType, Missing, Schema
+from chartwise.data.table import Table
 from chartwise.limits import DEFAULT_LIMITS, Limits
 from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray, Outputs
 from chartwise.preprocessing.encoding import Style
@@ -34,6 +35,8 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     outcome_type: ClassVar[Literal["classes", "number"] | None] = None
     """What the kind predicts."""
     encoding: ClassVar[Style] = Style()
+    learns: ClassVar[bool] = True
+    """False for a kind that only passes its rows on, so that nothing can leak into its fit."""
 
     seed: Seed = 0
     absent: Absent = "error"
@@ -51,6 +54,9 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     def is_compositional(self) -> bool:
         """Whether the table's numbers are parts of a whole."""
         return getattr(self, "geometry", None) in COMPOSITIONAL
+
+    def check_rows(self, table: Table, schema: Schema, X: FloatArray) -> None:
+        """Refuse rows that the kind cannot take. `X` is the table as the schema reads it."""
 
     def for_outcomes(self, y: AnyArray) -> Self:
         """This spec with whatever it leaves to the checked outcomes decided."""

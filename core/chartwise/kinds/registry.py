@@ -13,11 +13,16 @@ from chartwise.kinds.base import Fit, Spec
 from chartwise.kinds.choices import choices_at
 from chartwise.kinds.pipeline import PipelineFit, PipelineSpec
 from chartwise.kinds.steps import FIT_OF_STEP, StepFit, StepSpec
+from chartwise.supervised.external import ExternalFit, ExternalSpec
 
-FITS: dict[type[Spec], type[Fit]] = {**FIT_OF_STEP, PipelineSpec: PipelineFit}
+FITS: dict[type[Spec], type[Fit]] = {
+    **FIT_OF_STEP,
+    PipelineSpec: PipelineFit,
+    ExternalSpec: ExternalFit,
+}
 KINDS = tuple(str(spec.__struct_config__.tag) for spec in FITS)
-AnySpec: TypeAlias = StepSpec | PipelineSpec
-AnyFit: TypeAlias = StepFit | PipelineFit
+AnySpec: TypeAlias = StepSpec | PipelineSpec | ExternalSpec
+AnyFit: TypeAlias = StepFit | PipelineFit | ExternalFit
 
 
 def takes_missing(spec: Spec) -> bool:

@@ -13,7 +13,6 @@ from litestar.types import Receive, Scope
 
 from chartwise import Limits, Model
 from chartwise.data.number_formats import missing_numbers
-from chartwise.data.schema import Schema
 from chartwise.data.table import Declared, Table
 from chartwise.errors import InvalidInput, message, quoted
 from chartwise.numerics.arrays import Outputs
@@ -138,7 +137,7 @@ async def _metadata(
     operation, schema = _usual_operation(model), model.contents.schema
     # The answer for any row shows each output's type and width.
     outputs = await executor.run(
-        model.row_cost, partial(getattr(model, operation), _valid_row(schema))
+        model.row_cost, partial(getattr(model, operation), _valid_row(model))
     )
     return ModelMetadata(
         name,
@@ -150,8 +149,11 @@ async def _metadata(
     )
 
 
-def _valid_row(schema: Schema) -> Table:
+def _valid_row(model: Model) -> Table:
     """Every geometry takes equal, positive numbers."""
+    schema = model.contents.schema
+    if model.spec.kind == "external":
+        return Table(np.full((1, schema.count), 1 / max(schema.count, 2)))
     number = min(set(range(1, 2 * len(schema.na) + 2)).difference(missing_numbers(schema.na)))
     values = np.where(schema.is_numeric, number, 0.0)[None]
     levels = {at: known.labels[:1] or [None] for at, known in schema.categories.items()}

@@ -37,8 +37,10 @@ def census(version: ListedVersion) -> str:
     )
 
 
-def example(version: ListedVersion, column: Column, number: int) -> str | int:
+def example(version: ListedVersion, column: Column, number: int) -> str | float:
     """`number` serves a number or a part. A category may have no level that can be shown."""
+    if version.kind == "external":
+        return round(1 / max(version.n_features, 2), 6)
     if column.type == "category":
         # CSV escapes a level that looks like a formula, and it would not read back as itself.
         plain = (level for level in column.levels or () if not level.startswith(FORMULA_SIGNS))

@@ -206,6 +206,10 @@ def _of_prediction(trial: Trial, reply: dict[str, Any], version: Version) -> Ite
         yield Finding("warn", "A fallback answer", f"{reason} So {part} is only a rough average.")
     elif row["status"] == "iteration_limit":
         yield Finding("warn", "An unfinished fit", f"{reason} The answer may be off.")
+    elif version.kind == "external":
+        how = "recalibrated" if "recalibrated" in version.summary else "unchanged"
+        text = f"They come back {how}. This version cannot tell whether their row was unusual."
+        yield Finding("plain", "Another model’s probabilities", text)
     elif not is_local and version.schema is None:
         text = "This version cannot check whether a row is like its training rows. A new fit can."
         yield Finding("plain", "Support is not checked", text)

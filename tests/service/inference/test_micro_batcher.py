@@ -10,7 +10,7 @@ from chartwise import InvalidInput
 from chartwise.data.table import Table
 from chartwise_service.codecs import encode_json
 from chartwise_service.inference.micro_batcher import MicroBatcher
-from tests.examples import EXAMPLES, example_rows, fit_example
+from tests.examples import EXAMPLES, example_rows, fit_example, suited
 from tests.service.running import CHART, labelled_rows
 
 pytestmark = pytest.mark.setups("folder")
@@ -34,7 +34,8 @@ def together(operation, tables, microseconds=1):
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_batched_requests_get_the_bytes_that_they_get_alone(example):
     model = fit_example(example)
-    tables = [Table(rows) for rows in np.split(example_rows(40, seed=3), [1, 2, 5, 6, 22, 23, 39])]
+    X = suited(model.spec.kind, example_rows(40, seed=3))
+    tables = [Table(rows) for rows in np.split(X, [1, 2, 5, 6, 22, 23, 39])]
     operations = {
         "predict": lambda table: model.predict(table, include=model.fit.extras, unknown="ignore"),
         "project": lambda table: model.project(table, include=model.fit.projection_extras),

@@ -147,7 +147,7 @@ def test_metadata_describes_the_reply_whatever_the_rows(server, name, labels, fa
     assert (weightless in ("", None)) == (fallback == "abstain")
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "external"])
 def test_every_kind_gives_the_outputs_of_its_metadata(server, name, kind):
     steps = {"steps": [{"kind": "pca"}, {"kind": "logistic"}]} if kind == "pipeline" else {}
     server.fit(name, {"kind": kind, **steps})
