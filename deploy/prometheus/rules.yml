@@ -63,6 +63,27 @@ groups:
         annotations:
           summary: Version {{ $labels.version }} of {{ $labels.model }} is miscalibrated, and is a shadow or in use beside production.
           runbook_url: docs/alerts.md#chartwiseunpromotedmiscalibrated
+      - alert: ChartwisePredictionsBiased
+        expr: >-
+          max by (model, version) (abs(chartwise_calibration_bias)
+          / (chartwise_calibration_rmse > 0)) > 0.3
+          and max by (model, version) (chartwise_calibration_outcomes) >= 200
+          and on (model, version) version:chartwise_promoted:max
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The predictions of {{ $labels.model }} version {{ $labels.version }} are too high or too low.
+          runbook_url: docs/alerts.md#chartwisepredictionsbiased
+      - alert: ChartwiseIntervalsTooNarrow
+        expr: >-
+          max by (model, version) (chartwise_calibration_interval_coverage) < 0.85
+          and max by (model, version) (chartwise_calibration_interval_outcomes) >= 200
+          and on (model, version) version:chartwise_promoted:max
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The 95% intervals of {{ $labels.model }} version {{ $labels.version }} hold {{ $value | humanizePercentage }} of the outcomes.
+          runbook_url: docs/alerts.md#chartwiseintervalstoonarrow
       - alert: ChartwiseInputsDrifting
         expr: >-
           version_signal:chartwise_flagged_rows:share1h

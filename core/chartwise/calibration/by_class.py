@@ -1,5 +1,6 @@
 """Figures for each class, which those of one monitored probability do not show."""
 
+from collections.abc import Iterable
 from typing import Self
 
 import msgspec
@@ -8,7 +9,7 @@ import numpy as np
 from chartwise.calibration.curve import Pooled
 from chartwise.data.labels import Classes, Label
 from chartwise.errors import quoted
-from chartwise.numerics.arrays import AnyArray, FloatArray, Outputs
+from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray, Outputs
 
 # The matrix grows with the square of the classes, and a summary must stay small.
 _MAX_CONFUSION_CLASSES = 100
@@ -65,9 +66,8 @@ class ClassReport(msgspec.Struct, frozen=True):
             for at, label in enumerate(classes.labels)
         )
         confusion = None
-        if n_classes <= _MAX_CONFUSION_CLASSES and counts.sum() == len(T):
-            cells = np.bincount(T.argmax(axis=1) * n_classes + chosen, minlength=n_classes**2)
-            confusion = tuple(map(tuple, cells.reshape(n_classes, -1).tolist()))
+        if counts.sum() == len(T):
+            confusion = confusion_matrix(T.argmax(axis=1), chosen, n_classes)
         aucs = [each.auc for each in by_class if each.auc is not None]
         P -= T
         brier = float(np.average(np.vecdot(P, P), weights=w)) if len(P) else None
@@ -84,11 +84,22 @@ class ClassReport(msgspec.Struct, frozen=True):
     def _notes(self) -> tuple[str, ...]:
         if len(self.by_class) == 2:
             return () if self.confusion else ("Some outcomes are fractions, so confusion is null.",)
-        recalls = [(each.recall, each.label) for each in self.by_class if each.recall is not None]
-        lowest = sorted(recalls, key=lambda pair: pair[0])[:_MAX_NAMED_CLASSES]
-        named = [
-            f"{recall:.2f} for {quoted([label])}"
-            for recall, label in lowest
-            if round(recall, 12) < 1
-        ]
-        return (f"Recall is lowest at {', '.join(named)}.",) if named else ()
+        return recall_notes((each.recall, each.label) for each in self.by_class)
+
+
+def confusion_matrix(
+    actual: IntArray, predicted: IntArray, n_classes: int
+) -> tuple[tuple[int, ...], ...] | None:
+    if n_classes > _MAX_CONFUSION_CLASSES:
+        return None
+    cells = np.bincount(actual * n_classes + predicted, minlength=n_classes**2)
+    return tuple(map(tuple, cells.reshape(n_classes, -1).tolist()))
+
+
+def recall_notes(recalls: Iterable[tuple[float | None, Label]]) -> tuple[str, ...]:
+    known = [(recall, label) for recall, label in recalls if recall is not None]
+    lowest = sorted(known, key=lambda pair: pair[0])[:_MAX_NAMED_CLASSES]
+    named = [
+        f"{recall:.2f} for {quoted([label])}" for recall, label in lowest if round(recall, 12) < 1
+    ]
+    return (f"Recall is lowest at {', '.join(named)}.",) if named else ()

@@ -26,6 +26,14 @@ _LOSSES: dict[str, tuple[str, dict[str, Any]]] = {
     "discrimination": ("Discrimination", {"color": GREEN, "marker": "^", "linestyle": "--"}),
     "uncertainty": ("Uncertainty", {"color": GREY, "marker": ".", "linestyle": ":"}),
 }
+_ERRORS: dict[str, tuple[str, dict[str, Any]]] = {
+    "rmse": ("RMSE", {"color": BLUE, "marker": "o", "linewidth": 1.8}),
+    "mae": ("Average error", {"color": GREEN, "marker": "^", "linestyle": "--"}),
+    "bias": ("Bias", {"color": VERMILION, "marker": "s", "linewidth": 1.8}),
+}
+_HELD: dict[str, tuple[str, dict[str, Any]]] = {
+    "interval_coverage": ("Observed", _ERRORS["rmse"][1])
+}
 
 
 class Period(msgspec.Struct, frozen=True):
@@ -33,10 +41,14 @@ class Period(msgspec.Struct, frozen=True):
     until: datetime
     n: int
     pending: int
-    brier: float | None
-    miscalibration: float | None
-    discrimination: float | None
-    uncertainty: float | None
+    brier: float | None = None
+    miscalibration: float | None = None
+    discrimination: float | None = None
+    uncertainty: float | None = None
+    rmse: float | None = None
+    mae: float | None = None
+    bias: float | None = None
+    interval_coverage: float | None = None
 
 
 class MonitoringPlot(msgspec.Struct, frozen=True, kw_only=True):
@@ -92,14 +104,33 @@ class Losses(MonitoringPlot, frozen=True):
 
     def paint(self, figure: "StyledFigure") -> None:
         (axes,) = figure.panels(height=_HEIGHT)
-        judged = [each for each in self.periods if each.n >= MIN_PAIRS]
-        judged = judged or [each for each in self.periods if each.n]
-        middles: Any = [each.since + (each.until - each.since) / 2 for each in self.periods]
-        for name, (label, style) in _LOSSES.items():
-            losses = [getattr(each, name) if each in judged else np.nan for each in self.periods]
-            style = {"linewidth": 1.2, "markersize": 3.2 if judged[3:] else 6} | style
-            figure.add_legend_entry(label, axes.plot(middles, losses, clip_on=False, **style)[0])
+        _paint_lines(figure, axes, self.periods, _LOSSES)
         axes.set(ylabel="Loss", ylim=(0, 1.08 * axes.get_ylim()[1]))
+        _time_axis(figure, axes, self.periods)
+
+
+class Errors(MonitoringPlot, frozen=True):
+    periods: tuple[Period, ...]
+
+    def paint(self, figure: "StyledFigure") -> None:
+        (axes,) = figure.panels(height=_HEIGHT)
+        _paint_lines(figure, axes, self.periods, _ERRORS)
+        axes.axhline(0, color=INK, linewidth=0.8, zorder=1.5)
+        axes.set_ylabel("In the outcome’s units")
+        _time_axis(figure, axes, self.periods)
+
+
+class Intervals(MonitoringPlot, frozen=True):
+    periods: tuple[Period, ...]
+
+    def paint(self, figure: "StyledFigure") -> None:
+        (axes,) = figure.panels(height=_HEIGHT)
+        _paint_lines(figure, axes, self.periods, _HELD)
+        ideal = axes.axhline(0.95, color=INK, linestyle="--", linewidth=0.8, zorder=1.5)
+        figure.add_legend_entry("Ideal", ideal)
+        axes.set(ylabel="Outcomes within their intervals")
+        axes.set_ylim(max(min(axes.get_ylim()[0], 0.8), 0), 1)
+        figure.percent_ticks(axes.yaxis)
         _time_axis(figure, axes, self.periods)
 
 
@@ -119,6 +150,23 @@ class Coverage(MonitoringPlot, frozen=True):
         axes.set(ylabel="Predictions", ylim=(0, 1.05 * max((paired + pending).max(), 1)))
         figure.integer_ticks(axes.yaxis)
         _time_axis(figure, axes, self.periods)
+
+
+def _paint_lines(
+    figure: "StyledFigure",
+    axes: "Axes",
+    periods: tuple[Period, ...],
+    lines: dict[str, tuple[str, dict[str, Any]]],
+) -> None:
+    judged = [each for each in periods if each.n >= MIN_PAIRS]
+    judged = judged or [each for each in periods if each.n]
+    middles: Any = [each.since + (each.until - each.since) / 2 for each in periods]
+    for name, (label, style) in lines.items():
+        values = np.array(
+            [getattr(each, name) if each in judged else None for each in periods], float
+        )
+        style = {"linewidth": 1.2, "markersize": 3.2 if judged[3:] else 6} | style
+        figure.add_legend_entry(label, axes.plot(middles, values, clip_on=False, **style)[0])
 
 
 def _time_axis(figure: "StyledFigure", axes: "Axes", periods: tuple[Period, ...]) -> None:

@@ -67,6 +67,9 @@ class Inference:
         outputs = {"model": entry.model, "version": entry.version, **answers}
         if operation == "predict" and ids is not None:
             outputs |= await self._record(entry, model, request, outputs)
+            if model.is_judged_by_interval and "interval" not in request.fields.include:
+                # It was only for the record. A write that timed out may still read the original.
+                outputs = {k: v for k, v in outputs.items() if k not in ("lower", "upper")}
         if operation != "evaluate" and (row_ids := request.row_ids) is not None:
             outputs["ids"] = row_ids
         return await self._executor.run(*adapter.reply(model, outputs), admitted=True)
@@ -83,6 +86,8 @@ class Inference:
             options["include"] = fields.include
             if "explanation" in fields.include:
                 cost *= _EXPLANATION_FACTOR
+        if model.is_judged_by_interval and operation == "predict" and request.ids is not None:
+            options["include"] = frozenset({*fields.include, "interval"})
 
         def counted(outputs: Outputs) -> Outputs:
             if is_counted:

@@ -91,7 +91,7 @@ def _erase_ids(connection: sa.Connection, model: str, ids: list[bytes]) -> tuple
     """Return the numbers of predictions and of outcomes erased."""
     for batch in staged.batches(connection, model):
         staged.remove(connection, batch.id, ids)
-    columns = (*PAIR_COLUMNS, "version_id", "group_key", "label")
+    columns = (*PAIR_COLUMNS, "version_id", "group_key", "label", "margin")
     found = predictions.find(connection, model, "id_key", ids, columns, include_deleted=True)
     for stream in streams.list_streams(connection, model=model):
         rows = take(found, found["version_id"] == stream.version_id)

@@ -23,9 +23,11 @@ from chartwise_service.monitoring.alarm import (
     is_pair,
 )
 from chartwise_service.monitoring.events import announce_firing
+from chartwise_service.monitoring.regression import ErrorSums
 from chartwise_service.monitoring.store import clock, predictions, streams
 from chartwise_service.monitoring.store.clock import NEVER, microseconds
 from chartwise_service.monitoring.store.predictions import (
+    ERROR_COLUMNS,
     EXCLUDED,
     GROUP_REPEAT,
     PAIR_COLUMNS,
@@ -106,6 +108,24 @@ class RunningSums(msgspec.Struct):
         return BrierMetrics(n, self.pending, coverage, brier, miscalibration, gain, uncertainty)
 
 
+class RegressionSums(ErrorSums):
+    pending: int = 0
+
+    def add(self, rows: Rows, sign: int = 1) -> None:
+        self.pending += sign * count_pending(rows)
+        super().add(rows, sign)
+
+    def gauges(self) -> dict[str, float | None]:
+        errors = self.figures()
+        names = ("rmse", "mae", "bias", "interval_coverage", "interval_width")
+        return {name: getattr(errors, name) for name in names} | {
+            "outcomes": errors.n,
+            "interval_outcomes": errors.n_intervals,
+            "pending": self.pending,
+            "coverage": errors.n / total if (total := errors.n + self.pending) else None,
+        }
+
+
 def is_pending(rows: Rows) -> BoolArray:
     """Nothing waits for the outcome of an abstention."""
     answered = ~np.isnan(rows["value"]) & (rows["standing"] != EXCLUDED)
@@ -125,6 +145,8 @@ class MonitorState(msgspec.Struct, kw_only=True):
     window_from: int = 0
     window: RunningSums = msgspec.field(default_factory=RunningSums)
     """The rows after `window_from`."""
+    regression: RegressionSums = msgspec.field(default_factory=RegressionSums)
+    """Takes the place of `window` for a version that predicts a number."""
     reset_at: int = 0
     alarm: AlarmState = msgspec.field(default_factory=AlarmState)
 
@@ -181,6 +203,8 @@ class Monitor:
         self._is_classifier = is_classifier(connection, self._id)
         self._durations = Durations.of(streams.load_settings(connection, stream.model))
         self.state = MonitorState.decode(streams.states(connection, [self._id]).get(self._id))
+        self._window = self.state.window if self._is_classifier else self.state.regression
+        self._window_columns = PAIR_COLUMNS if self._is_classifier else ERROR_COLUMNS
 
     def is_overdue(self, rows: Rows) -> BoolArray:
         """Whether the alarm has stopped waiting for each row, even if it has yet to move on."""
@@ -193,11 +217,13 @@ class Monitor:
     def replace(self, old: Rows, new: Rows | None) -> None:
         """Account for rows that got an outcome, or another one, or (without `new`) were erased."""
         alarm, times = self.state.alarm, old["made_at"]
-        if not self._is_classifier or not len(times):
+        if not len(times):
             return
         self._count(old, -1)
         if new is not None:
             self._count(new, 1)
+        if not self._is_classifier:
+            return
         is_watched = times > alarm.checkpoints[0].at
         if (awaited := is_watched & is_awaited(old, alarm.passed_to)).any():
             alarm.note_change(int(times[awaited].min()))
@@ -219,12 +245,10 @@ class Monitor:
 
     def step(self, *, may_rest: bool) -> bool:
         """Do a bounded part of what is due, and return whether that was all."""
-        done = True
-        if self._is_classifier:
-            # The alarm goes on even while the window is behind.
-            has_slid = self._slide_window()
-            done = self._add_new_rows() and self._advance_alarm(may_rest) and has_slid
-        done = done and self._expire()
+        # The alarm goes on even while the window is behind.
+        has_slid = self._slide_window()
+        done = self._add_new_rows() and (not self._is_classifier or self._advance_alarm(may_rest))
+        done = done and has_slid and self._expire()
         if done:
             self._save_state(self._next_due())
         else:
@@ -235,8 +259,8 @@ class Monitor:
         state, start = self.state, self._now - self._durations.window
         widens = start < state.window_from
         after, up_to = sorted((start, state.window_from))
-        rows = self._rows(after, min(up_to, state.seen_to), newest=widens)
-        state.window.add(rows, 1 if widens else -1)
+        rows = self._rows(after, min(up_to, state.seen_to), self._window_columns, newest=widens)
+        self._window.add(rows, 1 if widens else -1)
         if done := _is_last_chunk(rows):
             state.window_from = start
         else:
@@ -244,7 +268,7 @@ class Monitor:
         return done
 
     def _add_new_rows(self) -> bool:
-        rows = self._rows(self.state.seen_to, self._stream.last_at)
+        rows = self._rows(self.state.seen_to, self._stream.last_at, self._window_columns)
         self.state.seen_to = (
             self._stream.last_at if _is_last_chunk(rows) else int(rows["made_at"][-1])
         )
@@ -298,9 +322,9 @@ class Monitor:
     def _next_due(self) -> int:
         state, durations = self.state, self._durations
         ends = [(predictions.first_after(self._connection, self._id, 0), durations.retention)]
+        oldest = predictions.first_after(self._connection, self._id, state.window_from)
+        ends += [(oldest, durations.window)]
         if self._is_classifier:
-            oldest = predictions.first_after(self._connection, self._id, state.window_from)
-            ends += [(oldest, durations.window)]
             if not state.alarm.is_current:
                 ends += [(state.alarm.rests_until, 0)]
             elif (awaited := state.alarm.verdict.awaited_from) is not None:
@@ -309,7 +333,7 @@ class Monitor:
 
     def _count(self, rows: Rows, sign: int) -> None:
         rows = take(rows, rows["made_at"] <= self.state.seen_to)
-        self.state.window.add(take(rows, rows["made_at"] > self.state.window_from), sign)
+        self._window.add(take(rows, rows["made_at"] > self.state.window_from), sign)
         alarm, paired = self.state.alarm, rows["made_at"][~np.isnan(rows["outcome"])]
         alarm.paired_to = int(paired.max(initial=alarm.paired_to))
 
@@ -330,7 +354,7 @@ class Monitor:
 
 
 def is_classifier(connection: sa.Connection, version_id: int) -> bool:
-    """Only a classifier has an alarm and a window. Retention applies to every version."""
+    """Only a classifier has an alarm. The window and retention apply to every version."""
     facts = registry_store.facts_by_id(connection, version_id)
     return facts is not None and facts.classes is not None
 

@@ -40,7 +40,7 @@ from chartwise_service.registry.records import Entry, Facts
 
 _CHUNK_IDS = 2000
 """The maximum number of ids per transaction."""
-_COLUMNS = (*PAIR_COLUMNS, "version_id", "class_index", "label")
+_COLUMNS = (*PAIR_COLUMNS, "version_id", "class_index", "label", "margin")
 
 
 class OutcomeEncoder(msgspec.Struct, frozen=True):

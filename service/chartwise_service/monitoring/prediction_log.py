@@ -156,8 +156,28 @@ def _write_version(
             del rows[start:]
     if rows:
         predictions.insert(connection, rows)
+        if "prediction" in batches[0][0].outputs:
+            predictions.set_margins(connection, _margins(batches, rows))
         streams.extend(connection, entry.id, entry.model, rows[-1][1], clock.now())
     return True
+
+
+def _margins(
+    batches: list[tuple[PredictionBatch, list[Answer]]], rows: list[tuple[Any, ...]]
+) -> list[tuple[int, int, float]]:
+    """For those of a regression's new records that have an interval."""
+    margins: dict[tuple[bytes, float | None], float] = {}
+    for batch, answers in batches:
+        if "upper" in (outputs := batch.outputs):
+            for row, (key, _, value, *_) in zip(batch.rows, answers, strict=True):
+                margin = (outputs["upper"].item(row) - outputs["lower"].item(row)) / 2
+                if math.isfinite(margin):
+                    margins.setdefault((key, value), margin)
+    return [
+        (version_id, made_at, margins[key, value])
+        for version_id, made_at, key, _, value, *_ in rows
+        if (key, value) in margins
+    ]
 
 
 def _is_retry(

@@ -5,6 +5,7 @@ from datetime import datetime
 import msgspec
 
 from chartwise.calibration import BrierDifference, Histogram, Report
+from chartwise.calibration.top_label import TopLabelFigures
 
 
 class Waiting(msgspec.Struct, frozen=True):
@@ -22,7 +23,7 @@ class Waiting(msgspec.Struct, frozen=True):
     """The alarm is held back: its latest outcomes are of one class, and others never came."""
 
 
-class Calibration(Report, frozen=True, kw_only=True):
+class Calibration(Report, frozen=True, kw_only=True, tag_field="outcome", tag="classes"):
     """A version's recorded predictions against their outcomes.
 
     `alarm` and `waiting` cover all predictions since `alarm_reset_at`, whatever the time range.
@@ -34,6 +35,49 @@ class Calibration(Report, frozen=True, kw_only=True):
     until: datetime | None
     waiting: Waiting
     alarm_reset_at: datetime | None
+    by_class: tuple[TopLabelFigures, ...] | None = None
+    """For more than two classes."""
+    confusion: tuple[tuple[int, ...], ...] | None = None
+    """For 3 to 100 classes: counts of rows, by true class and then by top label."""
+
+
+class Errors(msgspec.Struct, frozen=True, kw_only=True):
+    """Predictions of a number against their outcomes. Without pairs, the figures are null."""
+
+    n: int
+    rmse: float | None = None
+    constant_rmse: float | None = None
+    """That of always answering with the mean of these outcomes."""
+    mae: float | None = None
+    bias: float | None = None
+    """The mean of prediction less outcome."""
+    n_intervals: int = 0
+    """The pairs that were recorded with a 95% prediction interval."""
+    interval_coverage: float | None = None
+    """The share of those whose outcome lay within it."""
+    interval_width: float | None = None
+
+
+class StatusErrors(msgspec.Struct, frozen=True):
+    n: int
+    """Rows with this status and an outcome, abstentions included."""
+    rmse: float | None
+
+
+class NumericCalibration(Errors, frozen=True, kw_only=True, tag_field="outcome", tag="number"):
+    """The recorded predictions of a version that predicts a number, against their outcomes."""
+
+    model: str
+    version: int
+    since: datetime | None
+    until: datetime | None
+    pending: int
+    coverage: float | None
+    """The share of predictions that have an outcome."""
+    by_status: dict[str, StatusErrors]
+    faults: tuple[str, ...]
+    """A bias, or a lack of interval coverage, that chance does not explain in this range."""
+    notes: tuple[str, ...]
 
 
 class Period(msgspec.Struct, frozen=True, kw_only=True):
@@ -52,7 +96,26 @@ class Period(msgspec.Struct, frozen=True, kw_only=True):
     """Of all predictions, with or without an outcome."""
 
 
-class History(msgspec.Struct, frozen=True):
+class NumericPeriod(Errors, frozen=True, kw_only=True):
+    """A period of a version that predicts a number."""
+
+    since: datetime
+    until: datetime
+    pending: int
+    coverage: float | None
+    status_shares: dict[str, float]
+    """Of all predictions, with or without an outcome."""
+
+
+class NumericHistory(msgspec.Struct, frozen=True, tag_field="outcome", tag="number"):
+    """Equal periods, from the first prediction in the range to the last."""
+
+    model: str
+    version: int
+    periods: list[NumericPeriod]
+
+
+class History(msgspec.Struct, frozen=True, tag_field="outcome", tag="classes"):
     """Equal periods, from the first prediction in the range to the last."""
 
     model: str
@@ -90,10 +153,10 @@ class Drift(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Overview(msgspec.Struct, frozen=True):
-    """All three views from one reading. A version that gives no probabilities has only `drift`."""
+    """All three views from one reading. A version that predicts nothing has only `drift`."""
 
-    calibration: Calibration | None
-    history: History | None
+    calibration: Calibration | NumericCalibration | None
+    history: History | NumericHistory | None
     drift: Drift
 
 
@@ -110,6 +173,9 @@ class Comparison(BrierDifference, frozen=True, kw_only=True):
     model: str
     version: int
     against: int
+    errors: Errors | None = None
+    """For regressions, the figures of `version` on the pairs that both answered."""
+    errors_against: Errors | None = None
 
 
 class Receipt(msgspec.Struct, frozen=True):

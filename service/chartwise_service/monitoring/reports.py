@@ -2,29 +2,35 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
 from chartwise.calibration import BrierDifference, Histogram, compute_report
 from chartwise.calibration.comparison import loss_difference, top_label_losses
+from chartwise.calibration.top_label import TopLabelReport
+from chartwise.data.labels import Classes
 from chartwise.errors import InvalidInput, UnsupportedOperation, quoted
 from chartwise.evaluation import TOP_LABEL_NOTE
-from chartwise.numerics.arrays import FloatArray
+from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray
 from chartwise_service.infrastructure.database.bulk import Rows, concatenate, take
 from chartwise_service.infrastructure.names import Ref, check_name
 from chartwise_service.monitoring.metrics import Baseline, MonitoringMetrics, Traffic
 from chartwise_service.monitoring.monitor import Durations, MonitorState, RunningSums, count_pending
 from chartwise_service.monitoring.outcomes import finish_staged_batches
+from chartwise_service.monitoring.regression import errors_by_status, errors_of, faults
 from chartwise_service.monitoring.replies import (
     Calibration,
     Comparison,
     Drift,
     History,
+    NumericCalibration,
+    NumericHistory,
+    NumericPeriod,
     Overview,
     Period,
     Signal,
@@ -33,7 +39,7 @@ from chartwise_service.monitoring.replies import (
 from chartwise_service.monitoring.scheduler import Scheduler
 from chartwise_service.monitoring.store import MonitoringStore, clock, predictions, streams
 from chartwise_service.monitoring.store.clock import microseconds
-from chartwise_service.monitoring.store.predictions import EXCLUDED, PAIR_COLUMNS
+from chartwise_service.monitoring.store.predictions import ERROR_COLUMNS, EXCLUDED, PAIR_COLUMNS
 from chartwise_service.registry import store as registry_store
 from chartwise_service.registry.records import Entry, Version, as_time
 
@@ -41,7 +47,6 @@ from chartwise_service.registry.records import Entry, Version, as_time
 _CHUNK_ROWS = 4000
 
 DEFAULT_PERIODS = 40
-_REPORT_COLUMNS = (*PAIR_COLUMNS, "status")
 _FLAG_COLUMNS = ("fallback", "out_of_support")
 _HOUR, _DAY = 3600, 86_400
 _PERIOD_SECONDS = (1, 5, 15, 60, 300, 900, _HOUR, 3 * _HOUR, 6 * _HOUR, 12 * _HOUR, _DAY, 2 * _DAY)
@@ -81,8 +86,13 @@ def read_records(
     time_range: TimeRange,
     columns: Sequence[str],
     against: Entry | None = None,
+    *,
+    classes: Classes | None = None,
 ) -> Records:
-    """Each chunk has a transaction of its own, as a long one would keep SQLite's log growing."""
+    """Each chunk has a transaction of its own, as a long one would keep SQLite's log growing.
+
+    With `classes`, the `label` of each pair is an index among them.
+    """
     after, up_to = time_range.bounds()
     with store.read() as connection:
         last_at = streams.last_recorded_at(connection, entry.id, entry.model, entry.version)
@@ -101,12 +111,20 @@ def read_records(
             # A row without a group stands alone.
             keys = zip(rows["group_key"], times.tolist(), strict=True)
             rows["group_key"] = np.fromiter((hash(key or at) for key, at in keys), np.int64)
+        if classes and "label" in rows:
+            rows["label"] = _class_indices(classes, rows["label"], rows["outcome"])
         for name in rows.keys() & {"standing", "fallback", "out_of_support"}:
             rows[name] = rows[name].astype(np.int8)
         chunks.append(rows)
         if len(times) < _CHUNK_ROWS:
             return Records(concatenate(chunks), list(codes))
         after = int(times[-1])
+
+
+def _class_indices(classes: Classes, labels: AnyArray, outcomes: FloatArray) -> IntArray:
+    indices, paired = np.full(len(labels), -1), ~np.isnan(outcomes)
+    indices[paired] = classes.codes(labels[paired])
+    return indices
 
 
 def _as_microseconds(time: datetime) -> int:
@@ -120,10 +138,12 @@ class Reports:
     ) -> None:
         self._store, self._scheduler, self._metrics = store, scheduler, metrics
 
-    def calibration(self, name: str, ref: Ref, time_range: TimeRange) -> Calibration:
-        entry, version = self.classifier(name, ref, "has no calibration")
+    def calibration(
+        self, name: str, ref: Ref, time_range: TimeRange
+    ) -> Calibration | NumericCalibration:
+        entry, version = self._predictor(name, ref)
         state = self._scheduler.catch_up(entry.id)
-        records = read_records(self._store, entry, time_range, _REPORT_COLUMNS)
+        records = self._report_records(entry, version, time_range)
         return self._calibration(version, time_range, state, records)
 
     def onset(self, entry: Entry) -> datetime | None:
@@ -132,10 +152,10 @@ class Reports:
 
     def history(
         self, name: str, ref: Ref, time_range: TimeRange, periods: int = DEFAULT_PERIODS
-    ) -> History:
-        entry, _ = self.classifier(name, ref, "has no calibration")
-        records = read_records(self._store, entry, time_range, _REPORT_COLUMNS)
-        return History(name, entry.version, _compute_periods(*records, periods))
+    ) -> History | NumericHistory:
+        entry, version = self._predictor(name, ref)
+        columns = (*_pair_columns(version), "status")
+        return _history(version, read_records(self._store, entry, time_range, columns), periods)
 
     def drift(self, name: str, ref: Ref, time_range: TimeRange) -> Drift:
         entry, version = self._version(name, ref)
@@ -149,11 +169,11 @@ class Reports:
     ) -> Overview:
         entry, version = self._version(name, ref)
         state = self._scheduler.catch_up(entry.id)
-        records = read_records(self._store, entry, time_range, (*_REPORT_COLUMNS, *_FLAG_COLUMNS))
+        records = self._report_records(entry, version, time_range, *_FLAG_COLUMNS)
         drift = self._drift(entry, version, records)
-        if version.classes is None:
+        if "predict" not in version.operations:
             return Overview(None, None, drift)
-        history = History(name, entry.version, _compute_periods(*records, periods))
+        history = _history(version, records, periods)
         return Overview(self._calibration(version, time_range, state, records), history, drift)
 
     def comparison(self, name: str, ref: Ref, against: Ref, time_range: TimeRange) -> Comparison:
@@ -171,7 +191,7 @@ class Reports:
                 "incompatible_version",
             )
         rows = read_records(
-            self._store, entry, time_range, (*PAIR_COLUMNS, "group_key"), other
+            self._store, entry, time_range, (*_pair_columns(ours), "group_key"), other
         ).rows
         losses = _losses(ours, rows["value"], rows["outcome"])
         other_losses = _losses(theirs, rows["their_value"], rows["their_outcome"])
@@ -179,6 +199,13 @@ class Reports:
         difference = BrierDifference(0)
         if (both := ~np.isnan(losses + other_losses)).any():
             difference = loss_difference(losses[both], other_losses[both], rows["group_key"][both])
+        errors = errors_against = None
+        if ours.classes is None:
+            pairs = take(rows, both)
+            errors = errors_of(pairs)
+            errors_against = errors_of(
+                {key: pairs[f"their_{key}"] for key in ("value", "outcome", "margin")}
+            )
         return Comparison(
             **msgspec.structs.asdict(difference),
             pending=pending,
@@ -186,6 +213,8 @@ class Reports:
             model=name,
             version=entry.version,
             against=other.version,
+            errors=errors,
+            errors_against=errors_against,
         )
 
     def classifier(self, name: str, ref: Ref, otherwise: str) -> tuple[Entry, Version]:
@@ -195,6 +224,25 @@ class Reports:
                 f"This {version.kind} model {otherwise}, as it gives no probabilities."
             )
         return entry, version
+
+    def _predictor(self, name: str, ref: Ref) -> tuple[Entry, Version]:
+        entry, version = self._version(name, ref)
+        if "predict" not in version.operations:
+            raise UnsupportedOperation(
+                f"This {version.kind} model has no calibration, as it makes no predictions."
+            )
+        return entry, version
+
+    def _report_records(
+        self, entry: Entry, version: Version, time_range: TimeRange, *more: str
+    ) -> Records:
+        columns, classes = [*_pair_columns(version), "status", *more], None
+        if version.classes is None:
+            columns += ["group_key"]
+        elif len(version.classes) > 2:
+            columns += ["group_key", "class_index", "label"]
+            classes = Classes(version.classes)
+        return read_records(self._store, entry, time_range, columns, classes=classes)
 
     def _version(self, name: str, ref: Ref) -> tuple[Entry, Version]:
         """With every accepted outcome in its records."""
@@ -213,7 +261,9 @@ class Reports:
 
     def _calibration(
         self, version: Version, time_range: TimeRange, state: MonitorState, records: Records
-    ) -> Calibration:
+    ) -> Calibration | NumericCalibration:
+        if version.classes is None:
+            return _numeric_calibration(version, time_range, records)
         with self._store.read() as connection:
             wait = Durations.of(streams.load_settings(connection, version.model)).wait
         rows, statuses = records
@@ -237,6 +287,13 @@ class Reports:
         )
         by_status = {statuses[int(code)]: figures for code, figures in report.by_status.items()}
         report = msgspec.structs.replace(report, by_status=dict(sorted(by_status.items())))
+        by_class = confusion = None
+        if len(version.classes) > 2:
+            pairs = take(rows, paired & ~np.isnan(rows["value"]))
+            columns = (pairs[key] for key in ("class_index", "value", "label", "group_key"))
+            top = TopLabelReport.of(version.classes, *columns)
+            by_class, confusion = top.by_class, top.confusion
+            report = msgspec.structs.replace(report, notes=report.notes + top.notes)
         return Calibration(
             **msgspec.structs.asdict(report),
             model=version.model,
@@ -245,7 +302,50 @@ class Reports:
             until=time_range.until,
             waiting=waiting,
             alarm_reset_at=_as_datetime(state.reset_at),
+            by_class=by_class,
+            confusion=confusion,
         )
+
+
+def _pair_columns(version: Version) -> tuple[str, ...]:
+    return ERROR_COLUMNS if version.classes is None else PAIR_COLUMNS
+
+
+def _numeric_calibration(
+    version: Version, time_range: TimeRange, records: Records
+) -> NumericCalibration:
+    rows, notes = records.rows, []
+    errors = errors_of(rows)
+    if excluded := int((rows["standing"] == EXCLUDED).sum()):
+        notes.append(
+            "Predictions made after their outcome arrived, or whose outcome is no number, are "
+            f"left out: {excluded:,} here."
+        )
+    if abstained := int((np.isnan(rows["value"]) & ~np.isnan(rows["outcome"])).sum()):
+        notes.append(f"Abstentions are left out of the figures: {abstained:,} here.")
+    if not errors.n:
+        notes.append("There are no pairs to judge.")
+    elif unbounded := errors.n - errors.n_intervals:
+        notes.append(
+            "Predictions that were recorded without an interval are left out of "
+            f"interval_coverage and interval_width: {unbounded:,} here."
+        )
+    return NumericCalibration(
+        **msgspec.structs.asdict(errors),
+        **_completeness(rows, errors.n),
+        model=version.model,
+        version=version.version,
+        since=time_range.since,
+        until=time_range.until,
+        by_status=errors_by_status(*records),
+        faults=faults(rows, errors),
+        notes=tuple(notes),
+    )
+
+
+def _completeness(rows: Rows, n_pairs: int) -> dict[str, Any]:
+    total = n_pairs + (pending := count_pending(rows))
+    return {"pending": pending, "coverage": n_pairs / total if total else None}
 
 
 def _losses(version: Version, values: FloatArray, outcomes: FloatArray) -> FloatArray:
@@ -293,28 +393,37 @@ def _format_time(time: datetime) -> str:
     return f"{time:%Y-%m-%d %H:%M:%S} UTC"
 
 
-def _compute_periods(rows: Rows, statuses: Sequence[str], max_periods: int) -> list[Period]:
-    """At most `max_periods` periods, of the shortest round length that allows it."""
+def _history(version: Version, records: Records, max_periods: int) -> History | NumericHistory:
+    periods = _split_into_periods(*records, max_periods)
+    if version.classes is not None:
+        losses = [
+            Period(**own, **RunningSums.exact_metrics(rows)._asdict()) for own, rows in periods
+        ]
+        return History(version.model, version.version, losses)
+    numeric = []
+    for own, rows in periods:
+        errors = errors_of(rows)
+        own |= msgspec.structs.asdict(errors) | _completeness(rows, errors.n)
+        numeric.append(NumericPeriod(**own))
+    return NumericHistory(version.model, version.version, numeric)
+
+
+def _split_into_periods(
+    rows: Rows, statuses: Sequence[str], max_periods: int
+) -> Iterator[tuple[dict[str, Any], Rows]]:
+    """At most `max_periods`, of the shortest round length that allows it: their fields and rows."""
     times = rows["made_at"]
     if not len(times):
-        return []
+        return
     first, last = int(times[0]) // 10**6, int(times[-1]) // 10**6
     weeks = _WEEK * math.ceil((last - first + 1) / (max_periods - 1) / _WEEK)
     length = next((s for s in _PERIOD_SECONDS if last // s - first // s < max_periods), weeks)
     edges = length * np.arange(first // length, last // length + 2)
     starts = np.searchsorted(times, edges * 10**6).tolist()
-    periods = []
     for index, since in enumerate(edges[:-1].tolist()):
         within = take(rows, slice(*starts[index : index + 2]))
-        periods.append(
-            Period(
-                since=as_time(since),
-                until=as_time(since + length),
-                status_shares=status_shares(within, statuses),
-                **RunningSums.exact_metrics(within)._asdict(),
-            )
-        )
-    return periods
+        bounds = {"since": as_time(since), "until": as_time(since + length)}
+        yield bounds | {"status_shares": status_shares(within, statuses)}, within
 
 
 def status_shares(rows: Rows, statuses: Sequence[str]) -> dict[str, float]:

@@ -157,12 +157,14 @@ async def add_outcomes(
 
 @get(
     MODEL + "/calibration",
-    contract=Contract("read", {200: replies.Calibration}, query=TimeRangeQuery),
+    contract=Contract(
+        "read", {200: replies.Calibration | replies.NumericCalibration}, query=TimeRangeQuery
+    ),
 )
 async def calibration(
     request: AnyRequest, monitoring: NamedDependency[Monitoring], name: FromPath[str]
 ) -> Response[Any]:
-    """Report how well a version's recorded predictions are calibrated."""
+    """Report how well a version's recorded predictions match their outcomes."""
     query = parse_time_range_query(request, TimeRangeQuery)
     ref, report = parse_ref(query.version), monitoring.reports.calibration
     return _with_version_headers(await monitoring.read(report, name, ref, query.time_range))
@@ -170,12 +172,12 @@ async def calibration(
 
 @get(
     MODEL + "/calibration/history",
-    contract=Contract("read", {200: replies.History}, query=HistoryQuery),
+    contract=Contract("read", {200: replies.History | replies.NumericHistory}, query=HistoryQuery),
 )
 async def calibration_history(
     request: AnyRequest, monitoring: NamedDependency[Monitoring], name: FromPath[str]
 ) -> Response[Any]:
-    """Show Brier loss and its parts, coverage and statuses over time."""
+    """Show Brier loss and its parts, or a regression's errors, coverage and statuses over time."""
     query = parse_time_range_query(request, HistoryQuery)
     ref, history = parse_ref(query.version), monitoring.reports.history
     return _with_version_headers(
@@ -202,7 +204,7 @@ async def drift(
 async def comparison(
     request: AnyRequest, monitoring: NamedDependency[Monitoring], name: FromPath[str]
 ) -> Response[Any]:
-    """Compare the Brier loss of two versions on the ids that both predicted."""
+    """Compare the Brier loss or squared error of two versions on the ids that both predicted."""
     query = parse_time_range_query(request, ComparisonQuery)
     refs = parse_ref(query.version), parse_ref(query.against)
     return _with_version_headers(

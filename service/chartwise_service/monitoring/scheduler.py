@@ -39,7 +39,7 @@ class Scheduler:
         self, store: MonitoringStore, catalog: Catalog, metrics: MonitoringMetrics
     ) -> None:
         self._store, self._catalog, self._metrics = store, catalog, metrics
-        self._snapshots: dict[int, tuple[str | None, dict[str, float | None] | None]] = {}
+        self._snapshots: dict[int, tuple[str | None, dict[str, float | None]]] = {}
         self._has_run = False
 
     def settings(self, name: str) -> MonitoringSettings:
@@ -157,8 +157,7 @@ class Scheduler:
         self._snapshots = snapshots
         self._metrics.calibration.publish(
             GaugeSnapshot(stream.model, stream.version or 0, min(now, stream.due_at) / 1e6, values)
-            for stream in published
-            if (values := snapshots[stream.version_id][1]) is not None
+            for stream, (_, values) in zip(published, snapshots.values(), strict=True)
         )
 
     def _streams_to_publish(self, all_streams: list[Stream]) -> list[Stream]:
@@ -176,9 +175,9 @@ class Scheduler:
 
 def _gauges(
     connection: sa.Connection, version_id: int, state: MonitorState
-) -> dict[str, float | None] | None:
+) -> dict[str, float | None]:
     if not is_classifier(connection, version_id):
-        return None
+        return state.regression.gauges()
     window = state.window.metrics()
     if window.n + window.pending < _MAX_EXACT_ROWS:
         bounds = state.window_from, state.seen_to

@@ -117,7 +117,11 @@ def _predict(model: Model, request: _Request) -> Outputs | None:
         if table is not None and table.columns is None and request.features != model.features:
             table = msgspec.structs.replace(table, columns=request.features)
         return model.predict(
-            table, absent=fields.absent, unknown=fields.unknown, missing=fields.missing
+            table,
+            include=("interval",) if model.is_judged_by_interval else (),
+            absent=fields.absent,
+            unknown=fields.unknown,
+            missing=fields.missing,
         )
     except ChartwiseError:
         return None

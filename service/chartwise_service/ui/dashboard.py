@@ -11,7 +11,7 @@ from chartwise.errors import quoted
 from chartwise.plots import monitoring
 from chartwise.plots.validation import class_words
 from chartwise_service.infrastructure.errors import NotFound
-from chartwise_service.monitoring.replies import Overview
+from chartwise_service.monitoring.replies import NumericCalibration, Overview
 from chartwise_service.monitoring.reports import TimeRange
 from chartwise_service.monitoring.service import Monitoring
 from chartwise_service.registry.records import Version
@@ -72,10 +72,18 @@ class Dashboard:
 def _figures(version: Version, overview: Overview) -> dict[str, monitoring.MonitoringPlot]:
     report, history, drift = overview.calibration, overview.history, overview.drift
     figures: dict[str, monitoring.MonitoringPlot] = {}
-    if report is None or history is None or version.classes is None:
+    if report is None or history is None:
         return figures
-    subject = class_words(version.classes, version.positive)
     periods = msgspec.convert(history.periods, tuple[monitoring.Period, ...], from_attributes=True)
+    if isinstance(report, NumericCalibration):
+        if report.n:
+            figures["errors"] = monitoring.Errors(periods)
+        if report.n_intervals:
+            figures["intervals"] = monitoring.Intervals(periods)
+        if report.n + report.pending:
+            figures["coverage"] = monitoring.Coverage(periods)
+        return figures
+    subject = class_words(version.classes or (), version.positive)
     if report.curve is not None:
         figures["reliability"] = monitoring.Reliability(report.curve, subject)
         figures["losses"] = monitoring.Losses(periods)

@@ -23,6 +23,25 @@ tests:
       - {expr: &firing 'count by (alertname) (ALERTS{alertstate="firing"})', eval_time: 0m}
       - {expr: *firing, eval_time: 17m}
 
+  - name: a numeric model that is off warns, unless its outcomes are few
+    interval: 1m
+    input_series:
+      - *alive
+      - {series: 'chartwise_alias{model="m",alias="production",version="1"}', values: 1x60}
+      - {series: 'chartwise_calibration_bias{model="m",version="1"}', values: -2x39 0.1x20}
+      - {series: 'chartwise_calibration_rmse{model="m",version="1"}', values: 4x60}
+      - {series: 'chartwise_calibration_interval_coverage{model="m",version="1"}', values: 0.7x39 0.94x20}
+      - {series: 'chartwise_calibration_outcomes{model="m",version="1"}', values: 50x19 500x40}
+      - {series: 'chartwise_calibration_interval_outcomes{model="m",version="1"}', values: 50x19 500x40}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 18m}
+      - expr: *firing
+        eval_time: 38m
+        exp_samples:
+          - {labels: '{alertname="ChartwisePredictionsBiased"}', value: 1}
+          - {labels: '{alertname="ChartwiseIntervalsTooNarrow"}', value: 1}
+      - {expr: *firing, eval_time: 45m}
+
   - name: a shadow and a version in use warn, and one that an alias merely keeps does not
     interval: 1m
     input_series:

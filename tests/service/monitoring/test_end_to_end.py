@@ -76,6 +76,9 @@ def test_drift_raises_an_alert_that_recalibration_ends(model, prometheus, page):
 def test_every_query_of_the_dashboards_has_an_answer(model, prometheus):
     server, seeds = model.server, count()
     chart = MonitoredModel(server, "chart", CHART)
+    linear = MonitoredModel(server, "linear", {"kind": "linear"})
+    linear.predict(ids := ["first", "second"])
+    linear.label(ids, [0.5, 2])
     server.fit("pca", {"kind": "pca"})
     expect(200, server.promote("chart", server.fit("chart")["version"], "shadow"))
     files = sorted((DEPLOY / "grafana").glob("*.json"))
@@ -87,7 +90,7 @@ def test_every_query_of_the_dashboards_has_an_answer(model, prometheus):
         return re.sub(r"\$__(rate_interval|range)", "1m", query)
 
     def is_answered(query):
-        answers = (prometheus.values(filled(query, name)) for name in ("risk", "chart"))
+        answers = (prometheus.values(filled(query, name)) for name in ("risk", "chart", "linear"))
         return any(math.isfinite(value) for values in answers for value in values)
 
     panels = [panel for dashboard in dashboards for panel in dashboard["panels"]]

@@ -138,7 +138,7 @@ def test_many_classes_are_evaluated_on_the_top_label(server, name):
     assert model.get()["brier"] == pytest.approx(server.use(name, "evaluate", X=X, y=y)["brier"])
 
 
-def test_a_regression_is_recorded_and_compared_but_has_no_calibration(server, name):
+def test_a_regression_is_recorded_and_compared_but_has_no_alarm(server, name):
     X = np.array(rows(50))
     model = MonitoredModel(
         server, name, {"kind": "linear"}, X=X.tolist(), y=(100 * X[:, 0]).tolist()
@@ -151,7 +151,7 @@ def test_a_regression_is_recorded_and_compared_but_has_no_calibration(server, na
 
     assert model.get("comparison", version=2, against=1)["difference"] == pytest.approx(9)
     assert model.get("drift")["n"] == 50
-    for method, route in [("GET", "calibration"), ("POST", "recalibrate"), ("POST", "alarm/reset")]:
+    for method, route in [("POST", "recalibrate"), ("POST", "alarm/reset")]:
         expect_problem(422, "unsupported_operation", model.send(method, route))
     expect_problem(
         422, "invalid_target", model.send("POST", "outcomes", {"ids": ["a"], "y": ["x"]})

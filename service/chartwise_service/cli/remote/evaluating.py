@@ -56,10 +56,10 @@ def evaluate(service: "Connection", model: str, version: str, as_json: bool, **f
     """
     path, query = model_path(model, "evaluate"), {"version": version}
     report = service.json("POST", path, params=query, **as_form(fields))
-    click.echo(json.dumps(report) if as_json else "\n\n".join(_paragraphs(report)))
+    click.echo(json.dumps(report) if as_json else "\n\n".join(paragraphs(report)))
 
 
-def _paragraphs(report: dict[str, Any]) -> Iterator[str]:
+def paragraphs(report: dict[str, Any]) -> Iterator[str]:
     yield f"Version {report['version']} of {report['model']}"
     parts = [
         (f"{name}={value}", part)
@@ -69,19 +69,24 @@ def _paragraphs(report: dict[str, Any]) -> Iterator[str]:
     names: tuple[str, ...] = _OF_NUMBERS
     if "brier" in report:
         names = _OF_MANY_CLASSES if "macro_auc" in report else _OF_TWO_CLASSES
+    of_a_class: tuple[str, ...] = _OF_A_CLASS
+    # Only a report on records has a range of time.
+    if "since" in report:
+        names = (*(name for name in names if not name.startswith("auc_")), "pending")
+        of_a_class += ("mean_probability",)
     yield tabulated(
         ("ROWS", *map(str.upper, names)),
         [(title, *_cells(part, names)) for title, part in [("all", report), *parts]],
     )
     if classes := report.get("by_class"):
-        header = ["CLASS", *map(str.upper, _OF_A_CLASS)]
-        rows = [[_label(each), *_cells(each, _OF_A_CLASS)] for each in classes]
+        header = ["CLASS", *map(str.upper, of_a_class)]
+        rows = [[_label(each), *_cells(each, of_a_class)] for each in classes]
         if report["confusion"] and len(classes) <= _MAX_CONFUSION_CLASSES:
             header += [f"PREDICTED {printable(_label(each))}" for each in classes]
             for row, counts in zip(rows, report["confusion"], strict=True):
                 row += map(_cell, counts)
         yield tabulated(header, rows)
-    notes = report["notes"] + [
+    notes = [*report.get("faults", ()), *report["notes"]] + [
         f"{title}: {note}" for title, part in parts for note in part["notes"]
     ]
     if notes:

@@ -1,12 +1,13 @@
 """Commands about recorded predictions."""
 
 import json
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from chartwise_service.cli.remote.evaluating import paragraphs
 from chartwise_service.cli.remote.options import JSON_OPTION, remote_command
-from chartwise_service.cli.remote.requests import model_path
+from chartwise_service.cli.remote.requests import given, model_path
 
 if TYPE_CHECKING:
     from chartwise_service.cli.remote.connection import Connection
@@ -21,7 +22,11 @@ def alarm(service: "Connection", model: str, version: str, as_json: bool) -> Non
     # The alarm covers every outcome whatever the range, so an empty one spares reading them.
     query = {"version": version, "until": "1970-01-01"}
     report = service.json("GET", model_path(model, "calibration"), params=query)
-    status = report["alarm"]
+    if (status := report.get("alarm")) is None:
+        raise click.ClickException(
+            f"Version {report['version']} of {model} predicts a number, so it has no alarm. "
+            "`chartwise calibration` shows its errors."
+        )
     if as_json:
         click.echo(json.dumps(status))
         return
@@ -37,8 +42,21 @@ def alarm(service: "Connection", model: str, version: str, as_json: bool) -> Non
         click.echo(f"Oldest prediction that awaits an outcome: {_minute(oldest)}")
 
 
+@remote_command("calibration")
+@click.argument("model")
+@click.option("--version", default="production", show_default=True, help="A number or an alias.")
+@click.option("--since", metavar="TIME", help="Only predictions from this time on, in ISO 8601.")
+@click.option("--until", metavar="TIME", help="Only predictions made before this time.")
+@click.option("--min-age", type=float, metavar="SECONDS", help="Leave out younger predictions.")
+@JSON_OPTION
+def calibration(service: "Connection", model: str, as_json: bool, **query: Any) -> None:
+    """Report how well the recorded predictions of MODEL match their outcomes."""
+    report = service.json("GET", model_path(model, "calibration"), params=given(query))
+    click.echo(json.dumps(report) if as_json else "\n\n".join(paragraphs(report)))
+
+
 def _minute(time: str) -> str:
     return f"{time[:16].replace('T', ' ')} UTC"
 
 
-COMMANDS = [alarm]
+COMMANDS = [alarm, calibration]

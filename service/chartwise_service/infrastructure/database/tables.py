@@ -160,6 +160,8 @@ predictions = Table(
     # The outcome as JSON, and as the number that `value` is judged against.
     Column("label", Text),
     Column("outcome", Double),
+    # Half the width of a regression's 95% prediction interval, which is centred on `value`.
+    Column("margin", Double),
     Index("predictions_by_id", "id_key", "version_id", unique=True),
     Index(
         "predictions_by_group",

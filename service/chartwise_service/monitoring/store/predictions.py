@@ -53,6 +53,8 @@ _TYPES: dict[str, ColumnType] = {
 }
 _ALL_TYPES = tuple(_TYPES.values())
 _ALL_COLUMNS = ", ".join(_TYPES)
+# `insert` leaves it out, so that a classifier's records do not pay for it.
+_TYPES["margin"] = "real"
 ANSWER_COLUMNS = (
     "id_key",
     "group_key",
@@ -65,6 +67,8 @@ ANSWER_COLUMNS = (
 """A version's answer for one id."""
 PAIR_COLUMNS = ("made_at", "value", "outcome", "standing")
 """What it takes to evaluate a prediction against its outcome."""
+ERROR_COLUMNS = (*PAIR_COLUMNS, "margin")
+"""The same for a regression."""
 
 
 def as_key(text: str) -> bytes:
@@ -155,13 +159,12 @@ def between(
     )
     values = [version_id, after, up_to, limit]
     if against is not None:
-        types |= {"their_value": "real", "their_outcome": "real"}
+        theirs = [name for name in ("value", "outcome", "margin") if name in columns]
+        types |= {f"their_{name}": "real" for name in theirs}
         same_id = "predictions.id_key = ours.id_key AND +predictions.version_id = ?"
         join = index_join(connection, "predictions", same_id, keep_unmatched=True)
-        query = (
-            "SELECT ours.*, predictions.value AS their_value, predictions.outcome AS their_outcome "
-            f"FROM ({query}) AS ours {join}"
-        )
+        selected = ", ".join(f"predictions.{name} AS their_{name}" for name in theirs)
+        query = f"SELECT ours.*, {selected} FROM ({query}) AS ours {join}"
         values.append(against)
     rows = fetch_columns(connection, types, query, *values)
     return take(rows, np.argsort(rows["made_at"], kind="stable"))
@@ -223,6 +226,13 @@ def set_outcomes(connection: sa.Connection, rows: Sequence[tuple[Any, ...]]) -> 
     for table, values in values_table(connection, ("integer",) * 3 + ("json", "real"), rows):
         changes = "standing = column3, label = column4, outcome = column5"
         sql = f"UPDATE {or_fail(connection)} predictions SET {changes} FROM {table}"
+        execute(connection, f"{sql} WHERE version_id = column1 AND made_at = column2", *values)
+
+
+def set_margins(connection: sa.Connection, rows: Sequence[tuple[int, int, float]]) -> None:
+    """Each row is a version's id, a time and a margin."""
+    for table, values in values_table(connection, ("integer", "integer", "real"), rows):
+        sql = f"UPDATE {or_fail(connection)} predictions SET margin = column3 FROM {table}"
         execute(connection, f"{sql} WHERE version_id = column1 AND made_at = column2", *values)
 
 
