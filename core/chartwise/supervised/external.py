@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 import msgspec
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from chartwise.data.columns import fold
 from chartwise.data.dataset import Dataset
 from chartwise.data.labels import Classes, Label, as_outcomes
-from chartwise.data.schema import Missing, Schema
+from chartwise.data.schema import Schema
 from chartwise.data.table import Table, column_label
 from chartwise.errors import InvalidInput, Message, column_ref, message, option_ref, quoted
 from chartwise.evaluation import ClassJudge, Judged, came_true, monitored
@@ -42,7 +42,7 @@ class ExternalSpec(ClassifierSpec, frozen=True, kw_only=True, tag="external"):
 
     learns = False
 
-    missing: Missing | None = "error"
+    missing: Literal["error", "zero"] = "error"
     classes: (
         Annotated[
             tuple[Label, ...],
@@ -55,10 +55,6 @@ class ExternalSpec(ClassifierSpec, frozen=True, kw_only=True, tag="external"):
         ]
         | None
     ) = None
-
-    def __post_init__(self) -> None:
-        if self.missing == "fill":
-            raise ValueError("a probability cannot be filled in, so missing is error or zero")
 
     def check_rows(self, table: Table, schema: Schema, X: FloatArray) -> None:
         if not schema.is_numeric.all():

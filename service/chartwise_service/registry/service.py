@@ -222,6 +222,14 @@ def _cell_types(facts: Facts) -> list[str]:
     return ["number" if column.type == "part" else column.type for column in facts.schema]
 
 
+def _unnamed_classes(facts: Facts) -> tuple[object, ...] | None:
+    """The class of each column of an external model, if only its place tells them apart."""
+    if facts.kind != "external" or facts.features is not None:
+        return None
+    usual = (facts.positive,) if facts.n_features == 1 else facts.classes
+    return tuple(facts.spec["classes"] or usual or ())
+
+
 def _differences(old: Facts, new: Facts) -> Iterator[str]:
     if old.features is not None and new.features is not None:
         before, after = set(old.features), set(new.features)
@@ -240,14 +248,16 @@ def _differences(old: Facts, new: Facts) -> Iterator[str]:
         changed = [(at, was, now) for at, (was, now) in enumerate(pairs) if was != now]
         for at, was, now in changed[:_MAX_NAMED_CHANGES]:
             yield f"it takes a {now} in the column {column_label(at, new.features)}, not a {was}"
-    if "predict" in {*old.operations} & {*new.operations} and bool(old.classes) != bool(
-        new.classes
-    ):
+    old_order, new_order = _unnamed_classes(old), _unnamed_classes(new)
+    both_predict = "predict" in old.operations and "predict" in new.operations
+    if both_predict and bool(old.classes) != bool(new.classes):
         yield "it predicts " + ("classes, not a number" if new.classes else "a number, not classes")
     # As JSON, because true and 1 are equal in Python.
     elif msgspec.json.encode(old.classes) != msgspec.json.encode(new.classes):
         yield f"its classes are [{quoted(new.classes or ())}], not [{quoted(old.classes or ())}]"
     elif old.positive != new.positive:
         yield f"its positive class is {quoted([new.positive])}, not {quoted([old.positive])}"
+    elif old_order and new_order and old_order != new_order:
+        yield f"its columns are the classes [{quoted(new_order)}], not [{quoted(old_order)}]"
     if old.operations != new.operations:
         yield f"it offers {quoted(new.operations)}, not {quoted(old.operations)}"

@@ -123,7 +123,8 @@ def test_text_filling_and_pipelines_are_refused():
     P, y = draw(2)
     with pytest.raises(InvalidInput, match=r"'site'.* hold no numbers"):
         chartwise.fit(EXTERNAL, pd.DataFrame({"p": P[:, 1], "site": PETS[y]}), y)
-    for spec in (EXTERNAL | {"missing": "fill"}, {"kind": "pipeline", "steps": [EXTERNAL]}):
+    filling = [EXTERNAL | {"missing": rule} for rule in ("fill", None)]
+    for spec in (*filling, {"kind": "pipeline", "steps": [EXTERNAL]}):
         with pytest.raises(InvalidInput) as refusal:
             chartwise.fit(spec, P, y)
         assert refusal.value.code == "invalid_spec"

@@ -61,6 +61,15 @@ def test_many_classes_are_reported_by_class(server, name, labels):
 
 
 @pytest.mark.setups("folder")
+def test_a_promotion_cannot_silently_swap_the_columns(server, name):
+    P, y = draw(2)
+    for classes in (None, [0, 1], [1, 0]):
+        server.fit(name, EXTERNAL | {"classes": classes}, X=P.tolist(), y=y.tolist())
+    expect(200, server.promote(name, 2))
+    expect_problem(409, "incompatible_version", server.promote(name, 3))
+
+
+@pytest.mark.setups("folder")
 def test_it_works_with_files_commands_and_tensors(server, name, tmp_path):
     def command(verb, file, *options):
         return run(verb, name, tmp_path / file, *options, "--url", server.url)
