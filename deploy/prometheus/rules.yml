@@ -63,6 +63,16 @@ groups:
         annotations:
           summary: Version {{ $labels.version }} of {{ $labels.model }} is miscalibrated, and is a shadow or in use beside production.
           runbook_url: docs/alerts.md#chartwiseunpromotedmiscalibrated
+      # One alert for a name, as a fault in all rows would fire every value's alarm.
+      - alert: ChartwiseSegmentMiscalibrated
+        expr: >-
+          count by (model, version, segment) (
+          max by (model, version, segment, value) (chartwise_calibration_segment_alarm) == 1)
+          and on (model, version) version:chartwise_promoted:max
+        labels: {severity: warning}
+        annotations:
+          summary: The probabilities of {{ $labels.model }} version {{ $labels.version }} are no longer true for {{ $value }} of the values of {{ $labels.segment }}.
+          runbook_url: docs/alerts.md#chartwisesegmentmiscalibrated
       - alert: ChartwisePredictionsBiased
         expr: >-
           max by (model, version) (abs(chartwise_calibration_bias)

@@ -10,6 +10,7 @@ from scipy.special import expit, logit
 from chartwise.calibration import Alarm, StreamAlarm, compute_report, hashed_order
 from chartwise.data.labels import Classes
 from chartwise.evaluation import ClassJudge, Judged
+from chartwise_service.monitoring.segment_alarms import SEGMENT_FIRES_AT
 from tests.benchmarks.timing import Figure, best_seconds, report
 
 N = 5000
@@ -129,6 +130,13 @@ def case_control(random):
     return evaluated(p, y, shift_from=0.05), (p, y)
 
 
+def in_segments(random):
+    """Of 20 segments' alarms, one that fires if any does."""
+    fresh = StreamAlarm(Alarm(fires_at=SEGMENT_FIRES_AT))
+    statuses = [fresh.update(*pairs(random, N // 20)).status() for _ in range(20)]
+    return max(statuses, key=lambda status: status.firing), None
+
+
 def false_alarms(work, situation):
     random = np.random.default_rng(list(work.encode()))
     fired, unruled = 0, []
@@ -186,6 +194,7 @@ def growth():
 
 def figures():
     yield false_alarms("calibrated", calibrated)
+    yield false_alarms("any of 20 segments", in_segments)
     yield false_alarms("repeated subjects", repeated_subjects)
     yield false_alarms("batches sorted by class", sorted_batches)
     yield false_alarms("sorted over many requests", sorted_requests)

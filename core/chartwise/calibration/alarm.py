@@ -93,6 +93,8 @@ class Alarm(msgspec.Struct, frozen=True):
     """For each alternative, the largest of those products."""
     peak: tuple[Direction, Product] | None = None
     """The largest that any has been since the alarm fired. It estimates the onset."""
+    fires_at: float = FIRES_AT
+    """Alarms that share one 5% chance need more: 20 times their number."""
 
     def update(self, p: FloatArray, y: FloatArray) -> "Alarm":
         """The state after these predictions, in order. An outcome of NaN is still awaited.
@@ -158,7 +160,7 @@ class Alarm(msgspec.Struct, frozen=True):
             e_value=None if steps.is_pair[-1] else last_e_value,
             leaders=tuple(leader(alternative, count - 1) for alternative in range(len(_A))),
         )
-        if not len(rows := np.flatnonzero((e_values >= FIRES_AT) & steps.may_fire)):
+        if not len(rows := np.flatnonzero((e_values >= self.fires_at) & steps.may_fire)):
             return alarm
         row, best = divmod(int(paths[1][:, rows].T.argmax()), len(_A))
         fired = int(counts[rows[0]]), float(steps.seconds[rows[0]])
@@ -182,7 +184,7 @@ class Alarm(msgspec.Struct, frozen=True):
         )
         state = {"log_wealth": tuple(wealth.tolist()), "leaders": leaders, "e_value": None}
         alarm = replace(self, n=to.n, awaited=to.awaited, **state)
-        if alarm._e_value() < FIRES_AT:
+        if alarm._e_value() < self.fires_at:
             return alarm
         best = int(np.argmax([each.log_value for each in leaders]))
         return alarm._fired(to.n, last, best, leaders[best])

@@ -25,7 +25,9 @@ def write_arrow(names: list[str], arrays: list[AnyArray], metadata: dict[str, by
 
 def _columns(arrays: list[AnyArray]) -> Iterator[Any]:
     for array in arrays:
-        n_rows = len(array)
+        if not (n_rows := len(array)):
+            yield pa.array(array, pa.string() if array.dtype.kind in "OU" else None)
+            continue
         by_column = array.reshape(n_rows, -1).T
         if array.dtype.kind in "OU":
             yield from map(_from_objects, by_column)

@@ -115,6 +115,7 @@ class PredictForm(RowsForm, kw_only=True):
     """Rows to predict. Those with `ids` are recorded, so that outcomes can follow."""
 
     groups: Groups = None
+    segments: Segments = None
     include: Annotated[tuple[Extra, ...], Meta(description="Extras to add to the reply.")] = ()
     record: Annotated[
         Literal["best_effort", "required", "off"],

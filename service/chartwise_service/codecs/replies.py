@@ -38,15 +38,24 @@ def encode(outputs: Outputs, media_type: str) -> bytes:
     names = [column for name in arrays for column in _column_names(name, arrays[name], outputs)]
     if media_type == CSV:
         return _write_csv(names, list(arrays.values()))
-
-    from chartwise_service.codecs.arrow_writer import write_arrow
-
     metadata = {
         name: encode_json(value)
         for name, value in outputs.items()
         if name not in arrays and name != "features" and not isinstance(value, dict)
     }
-    return write_arrow(names, list(arrays.values()), metadata)
+    return encode_table(names, list(arrays.values()), media_type, metadata)
+
+
+def encode_table(
+    names: list[str], arrays: list[AnyArray], media_type: str, metadata: dict[str, bytes]
+) -> bytes:
+    """Columns as CSV, or as Arrow with this metadata."""
+    if media_type == CSV:
+        return _write_csv(names, arrays)
+
+    from chartwise_service.codecs.arrow_writer import write_arrow
+
+    return write_arrow(names, arrays, metadata)
 
 
 def flatten(outputs: Outputs) -> dict[str, AnyArray]:

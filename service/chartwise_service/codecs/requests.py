@@ -48,7 +48,7 @@ class Decoded(msgspec.Struct, Generic[F]):
     groups: list[str] | None = None
     weights: Any = None
     segments: dict[str, Any] | None = None
-    """Checked by the model."""
+    """Checked by the model, or when they are recorded."""
     set_aside: tuple[str, ...] = ()
     """A file's columns that are not features."""
     na: Sequence[str] = ()
@@ -150,7 +150,7 @@ def assemble(
             table = as_table(value, values.get("features"), limits)
             setattr(decoded, "table" if name == "X" else name, table)
         else:
-            setattr(decoded, name, as_keys(name, value))
+            setattr(decoded, name, value if name == "segments" else as_keys(name, value))
     if "X" in schema.fields and (len(content) != 1 or decoded.table is None):
         _check_complete(decoded, schema, limits)
     return decoded

@@ -1,5 +1,6 @@
 """Text as editors and spreadsheets save it."""
 
+import re
 from collections.abc import Iterator
 
 from chartwise_service.codecs.errors import Undecodable
@@ -10,6 +11,9 @@ BLANK = b' \t\r\n;,|"'
 """All that a row without any value may hold."""
 
 _SLICE_BYTES = 1 << 17
+_ESCAPED_FORMULA = re.compile(
+    rb"""\"(?<![^,\n]")'(?=[%b])""" % re.escape("".join(FORMULA_SIGNS)).encode()
+)
 
 
 def as_utf8(data: bytes) -> bytes:
@@ -24,6 +28,11 @@ def as_utf8(data: bytes) -> bytes:
     if decoded.unicode_markup is None or decoded.contains_replacement_characters:
         raise Undecodable("The text is in an unknown encoding; save it as UTF-8.")
     return decoded.unicode_markup.encode(errors="replace")
+
+
+def unescape_formulas(data: bytes) -> bytes:
+    """Undo what a CSV reply does to keep a cell from running as a formula."""
+    return _ESCAPED_FORMULA.sub(b'"', data) if b"'" in data else data
 
 
 def whole_lines(data: bytes, start: int = 0) -> Iterator[bytes]:

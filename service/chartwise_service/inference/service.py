@@ -59,6 +59,11 @@ class Inference:
             raise InvalidInput(
                 message("`record=required` needs ids, one for each row."), "missing_field"
             )
+        if request.segments and operation == "predict" and ids is None:
+            raise InvalidInput(
+                message("Segments are kept with recorded predictions, so they need ids."),
+                "missing_field",
+            )
         if operation in ("predict", "project"):
             answers = await self._score(version, operation, request, is_counted)
         else:

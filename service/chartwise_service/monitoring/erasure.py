@@ -19,7 +19,13 @@ from chartwise_service.infrastructure.names import check_name
 from chartwise_service.infrastructure.object_store import ObjectStore
 from chartwise_service.monitoring.monitor import Monitor
 from chartwise_service.monitoring.replies import Erasure
-from chartwise_service.monitoring.store import MonitoringStore, predictions, staged, streams
+from chartwise_service.monitoring.store import (
+    MonitoringStore,
+    predictions,
+    segments,
+    staged,
+    streams,
+)
 from chartwise_service.monitoring.store.predictions import PAIR_COLUMNS, as_key
 from chartwise_service.registry.artifacts import read_artifact
 from chartwise_service.registry.catalog import Catalog
@@ -46,7 +52,7 @@ class Eraser:
                 with self._store.locked(name, pause_after=True) as connection:
                     ids = part if key_type == "ids" else _ids_of_groups(connection, name, part)
                     if ids:
-                        counts += _erase_ids(connection, name, ids)
+                        counts += _erase_ids(connection, name, ids, erased)
                         erased.update(ids)
                 if key_type == "ids" or not ids:
                     break
@@ -87,16 +93,22 @@ def _ids_of_groups(connection: sa.Connection, model: str, groups: list[bytes]) -
     return [bytes.fromhex(key) for key in set(found["id_key"])]
 
 
-def _erase_ids(connection: sa.Connection, model: str, ids: list[bytes]) -> tuple[int, int]:
-    """Return the numbers of predictions and of outcomes erased."""
+def _erase_ids(
+    connection: sa.Connection, model: str, ids: list[bytes], erased: set[bytes]
+) -> tuple[int, int]:
+    """Return the numbers of predictions and of outcomes erased.
+
+    A segment goes with its last record, and its key is added to `erased`.
+    """
     for batch in staged.batches(connection, model):
         staged.remove(connection, batch.id, ids)
-    columns = (*PAIR_COLUMNS, "version_id", "group_key", "label", "margin")
+    columns = (*PAIR_COLUMNS, "version_id", "group_key", "label", "margin", "segments")
     found = predictions.find(connection, model, "id_key", ids, columns, include_deleted=True)
     for stream in streams.list_streams(connection, model=model):
         rows = take(found, found["version_id"] == stream.version_id)
         if len(rows["made_at"]):
             predictions.delete(connection, stream.version_id, rows["made_at"].tolist())
+            erased.update(segments.release(connection, stream.version_id, rows["segments"]))
             monitor = Monitor(connection, stream)
             monitor.replace(rows, None)
             monitor.save()

@@ -21,7 +21,7 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 
 from chartwise import Model
-from chartwise.calibration import Histogram
+from chartwise.calibration import AlarmStatus, Histogram
 from chartwise.evaluation import monitored
 from chartwise.numerics.arrays import AnyArray, Outputs
 from chartwise_service.infrastructure.metrics import Metrics
@@ -34,6 +34,7 @@ _UNRECORDED_REASONS = (
     "queue_full",
     "version_deleted",
     "conflict",
+    "too_many_segments",
 )
 _VERSION = ["model", "version"]
 _BOUNDS = [tenth / 10 for tenth in range(1, 11)]
@@ -221,11 +222,39 @@ class CalibrationCollector(Collector):
         yield aliases
 
 
+class SegmentGauges(NamedTuple):
+    labels: list[str]
+    """The model, the version, and the segment's name and value."""
+    alarm: AlarmStatus
+
+
+class SegmentCollector(Collector):
+    def __init__(self) -> None:
+        self._segments: list[SegmentGauges] = []
+
+    def publish(self, segments: Iterable[SegmentGauges]) -> None:
+        self._segments = list(segments)
+
+    def collect(self) -> Iterator[Metric]:
+        for suffix, field, description in (
+            ("", "firing", "1 while a segment's alarm is firing."),
+            ("_e_value", "e_value", "The evidence against its calibration. It fires at 4,000."),
+            ("_pairs", "n", "Pairs that it has counted since its reset."),
+        ):
+            name = f"chartwise_calibration_segment_alarm{suffix}"
+            family = GaugeMetricFamily(name, description, labels=[*_VERSION, "segment", "value"])
+            for labels, alarm in self._segments:
+                family.add_metric(labels, float(getattr(alarm, field)))
+            yield family
+
+
 class MonitoringMetrics:
     def __init__(self, metrics: Metrics) -> None:
         self.traffic, self.calibration = TrafficCollector(), CalibrationCollector()
         metrics.registry.register(self.traffic)
         metrics.registry.register(self.calibration)
+        self.segments = SegmentCollector()
+        metrics.registry.register(self.segments)
         self.recorded = metrics.counter("recorded_rows", "Rows with ids that were recorded.")
         self.unrecorded = metrics.counter(
             "unrecorded_rows", "Rows with ids that could not be recorded.", "reason"

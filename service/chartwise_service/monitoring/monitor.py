@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 import sqlalchemy as sa
 
-from chartwise.calibration import first_of_each_group, log_odds
+from chartwise.calibration import AlarmStatus, first_of_each_group, log_odds
 from chartwise.calibration.curve import Pooled, isotonic
 from chartwise.numerics.arrays import AnyArray, BoolArray, FloatArray
 from chartwise_service.infrastructure.database.bulk import Rows, take
@@ -18,13 +18,15 @@ from chartwise_service.monitoring import legacy
 from chartwise_service.monitoring.alarm import (
     AlarmState,
     Checkpoint,
+    Verdict,
     is_awaited,
     is_eligible,
     is_pair,
 )
-from chartwise_service.monitoring.events import announce_firing
+from chartwise_service.monitoring.events import announce_firing, announce_segments_firing
 from chartwise_service.monitoring.regression import ErrorSums
-from chartwise_service.monitoring.store import clock, predictions, streams
+from chartwise_service.monitoring.segment_alarms import SegmentAlarms, retracted
+from chartwise_service.monitoring.store import clock, predictions, segments, streams
 from chartwise_service.monitoring.store.clock import NEVER, microseconds
 from chartwise_service.monitoring.store.predictions import (
     ERROR_COLUMNS,
@@ -42,7 +44,7 @@ _MAX_BIN = 500
 CHUNK_ROWS = 4000
 """The maximum number of rows per query under the lock."""
 _WAIT_STEPS = 100
-_ALARM_COLUMNS = (*PAIR_COLUMNS, "group_key")
+_ALARM_COLUMNS = (*PAIR_COLUMNS, "group_key", "segments")
 
 
 class BrierMetrics(NamedTuple):
@@ -149,6 +151,8 @@ class MonitorState(msgspec.Struct, kw_only=True):
     """Takes the place of `window` for a version that predicts a number."""
     reset_at: int = 0
     alarm: AlarmState = msgspec.field(default_factory=AlarmState)
+    segments: dict[int, Verdict] = {}
+    """By each segment's id."""
 
     @classmethod
     def decode(cls, text: str | None) -> "MonitorState":
@@ -158,6 +162,12 @@ class MonitorState(msgspec.Struct, kw_only=True):
         if legacy.has_written(text):
             state.alarm = legacy.read_alarm(text)
         return state
+
+    @property
+    def worst_status(self) -> AlarmStatus:
+        """That of the version's alarm, unless only a segment's is firing."""
+        verdicts = self.alarm.verdict, *self.segments.values()
+        return max((each.status for each in verdicts), key=lambda status: status.firing)
 
     def encode(self) -> str:
         fields = msgspec.structs.asdict(self) | legacy.alarm_fields(self.alarm)
@@ -228,7 +238,8 @@ class Monitor:
         if (awaited := is_watched & is_awaited(old, alarm.passed_to)).any():
             alarm.note_change(int(times[awaited].min()))
         if (counted := is_watched & is_pair(old)).any():
-            alarm.retract(int(times[counted].min()))
+            alarm.retract(at := int(times[counted].min()))
+            self.state.segments = {k: retracted(v, at) for k, v in self.state.segments.items()}
         if new is None:
             groups = set(old["group_key"][is_pair(old)]) - {None}
             predictions.reopen_groups(self._connection, self._id, groups)
@@ -237,6 +248,8 @@ class Monitor:
         """Restart the alarm with the next prediction. Those before it may predate the fix."""
         state, at = self.state, self._stream.last_at
         state.alarm = AlarmState(checkpoints=[Checkpoint(at)], passed_to=at)
+        state.segments = {}
+        segments.keep_checkpoints(self._connection, self._id, ())
         state.reset_at = max(at, self._now)
         streams.extend(self._connection, self._id, self._stream.model, state.reset_at, self._now)
 
@@ -281,12 +294,20 @@ class Monitor:
         alarm.catch_up(self._now, may_rest=may_rest)
         after = alarm.checkpoints[-1].at
         rows = self._rows(after, min(alarm.end, seen_to), _ALARM_COLUMNS)
-        alarm.fold(self._without_repeats(rows, after, alarm.passed_to))
+        rows = self._without_repeats(rows, after, alarm.passed_to)
+        by_segment = SegmentAlarms(self._connection, self._id)
+        by_segment.keep(alarm)
+        by_segment.advance(after, rows, alarm.passed_to)
+        alarm.fold(rows)
         if done := _is_last_chunk(rows):
             after, was_firing = alarm.checkpoints[-1].at, alarm.verdict.status.firing
             alarm.conclude(predictions.first_after(self._connection, self._id, after))
             if alarm.verdict.status.firing and not was_firing:
                 announce_firing(self._connection, self._stream, alarm.verdict.status)
+            shown = self.state.segments
+            self.state.segments = by_segment.conclude(after, shown)
+            if fired := by_segment.newly_firing(shown, self.state.segments):
+                announce_segments_firing(self._connection, self._stream, fired)
         return done
 
     def _without_repeats(self, rows: Rows, after: int, passed_to: int) -> Rows:
@@ -314,9 +335,11 @@ class Monitor:
         if len(times := rows["made_at"]):
             if self._is_classifier:
                 after = self.state.alarm.checkpoints[0].at
-                watched = take(rows, times > after)
-                self.state.alarm.expire(self._without_repeats(watched, after, NEVER))
+                watched = self._without_repeats(take(rows, times > after), after, NEVER)
+                SegmentAlarms(self._connection, self._id).advance(after, watched, NEVER)
+                self.state.alarm.expire(watched)
             predictions.delete_up_to(self._connection, self._id, int(times[-1]))
+            segments.release(self._connection, self._id, rows["segments"])
         return _is_last_chunk(rows)
 
     def _next_due(self) -> int:

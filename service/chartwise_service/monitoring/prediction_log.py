@@ -21,11 +21,14 @@ import sqlalchemy as sa
 
 from chartwise.calibration import hashed_order
 from chartwise.data.labels import as_outcomes
+from chartwise.errors import InvalidInput
 from chartwise.evaluation import monitored
 from chartwise.numerics.arrays import Outputs
 from chartwise_service.infrastructure.errors import Unavailable
 from chartwise_service.infrastructure.logs import log
+from chartwise_service.monitoring.inputs import Inputs
 from chartwise_service.monitoring.outcomes import OutcomeEncoder, label_json
+from chartwise_service.monitoring.segments import RowSegments, SegmentWriter
 from chartwise_service.monitoring.store import MonitoringStore, clock, predictions, streams
 from chartwise_service.monitoring.store.predictions import EXCLUDED, ON_TIME, as_key
 from chartwise_service.registry.records import Entry
@@ -37,6 +40,8 @@ Answer = tuple[Any, ...]
 """The values of `predictions.ANSWER_COLUMNS`."""
 
 _CHUNK_ROWS = 1000
+# In case the inputs are stored, a wide table goes in shorter chunks.
+_CHUNK_CELLS = 500_000
 _MAX_COMMIT_ROWS = 4000
 _MAX_INLINE_SHUFFLE_ROWS = 500
 # Callers that a commit has just answered need about this many idle loop iterations to return.
@@ -70,6 +75,11 @@ class PredictionBatch(msgspec.Struct, eq=False):
     """Whether to look for conflicts only."""
     conflicts: list[int] = []
     """The rows whose ids already have a different answer. Writing adds them."""
+    segments: RowSegments | None = None
+    inputs: Inputs | None = None
+    """Writing drops them, unless the model stores inputs."""
+    refusal: InvalidInput | None = None
+    """Writing sets it, and stores nothing, if the version has no room for the segments."""
 
 
 def write_batches(store: MonitoringStore, batches: Sequence[PredictionBatch]) -> set[int]:
@@ -113,7 +123,9 @@ def _write_version(
     connection: sa.Connection, batches: list[tuple[PredictionBatch, list[Answer]]]
 ) -> bool:
     entry = batches[0][0].entry
-    last_at = streams.last_recorded_at(connection, entry.id, entry.model, entry.version)
+    last_at, stores_inputs = streams.recording_state(
+        connection, entry.id, entry.model, entry.version
+    )
     if last_at is None:
         return False
     present, known, labels = set(), set(), {}
@@ -130,8 +142,17 @@ def _write_version(
     )
 
     rows: list[tuple[Any, ...]] = []
+    writer = SegmentWriter(connection, entry) if any(b.segments for b, _ in batches) else None
     for batch, answers in batches:
-        start = len(rows)
+        if not stores_inputs:
+            batch.inputs = None
+        if writer and batch.segments and (refusal := writer.refusal(batch.segments)):
+            # A shadow has no caller to tell, and its records are of use without segments.
+            batch.segments = None
+            if not batch.is_shadow:
+                batch.refusal = refusal
+                continue
+        start, stored = len(rows), []
         for position, answer in enumerate(answers):
             key = answer[0]
             if key in labels and not batch.is_shadow:
@@ -149,11 +170,16 @@ def _write_version(
                     else _NO_OUTCOME
                 )
                 rows.append((entry.id, last_at, *answer, *rest))
+                stored.append(batch.rows[position])
         if batch.is_dry_run or (batch.is_atomic and batch.conflicts):
             # The batches that follow must not conflict with rows that are never stored.
             for _, _, key, *_ in rows[start:]:
                 del first[key]
             del rows[start:]
+        elif stored and (writer or stores_inputs):
+            rows[start:] = _with_details(rows[start:], batch, stored, writer)
+    if writer:
+        writer.save()
     if rows:
         predictions.insert(connection, rows)
         if "prediction" in batches[0][0].outputs:
@@ -178,6 +204,19 @@ def _margins(
         for version_id, made_at, key, _, value, *_ in rows
         if (key, value) in margins
     ]
+
+
+def _with_details(
+    records: list[tuple[Any, ...]],
+    batch: PredictionBatch,
+    rows: list[int],
+    writer: SegmentWriter | None,
+) -> list[tuple[Any, ...]]:
+    """The records of these rows, with their segments and inputs."""
+    nulls = [None] * len(rows)
+    segments = writer.cells(batch.segments, rows) if writer and batch.segments else nulls
+    inputs = batch.inputs.encode(rows) if batch.inputs else nulls
+    return [(*record, *rest) for record, *rest in zip(records, segments, inputs, strict=True)]
 
 
 def _is_retry(
@@ -261,13 +300,27 @@ class PredictionLog:
         skip: Collection[int] = (),
         is_shadow: bool = False,
         is_atomic: bool = False,
+        segments: RowSegments | None = None,
+        inputs: Inputs | None = None,
     ) -> None:
         """Return once each row is durable or in conflict, or raise `NotRecorded`.
 
-        With `is_atomic`, a conflict keeps the other rows out too.
+        With `is_atomic`, a conflict keeps the other rows out too. Too many segments are refused.
         """
         made_at = clock.now()
-        chunks = [[0]] if len(ids) == 1 and not skip else await _shuffled_chunks(ids, skip)
+        chunks: list[Sequence[int]] = [[0]]
+        if len(ids) != 1 or skip:
+            width = inputs.model.contents.schema.count if inputs else 1
+            chunks = await _shuffled_chunks(ids, skip, min(_CHUNK_ROWS, _CHUNK_CELLS // width + 1))
+        if inputs and len(chunks) > 1:
+            # Reading a large table must not hold up the writer, so ask first if it is needed.
+            probe = PredictionBatch(
+                entry, made_at, outputs, ids, groups, [0], is_dry_run=True, inputs=inputs
+            )
+            if reason := await self._submit(probe):
+                raise NotRecorded(reason)
+            if inputs := probe.inputs:
+                await asyncio.to_thread(inputs.prepare)
         # Each chunk is committed by itself, so all are checked before the first is written.
         for is_dry_run in (True, False) if is_atomic and len(chunks) > 1 else (False,):
             for rows in _overlapping(chunks) if is_dry_run else chunks:
@@ -275,8 +328,11 @@ class PredictionLog:
                 batch = PredictionBatch(
                     entry, made_at, outputs, ids, groups, rows, result.late_ids, *flags
                 )
+                batch.segments, batch.inputs = segments, inputs
                 if reason := await self._submit(batch):
                     raise NotRecorded(reason)
+                if batch.refusal:
+                    raise batch.refusal
                 result.conflicts += batch.conflicts
                 if is_dry_run:
                     continue
@@ -375,7 +431,9 @@ def _resolve(waiters: list[Waiter], reason: str | None) -> None:
             future.set_result(reason)
 
 
-async def _shuffled_chunks(ids: Sequence[str], skip: Collection[int]) -> list[Sequence[int]]:
+async def _shuffled_chunks(
+    ids: Sequence[str], skip: Collection[int], size: int
+) -> list[Sequence[int]]:
     """The rows, in an order that says nothing of their outcomes.
 
     The rows of one id are adjacent and keep their order, so its first row stands. Between the
@@ -384,7 +442,7 @@ async def _shuffled_chunks(ids: Sequence[str], skip: Collection[int]) -> list[Se
 
     def shuffle() -> list[Sequence[int]]:
         order = [row for row in hashed_order(ids).tolist() if row not in skip]
-        return [order[start : start + _CHUNK_ROWS] for start in range(0, len(order), _CHUNK_ROWS)]
+        return [order[start : start + size] for start in range(0, len(order), size)]
 
     return shuffle() if len(ids) <= _MAX_INLINE_SHUFFLE_ROWS else await asyncio.to_thread(shuffle)
 

@@ -1,10 +1,12 @@
 """Monitoring's response bodies. Times are those at which predictions were made."""
 
 from datetime import datetime
+from typing import Annotated
 
 import msgspec
+from msgspec import Meta
 
-from chartwise.calibration import BrierDifference, Histogram, Report
+from chartwise.calibration import AlarmStatus, BrierDifference, Histogram, Report
 from chartwise.calibration.top_label import TopLabelFigures
 
 
@@ -23,6 +25,25 @@ class Waiting(msgspec.Struct, frozen=True):
     """The alarm is held back: its latest outcomes are of one class, and others never came."""
 
 
+class SegmentReport(Report, frozen=True, kw_only=True):
+    """The records with one value of a segment. Its alarm fires at an `e_value` of 4,000."""
+
+    waiting: Waiting
+    out_of_support_share: float | None
+    by_class: tuple[TopLabelFigures, ...] | None
+    """For more than two classes."""
+    confusion: tuple[tuple[int, ...], ...] | None
+    """For 3 to 100 classes: counts of rows, by true class and then by top label."""
+
+
+class FiringSegment(msgspec.Struct, frozen=True):
+    """A segment's value whose own alarm is firing."""
+
+    segment: str
+    value: str
+    alarm: AlarmStatus
+
+
 class Calibration(Report, frozen=True, kw_only=True, tag_field="outcome", tag="classes"):
     """A version's recorded predictions against their outcomes.
 
@@ -39,6 +60,13 @@ class Calibration(Report, frozen=True, kw_only=True, tag_field="outcome", tag="c
     """For more than two classes."""
     confusion: tuple[tuple[int, ...], ...] | None = None
     """For 3 to 100 classes: counts of rows, by true class and then by top label."""
+    firing_segments: Annotated[
+        tuple[FiringSegment, ...], Meta(description="Of all names, whatever the time range.")
+    ] = ()
+    by_segment: Annotated[
+        dict[str, dict[str, SegmentReport]] | msgspec.UnsetType,
+        Meta(description="With `by`: a report for each value, under the segment's name."),
+    ] = msgspec.UNSET
 
 
 class Errors(msgspec.Struct, frozen=True, kw_only=True):
@@ -64,6 +92,18 @@ class StatusErrors(msgspec.Struct, frozen=True):
     rmse: float | None
 
 
+class NumericSegmentReport(Errors, frozen=True, kw_only=True):
+    """The records with one value of a segment, for a version that predicts a number."""
+
+    pending: int
+    coverage: float | None
+    out_of_support_share: float | None
+    by_status: dict[str, StatusErrors]
+    faults: tuple[str, ...]
+    """Each value is judged by itself, so among many values some have one by chance."""
+    notes: tuple[str, ...]
+
+
 class NumericCalibration(Errors, frozen=True, kw_only=True, tag_field="outcome", tag="number"):
     """The recorded predictions of a version that predicts a number, against their outcomes."""
 
@@ -78,6 +118,10 @@ class NumericCalibration(Errors, frozen=True, kw_only=True, tag_field="outcome",
     faults: tuple[str, ...]
     """A bias, or a lack of interval coverage, that chance does not explain in this range."""
     notes: tuple[str, ...]
+    by_segment: Annotated[
+        dict[str, dict[str, NumericSegmentReport]] | msgspec.UnsetType,
+        Meta(description="With `by`: a report for each value, under the segment's name."),
+    ] = msgspec.UNSET
 
 
 class Period(msgspec.Struct, frozen=True, kw_only=True):
@@ -176,6 +220,30 @@ class Comparison(BrierDifference, frozen=True, kw_only=True):
     errors: Errors | None = None
     """For regressions, the figures of `version` on the pairs that both answered."""
     errors_against: Errors | None = None
+
+
+class Record(msgspec.Struct, frozen=True, kw_only=True):
+    """One version's recorded answer for one id."""
+
+    id: Annotated[str, Meta(description="One of over 128 bytes is `sha256:` and its digest.")]
+    group: str | None
+    version: int
+    time: datetime
+    probability: Annotated[
+        float | None, Meta(description="Of `label`. Null for an abstention, and for numbers.")
+    ]
+    label: Annotated[
+        bool | int | float | str | None,
+        Meta(description="The class that is monitored: the positive one, or the row's top label."),
+    ]
+    prediction: Annotated[float | None, Meta(description="For a numeric outcome.")]
+    status: str
+    outcome: bool | int | float | str | None
+    segments: dict[str, str]
+    inputs: Annotated[
+        dict[str, float | str | None] | None,
+        Meta(description="The row by column, if it was recorded under `store_inputs`."),
+    ]
 
 
 class Receipt(msgspec.Struct, frozen=True):

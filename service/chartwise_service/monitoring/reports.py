@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from itertools import count
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ from chartwise.evaluation import TOP_LABEL_NOTE
 from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray
 from chartwise_service.infrastructure.database.bulk import Rows, concatenate, take
 from chartwise_service.infrastructure.names import Ref, check_name
+from chartwise_service.monitoring.alarm import AlarmState, Verdict
 from chartwise_service.monitoring.metrics import Baseline, MonitoringMetrics, Traffic
 from chartwise_service.monitoring.monitor import Durations, MonitorState, RunningSums, count_pending
 from chartwise_service.monitoring.outcomes import finish_staged_batches
@@ -31,15 +32,26 @@ from chartwise_service.monitoring.replies import (
     NumericCalibration,
     NumericHistory,
     NumericPeriod,
+    NumericSegmentReport,
     Overview,
     Period,
+    SegmentReport,
     Signal,
     Waiting,
 )
 from chartwise_service.monitoring.scheduler import Scheduler
-from chartwise_service.monitoring.store import MonitoringStore, clock, predictions, streams
+from chartwise_service.monitoring.segment_alarms import firing_segments
+from chartwise_service.monitoring.segments import Partition, named
+from chartwise_service.monitoring.store import (
+    MonitoringStore,
+    clock,
+    predictions,
+    segments,
+    streams,
+)
 from chartwise_service.monitoring.store.clock import microseconds
 from chartwise_service.monitoring.store.predictions import ERROR_COLUMNS, EXCLUDED, PAIR_COLUMNS
+from chartwise_service.monitoring.store.segments import Segment
 from chartwise_service.registry import store as registry_store
 from chartwise_service.registry.records import Entry, Version, as_time
 
@@ -88,11 +100,15 @@ def read_records(
     against: Entry | None = None,
     *,
     classes: Classes | None = None,
+    by: Mapping[int, Segment] | None = None,
 ) -> Records:
     """Each chunk has a transaction of its own, as a long one would keep SQLite's log growing.
 
     With `classes`, the `label` of each pair is an index among them.
+    `by` adds what reports on those segments need, with `segments` as their `Partition`'s codes.
     """
+    if partition := Partition(by) if by else None:
+        columns = tuple(dict.fromkeys((*columns, "segments", "out_of_support")))
     after, up_to = time_range.bounds()
     with store.read() as connection:
         last_at = streams.last_recorded_at(connection, entry.id, entry.model, entry.version)
@@ -107,6 +123,8 @@ def read_records(
         times = rows["made_at"]
         if "status" in rows:
             rows["status"] = np.fromiter(map(codes.__getitem__, rows["status"]), np.uint8)
+        if partition:
+            rows["segments"] = partition.codes(rows["segments"])
         if "group_key" in rows:
             # A row without a group stands alone.
             keys = zip(rows["group_key"], times.tolist(), strict=True)
@@ -139,12 +157,14 @@ class Reports:
         self._store, self._scheduler, self._metrics = store, scheduler, metrics
 
     def calibration(
-        self, name: str, ref: Ref, time_range: TimeRange
+        self, name: str, ref: Ref, time_range: TimeRange, by: str | None = None
     ) -> Calibration | NumericCalibration:
         entry, version = self._predictor(name, ref)
         state = self._scheduler.catch_up(entry.id)
-        records = self._report_records(entry, version, time_range)
-        return self._calibration(version, time_range, state, records)
+        known = self._segments(entry)
+        chosen = {} if by is None else named(known, by, entry.version)
+        records = self._report_records(entry, version, time_range, by=chosen)
+        return self._with_segments(version, time_range, state, records, known, chosen)
 
     def onset(self, entry: Entry) -> datetime | None:
         """When the fault began, if the version's alarm is firing."""
@@ -169,12 +189,14 @@ class Reports:
     ) -> Overview:
         entry, version = self._version(name, ref)
         state = self._scheduler.catch_up(entry.id)
-        records = self._report_records(entry, version, time_range, *_FLAG_COLUMNS)
+        known = self._segments(entry)
+        records = self._report_records(entry, version, time_range, *_FLAG_COLUMNS, by=known)
         drift = self._drift(entry, version, records)
         if "predict" not in version.operations:
             return Overview(None, None, drift)
         history = _history(version, records, periods)
-        return Overview(self._calibration(version, time_range, state, records), history, drift)
+        report = self._with_segments(version, time_range, state, records, known, known)
+        return Overview(report, history, drift)
 
     def comparison(self, name: str, ref: Ref, against: Ref, time_range: TimeRange) -> Comparison:
         (entry, ours), (other, theirs) = (self._version(name, each) for each in (ref, against))
@@ -234,7 +256,12 @@ class Reports:
         return entry, version
 
     def _report_records(
-        self, entry: Entry, version: Version, time_range: TimeRange, *more: str
+        self,
+        entry: Entry,
+        version: Version,
+        time_range: TimeRange,
+        *more: str,
+        by: Mapping[int, Segment],
     ) -> Records:
         columns, classes = [*_pair_columns(version), "status", *more], None
         if version.classes is None:
@@ -242,7 +269,7 @@ class Reports:
         elif len(version.classes) > 2:
             columns += ["group_key", "class_index", "label"]
             classes = Classes(version.classes)
-        return read_records(self._store, entry, time_range, columns, classes=classes)
+        return read_records(self._store, entry, time_range, columns, classes=classes, by=by)
 
     def _version(self, name: str, ref: Ref) -> tuple[Entry, Version]:
         """With every accepted outcome in its records."""
@@ -258,6 +285,49 @@ class Reports:
         return _compute_drift(
             entry, *records, baseline, traffic, has_probabilities=version.classes is not None
         )
+
+    def _segments(self, entry: Entry) -> dict[int, Segment]:
+        with self._store.read() as connection:
+            return segments.of_version(connection, entry.id)
+
+    def _with_segments(
+        self,
+        version: Version,
+        time_range: TimeRange,
+        state: MonitorState,
+        records: Records,
+        known: Mapping[int, Segment],
+        chosen: Mapping[int, Segment],
+    ) -> Calibration | NumericCalibration:
+        """The report, with the alarms of the `known` segments and reports on the `chosen`."""
+        report = self._calibration(version, time_range, state, records)
+        form: type[msgspec.Struct] = NumericSegmentReport
+        if isinstance(report, Calibration):
+            form, firing = SegmentReport, firing_segments(known, state.segments)
+            report = msgspec.structs.replace(report, firing_segments=firing)
+        if not chosen:
+            return report
+        by_segment: dict[str, dict[str, Any]] = defaultdict(dict)
+        n_within: dict[str, int] = defaultdict(int)
+        for key, own in Partition(chosen).parts(records.rows["segments"]):
+            rows, (name, value, _) = take(records.rows, own), chosen[key]
+            alarm = AlarmState(verdict=state.segments.get(key, Verdict()))
+            own_state = msgspec.structs.replace(state, alarm=alarm)
+            part = self._calibration(version, time_range, own_state, records._replace(rows=rows))
+            fields: dict[str, Any] = msgspec.structs.asdict(part) | {
+                "notes": tuple(note for note in part.notes if note not in report.notes),
+                "out_of_support_share": float(rows["out_of_support"].mean()) if len(own) else None,
+            }
+            by_segment[name][value] = form(
+                **{each: fields[each] for each in form.__struct_fields__}
+            )
+            n_within[name] += len(own)
+        notes = report.notes + tuple(
+            f"Records without a value of {quoted([name])} are in none of its segments: {n:,} here."
+            for name, within in n_within.items()
+            if (n := len(records.rows["made_at"]) - within)
+        )
+        return msgspec.structs.replace(report, by_segment=dict(by_segment), notes=notes)
 
     def _calibration(
         self, version: Version, time_range: TimeRange, state: MonitorState, records: Records

@@ -19,6 +19,7 @@ from chartwise.data.hints import NO_HINTS
 from chartwise.errors import InvalidInput, message, option_ref, quoted
 from chartwise_service import codecs
 from chartwise_service.codecs import forms
+from chartwise_service.codecs.media import ARROW, CSV
 from chartwise_service.infrastructure.executor import BoundedExecutor
 from chartwise_service.infrastructure.http import access
 from chartwise_service.infrastructure.http.contract import MODEL, Contract
@@ -26,6 +27,7 @@ from chartwise_service.infrastructure.http.requests import (
     AnyRequest,
     Query,
     VersionQuery,
+    header,
     parse_fields,
     parse_query,
     query_of,
@@ -37,14 +39,16 @@ from chartwise_service.infrastructure.names import parse_ref
 from chartwise_service.infrastructure.settings import Settings
 from chartwise_service.monitoring import replies
 from chartwise_service.monitoring.erasure import KeyType
+from chartwise_service.monitoring.log_reader import Selection
 from chartwise_service.monitoring.reports import DEFAULT_PERIODS, TimeRange
 from chartwise_service.monitoring.service import Monitoring
 from chartwise_service.monitoring.store.streams import MonitoringSettings
 from chartwise_service.registry.records import Version
 from chartwise_service.registry.routes import created, version_headers
-from chartwise_service.registry.service import Versions
+from chartwise_service.registry.service import Page, Versions
 
 T = TypeVar("T")
+_LOG_FILE_TYPES = (CSV, ARROW)
 Since = Annotated[
     datetime | None,
     Meta(description="Only predictions made from this time on. Without a zone, it is UTC."),
@@ -95,6 +99,12 @@ def _iso_time(name: str, given: object) -> str:
     )
 
 
+class CalibrationQuery(TimeRangeQuery, frozen=True):
+    by: Annotated[
+        str | None, Meta(description="A segment's name. Each of its values gets a report.")
+    ] = None
+
+
 class HistoryQuery(TimeRangeQuery, frozen=True):
     periods: Annotated[int, Meta(ge=2, le=1000, description="The maximum number of periods.")] = (
         DEFAULT_PERIODS
@@ -103,6 +113,34 @@ class HistoryQuery(TimeRangeQuery, frozen=True):
 
 class ComparisonQuery(TimeRangeQuery, frozen=True, kw_only=True):
     against: Annotated[str, Meta(description="The other version: a number, an alias or `latest`.")]
+
+
+class LogQuery(Query, frozen=True):
+    id: Annotated[str | None, Meta(description="Only the records of this id.")] = None
+    group: Annotated[str | None, Meta(description="Only the records of this group.")] = None
+    version: Annotated[
+        str | None, Meta(description="A number, an alias or `latest`. By default, all versions.")
+    ] = None
+    since: Since = None
+    until: Until = None
+    labelled: Annotated[
+        bool,
+        Meta(
+            description="Only records with an outcome. As CSV or Arrow, they are a training file: "
+            "each id once, with its group, its stored inputs and its `outcome`."
+        ),
+    ] = False
+    limit: Annotated[
+        Annotated[int, Meta(ge=1, le=1_000_000)] | None,
+        Meta(description="Most records in the reply. By default 100, or for a file all."),
+    ] = None
+    cursor: Annotated[
+        str,
+        Meta(
+            pattern=r"^([0-9]{1,18}-[0-9]{1,9})?$",
+            description="`next` of the previous reply, or its header `Chartwise-Next`.",
+        ),
+    ] = ""
 
 
 class Recalibrating(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -158,16 +196,18 @@ async def add_outcomes(
 @get(
     MODEL + "/calibration",
     contract=Contract(
-        "read", {200: replies.Calibration | replies.NumericCalibration}, query=TimeRangeQuery
+        "read", {200: replies.Calibration | replies.NumericCalibration}, query=CalibrationQuery
     ),
 )
 async def calibration(
     request: AnyRequest, monitoring: NamedDependency[Monitoring], name: FromPath[str]
 ) -> Response[Any]:
     """Report how well a version's recorded predictions match their outcomes."""
-    query = parse_time_range_query(request, TimeRangeQuery)
+    query = parse_time_range_query(request, CalibrationQuery)
     ref, report = parse_ref(query.version), monitoring.reports.calibration
-    return _with_version_headers(await monitoring.read(report, name, ref, query.time_range))
+    return _with_version_headers(
+        await monitoring.read(report, name, ref, query.time_range, query.by)
+    )
 
 
 @get(
@@ -210,6 +250,30 @@ async def comparison(
     return _with_version_headers(
         await monitoring.read(monitoring.reports.comparison, name, *refs, query.time_range)
     )
+
+
+@get(
+    MODEL + "/predictions",
+    contract=Contract(
+        "manage", {200: Page[replies.Record]}, query=LogQuery, file_types=_LOG_FILE_TYPES
+    ),
+)
+async def list_predictions(
+    request: AnyRequest, monitoring: NamedDependency[Monitoring], name: FromPath[str]
+) -> Response[bytes]:
+    """List recorded predictions with their outcomes, oldest first, or export a training file."""
+    query = parse_time_range_query(request, LogQuery)
+    media_type = codecs.choose_format(
+        header(request.scope, b"accept"), (codecs.JSON, *_LOG_FILE_TYPES)
+    )
+    ref = None if query.version is None else parse_ref(query.version)
+    time_range = TimeRange(query.since, query.until)
+    selection = Selection(
+        ref, time_range, query.id, query.group, query.labelled, query.limit, query.cursor
+    )
+    body, cursor = await monitoring.read(monitoring.log.read, name, selection, media_type)
+    headers = {"cache-control": "no-store"} | ({"chartwise-next": cursor} if cursor else {})
+    return Response(body, media_type=media_type, headers=headers)
 
 
 @post(
@@ -325,6 +389,7 @@ ROUTES = [
     calibration_history,
     drift,
     comparison,
+    list_predictions,
     recalibrate,
     get_monitoring,
     set_monitoring,

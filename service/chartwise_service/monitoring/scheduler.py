@@ -14,7 +14,7 @@ from chartwise_service.infrastructure.errors import Unavailable
 from chartwise_service.infrastructure.logs import log
 from chartwise_service.infrastructure.names import Ref, check_name
 from chartwise_service.monitoring import legacy
-from chartwise_service.monitoring.metrics import GaugeSnapshot, MonitoringMetrics
+from chartwise_service.monitoring.metrics import GaugeSnapshot, MonitoringMetrics, SegmentGauges
 from chartwise_service.monitoring.monitor import (
     CHUNK_ROWS,
     Monitor,
@@ -22,7 +22,13 @@ from chartwise_service.monitoring.monitor import (
     RunningSums,
     is_classifier,
 )
-from chartwise_service.monitoring.store import MonitoringStore, clock, predictions, streams
+from chartwise_service.monitoring.store import (
+    MonitoringStore,
+    clock,
+    predictions,
+    segments,
+    streams,
+)
 from chartwise_service.monitoring.store.clock import NEVER
 from chartwise_service.monitoring.store.streams import MonitoringSettings, Stream
 from chartwise_service.registry import store as registry_store
@@ -40,6 +46,7 @@ class Scheduler:
     ) -> None:
         self._store, self._catalog, self._metrics = store, catalog, metrics
         self._snapshots: dict[int, tuple[str | None, dict[str, float | None]]] = {}
+        self._segment_gauges: dict[int, tuple[str | None, list[SegmentGauges]]] = {}
         self._has_run = False
 
     def settings(self, name: str) -> MonitoringSettings:
@@ -47,7 +54,7 @@ class Scheduler:
             registry_store.model_index(connection, check_name(name)).require_model()
             return streams.load_settings(connection, name)
 
-    def configure(self, name: str, changes: dict[str, float | None]) -> MonitoringSettings:
+    def configure(self, name: str, changes: dict[str, float | bool | None]) -> MonitoringSettings:
         with self._store.locked(check_name(name)) as connection:
             registry_store.model_index(connection, name).require_model()
             settings = msgspec.structs.replace(streams.load_settings(connection, name), **changes)
@@ -140,6 +147,7 @@ class Scheduler:
                 if len(times := rows["made_at"]):
                     predictions.delete_up_to(connection, current.version_id, int(times[-1]))
                     return False
+                segments.remove(connection, current.version_id)
                 streams.remove(connection, current.version_id)
         return True
 
@@ -154,11 +162,24 @@ class Scheduler:
                 if (known := self._snapshots.get(key)) is None or known[0] != state:
                     known = state, _gauges(connection, key, MonitorState.decode(state))
                 snapshots[key] = known
+            self._publish_segments(connection, published, states)
         self._snapshots = snapshots
         self._metrics.calibration.publish(
             GaugeSnapshot(stream.model, stream.version or 0, min(now, stream.due_at) / 1e6, values)
             for stream, (_, values) in zip(published, snapshots.values(), strict=True)
         )
+
+    def _publish_segments(
+        self, connection: sa.Connection, published: list[Stream], states: dict[int, str]
+    ) -> None:
+        gauges = {}
+        for stream in published:
+            state = states.get(key := stream.version_id)
+            if (known := self._segment_gauges.get(key)) is None or known[0] != state:
+                known = state, _segment_gauges(connection, stream, MonitorState.decode(state))
+            gauges[key] = known
+        self._segment_gauges = gauges
+        self._metrics.segments.publish(each for _, own in gauges.values() for each in own)
 
     def _streams_to_publish(self, all_streams: list[Stream]) -> list[Stream]:
         """The aliased versions, and those others of each model that recorded last."""
@@ -171,6 +192,17 @@ class Scheduler:
         return published + [
             stream for rest in others.values() for stream in rest[:_MAX_UNALIASED_VERSIONS]
         ]
+
+
+def _segment_gauges(
+    connection: sa.Connection, stream: Stream, state: MonitorState
+) -> list[SegmentGauges]:
+    known = segments.of_version(connection, stream.version_id) if state.segments else {}
+    return [
+        SegmentGauges([stream.model, str(stream.version), *known[key][:2]], verdict.status)
+        for key, verdict in state.segments.items()
+        if key in known
+    ]
 
 
 def _gauges(

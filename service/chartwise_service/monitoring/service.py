@@ -5,10 +5,10 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from chartwise import Model
-from chartwise.errors import id_ref, message
+from chartwise.errors import InvalidInput, id_ref, message
 from chartwise.numerics.arrays import Outputs
 from chartwise_service.codecs import Decoded, PredictForm
 from chartwise_service.infrastructure.database.engine import Database
@@ -20,12 +20,15 @@ from chartwise_service.infrastructure.metrics import Metrics
 from chartwise_service.infrastructure.object_store import ObjectStore
 from chartwise_service.infrastructure.settings import Settings
 from chartwise_service.monitoring.erasure import Eraser
+from chartwise_service.monitoring.inputs import Inputs
+from chartwise_service.monitoring.log_reader import LogReader
 from chartwise_service.monitoring.metrics import MonitoringMetrics
 from chartwise_service.monitoring.outcomes import Outcomes, finish_staged_batches
 from chartwise_service.monitoring.prediction_log import LogResult, NotRecorded, PredictionLog
 from chartwise_service.monitoring.recalibration import Recalibrator
 from chartwise_service.monitoring.reports import Reports
 from chartwise_service.monitoring.scheduler import Scheduler
+from chartwise_service.monitoring.segments import RowSegments
 from chartwise_service.monitoring.shadow import ShadowScorer
 from chartwise_service.monitoring.store import MonitoringStore
 from chartwise_service.registry.cache import ModelCache
@@ -39,6 +42,7 @@ T = TypeVar("T")
 _SCHEDULER_SECONDS = 2.0
 _FORGET_SECONDS = 0.5
 _SHADOW_DRAIN_SECONDS = 3.0
+_MAX_INLINE_SEGMENT_CELLS = 200
 
 
 class Monitoring:
@@ -61,6 +65,7 @@ class Monitoring:
         )
         self._shadow = ShadowScorer(catalog, cache, self._prediction_log, metrics)
         self.outcomes = Outcomes(store)
+        self.log = LogReader(store)
         self.eraser = Eraser(store, catalog, objects, limits)
         self.scheduler = Scheduler(store, catalog, metrics)
         self.reports = Reports(store, self.scheduler, metrics)
@@ -81,10 +86,21 @@ class Monitoring:
         if ids is None or mode == "off":
             return {"recorded": False}
         result, is_required = LogResult(), mode == "required"
+        segments = await _row_segments(request.segments, len(ids)) if request.segments else None
         try:
             await self._prediction_log.record(
-                entry, outputs, ids, request.groups, result, is_atomic=is_required
+                entry,
+                outputs,
+                ids,
+                request.groups,
+                result,
+                is_atomic=is_required,
+                segments=segments,
+                inputs=Inputs(model, request),
             )
+        except InvalidInput as error:
+            self._count_recorded(result, len(ids), error.code)
+            raise
         except NotRecorded as error:
             self._count_recorded(result, len(ids), error.reason)
             if is_required:
@@ -93,7 +109,7 @@ class Monitoring:
             self._count_recorded(result, len(ids), "conflict")
             if is_required and result.conflicts:
                 raise _conflict_error(entry, _conflicting_ids(ids, result))
-            self._shadow.submit(entry, model, request, result)
+            self._shadow.submit(entry, model, request, result, segments)
         if result.conflicts:
             return {"recorded": False, "conflicts": _conflicting_ids(ids, result)}
         return {"recorded": result.n_recorded == len(ids)}
@@ -137,6 +153,12 @@ class Monitoring:
         """Apply the batches of outcomes whose request was interrupted."""
         deadline = time.monotonic() + _SCHEDULER_SECONDS
         await asyncio.to_thread(finish_staged_batches, self.store, deadline=deadline)
+
+
+async def _row_segments(given: dict[str, Any], n_rows: int) -> RowSegments:
+    if n_rows * len(given) <= _MAX_INLINE_SEGMENT_CELLS:
+        return RowSegments.of(given, n_rows)
+    return await asyncio.to_thread(RowSegments.of, given, n_rows)
 
 
 def _conflicting_ids(ids: list[str], result: LogResult) -> list[str]:

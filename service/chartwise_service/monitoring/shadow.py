@@ -12,6 +12,7 @@ from chartwise_service.codecs import Decoded, PredictForm
 from chartwise_service.infrastructure.logs import log
 from chartwise_service.monitoring.metrics import MonitoringMetrics
 from chartwise_service.monitoring.prediction_log import LogResult, NotRecorded, PredictionLog
+from chartwise_service.monitoring.segments import RowSegments
 from chartwise_service.registry.cache import ModelCache
 from chartwise_service.registry.catalog import Catalog
 from chartwise_service.registry.records import Entry
@@ -31,6 +32,7 @@ class _Request(NamedTuple):
     served: LogResult
     """That of the version that answered."""
     cells: int
+    segments: RowSegments | None
 
 
 class ShadowScorer:
@@ -50,7 +52,12 @@ class ShadowScorer:
         self._scorer: asyncio.Task[None] | None = None
 
     def submit(
-        self, served: Entry, model: Model, request: Decoded[PredictForm], result: LogResult
+        self,
+        served: Entry,
+        model: Model,
+        request: Decoded[PredictForm],
+        result: LogResult,
+        segments: RowSegments | None,
     ) -> None:
         entry = self._catalog.find(served.model, SHADOW)
         if entry is None or entry == served or request.table is None or request.ids is None:
@@ -62,7 +69,9 @@ class ShadowScorer:
             self._count(entry.model, "dropped", result.n_recorded)
             return
         self._cells += cells
-        self._queue[entry].append(_Request(request, model.features, request.ids, result, cells))
+        self._queue[entry].append(
+            _Request(request, model.features, request.ids, result, cells, segments)
+        )
         if self._scorer is None:
             self._scorer = asyncio.create_task(self._score_queue())
 
@@ -99,7 +108,14 @@ class ShadowScorer:
             skip = set(request.served.conflicts)
             try:
                 await self._prediction_log.record(
-                    entry, outputs, ids, groups, result, skip=skip, is_shadow=True
+                    entry,
+                    outputs,
+                    ids,
+                    groups,
+                    result,
+                    skip=skip,
+                    is_shadow=True,
+                    segments=request.segments,
                 )
                 reason = "conflict"
             except NotRecorded:

@@ -117,7 +117,4 @@ def _alarms(
     """As the scheduler last left them, so that no list reads any records."""
     number_of = {index.entries[number].id: number for number in numbers}
     states = streams.states(connection, number_of)
-    return {
-        number_of[key]: MonitorState.decode(text).alarm.verdict.status
-        for key, text in states.items()
-    }
+    return {number_of[key]: MonitorState.decode(text).worst_status for key, text in states.items()}

@@ -57,9 +57,9 @@ def one_request(server, model, path, operation="predict", **query):
 
 
 def test_every_option_for_files_is_a_flag():
-    flags = {*FILE_OPTIONS, "segment"} - {"metadata"}
-
-    assert flags == {*FileOptions.__struct_fields__} - {"holds"}
+    # `segment` is a flag of `predict` and of `evaluate` only, as a fit takes none.
+    shared = {*FileOptions.__struct_fields__} - {"holds", "segment"}
+    assert FILE_OPTIONS.keys() - {"metadata"} == shared
 
 
 def test_a_version_is_fitted_listed_and_promoted(server, model):

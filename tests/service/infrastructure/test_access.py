@@ -19,7 +19,7 @@ USES = (
     r"|outcomes|infer|inspect|geometry/\w+)"
 )
 TRIES_ROW = "/ui/models/x/versions/x"
-SHOWS_ROWS = r".*/(fitted|artifact)"
+SHOWS_ROWS = r".*/(fitted|artifact|predictions)"
 
 
 def least_scope(method, path):

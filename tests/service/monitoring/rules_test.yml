@@ -42,6 +42,26 @@ tests:
           - {labels: '{alertname="ChartwiseIntervalsTooNarrow"}', value: 1}
       - {expr: *firing, eval_time: 45m}
 
+  - name: segments that fire on two replicas are one alert, for the promoted version only
+    interval: 1m
+    input_series:
+      - *alive
+      - {series: 'chartwise_alias{model="m",alias="production",version="1"}', values: 1x5}
+      - {series: 'chartwise_calibration_segment_alarm{instance="a",model="m",version="1",segment="site",value="east"}', values: 0 1x5}
+      - {series: 'chartwise_calibration_segment_alarm{instance="b",model="m",version="1",segment="site",value="east"}', values: 0 1x5}
+      - {series: 'chartwise_calibration_segment_alarm{model="m",version="1",segment="site",value="west"}', values: 0x5}
+      - {series: 'chartwise_calibration_segment_alarm{model="m",version="2",segment="site",value="west"}', values: 1x5}
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: ChartwiseSegmentMiscalibrated
+        exp_alerts:
+          - exp_labels: {model: m, version: "1", segment: site, severity: warning}
+            exp_annotations:
+              summary: The probabilities of m version 1 are no longer true for 1 of the values of site.
+              runbook_url: docs/alerts.md#chartwisesegmentmiscalibrated
+    promql_expr_test:
+      - {expr: *firing, eval_time: 0m}
+
   - name: a shadow and a version in use warn, and one that an alias merely keeps does not
     interval: 1m
     input_series:

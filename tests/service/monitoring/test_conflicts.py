@@ -137,6 +137,15 @@ def test_of_answers_that_race_across_replicas_exactly_one_is_recorded(start, sto
             stored = {row["id_key"]: row["value"] for row in store.rows()["predictions"]}
             assert [[stored[as_key(key)]]] == [r["probability"] for r in replies if r["recorded"]]
 
+    first.configure(store_inputs=True)
+    first.predict(["kept"], [A], segments={"site": ["east"]})
+    refusal(replicas[1], ["other", "kept"], [A, B])
+    replicas[1].predict(["kept"], [A], segments={"site": ["west"]}, record="required")
+    (record,) = replicas[1].get("predictions", id="kept")["items"]
+    assert (record["segments"], list(record["inputs"].values())) == ({"site": "east"}, A)
+    assert n_records(first) == 11
+    assert [row["n_rows"] for row in store.rows()["segments"]] == [1]
+
 
 @pytest.mark.parametrize(
     ("spec", "y"),

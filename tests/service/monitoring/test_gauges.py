@@ -36,6 +36,7 @@ def test_the_gauges_follow_the_window_as_it_narrows_and_widens(model):
 
     assert model.configure(window=1) == {
         "outcome_wait": 14 * 86_400,
+        "store_inputs": False,
         "window": 1,
         "retention": None,
     }

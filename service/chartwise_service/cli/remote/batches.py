@@ -1,6 +1,5 @@
 """Sending a file's rows in batches, and joining the answers."""
 
-import re
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
@@ -12,7 +11,7 @@ import msgspec
 from chartwise import ChartwiseError
 from chartwise_service.cli.remote.connection import Connection
 from chartwise_service.cli.remote.failures import Refused, Rows
-from chartwise_service.cli.remote.requests import as_form, model_path
+from chartwise_service.cli.remote.requests import as_form, model_path, split_header
 from chartwise_service.cli.remote.spool import Spool
 from chartwise_service.cli.remote.tables import Preparer, as_fields
 from chartwise_service.codecs import FileOptions
@@ -21,7 +20,6 @@ from chartwise_service.codecs.media import CSV
 from chartwise_service.registry.records import Facts
 
 _MAX_CELLS = 1 << 21
-_HEADER = re.compile(rb'(?:"[^"]*"|[^"\n])*+\n')
 
 
 class Batches:
@@ -86,8 +84,7 @@ class Batches:
                 raise _in_file(refusal, _rows(batch)) from None
             if records_later:
                 spool.add(batch)
-            header = _HEADER.match(text)
-            yield text[header.end() :] if self.n_rows and header else text
+            yield split_header(text)[1] if self.n_rows else text
             start += size
             self.n_rows += size
 
@@ -103,6 +100,8 @@ class Batches:
     def _send(self, batch: Part, changes: dict[str, Any]) -> bytes:
         ids = batch.ids or (batch.table.file and batch.table.file.row_names)
         fields = self._fields | changes | {"ids": ids, "groups": batch.groups}
+        if fields.get("record", "off") != "off":
+            fields["segments"] = batch.segments
         form = as_form(fields | as_fields(batch.table))
         query, headers = {"version": self._number}, {"Accept": CSV}
         reply = self._service.send("POST", self._path, params=query, headers=headers, **form)

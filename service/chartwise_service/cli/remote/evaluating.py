@@ -86,11 +86,13 @@ def paragraphs(report: dict[str, Any]) -> Iterator[str]:
             for row, counts in zip(rows, report["confusion"], strict=True):
                 row += map(_cell, counts)
         yield tabulated(header, rows)
-    notes = [*report.get("faults", ()), *report["notes"]] + [
-        f"{title}: {note}" for title, part in parts for note in part["notes"]
-    ]
+    notes = _notes(report) + [f"{title}: {note}" for title, part in parts for note in _notes(part)]
     if notes:
         yield "\n".join(map(printable, notes))
+
+
+def _notes(report: dict[str, Any]) -> list[str]:
+    return [*report.get("faults", ()), *report["notes"]]
 
 
 def _label(figures: dict[str, Any]) -> str:

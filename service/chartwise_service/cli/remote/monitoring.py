@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from chartwise_service.cli.remote.evaluating import paragraphs
+from chartwise_service.cli.remote.failures import printable
 from chartwise_service.cli.remote.options import JSON_OPTION, remote_command
+from chartwise_service.cli.remote.registry import tabulated
 from chartwise_service.cli.remote.requests import given, model_path
 
 if TYPE_CHECKING:
@@ -16,19 +18,27 @@ if TYPE_CHECKING:
 @remote_command("alarm")
 @click.argument("model")
 @click.option("--version", default="production", show_default=True, help="A number or an alias.")
+@click.option("--by", metavar="SEGMENT", help="Show the alarm of each value of this segment.")
 @JSON_OPTION
-def alarm(service: "Connection", model: str, version: str, as_json: bool) -> None:
+def alarm(service: "Connection", model: str, version: str, by: str | None, as_json: bool) -> None:
     """Show whether the calibration alarm of MODEL is firing, since when and which way."""
     # The alarm covers every outcome whatever the range, so an empty one spares reading them.
-    query = {"version": version, "until": "1970-01-01"}
+    query = {"version": version, "until": "1970-01-01"} | ({} if by is None else {"by": by})
     report = service.json("GET", model_path(model, "calibration"), params=query)
     if (status := report.get("alarm")) is None:
         raise click.ClickException(
             f"Version {report['version']} of {model} predicts a number, so it has no alarm. "
             "`chartwise calibration` shows its errors."
         )
+    by_segment = {
+        name: {value: part["alarm"] for value, part in values.items()}
+        for name, values in report.get("by_segment", {}).items()
+    }
+    # An older server has no segments.
+    firing = report.get("firing_segments", [])
     if as_json:
-        click.echo(json.dumps(status))
+        segments = {"firing_segments": firing, "by_segment": by_segment}
+        click.echo(json.dumps(status | {name: each for name, each in segments.items() if each}))
         return
     verb = "is" if status["firing"] else "is not"
     click.echo(f"The alarm of {model}, version {report['version']}, {verb} firing.")
@@ -40,6 +50,18 @@ def alarm(service: "Connection", model: str, version: str, as_json: bool) -> Non
         click.echo(f"Fired at the prediction of: {_minute(status['fired_time'])}")
     if oldest := report["waiting"]["behind"]:
         click.echo(f"Oldest prediction that awaits an outcome: {_minute(oldest)}")
+    for each in firing:
+        where = printable(f"{each['segment']}={each['value']}")
+        click.echo(f"Firing for {where}: {_fault(each['alarm'])}")
+    for name, alarms in by_segment.items():
+        rows = [(value, f"{each['n']:,}", _fault(each)) for value, each in alarms.items()]
+        click.echo("\n" + tabulated((printable(name).upper(), "OUTCOMES", "ALARM"), rows))
+
+
+def _fault(status: dict[str, Any]) -> str:
+    if not status["firing"]:
+        return "quiet"
+    return f"{status['direction'].replace('_', ' ')} since about {_minute(status['onset'])}"
 
 
 @remote_command("calibration")
@@ -48,6 +70,7 @@ def alarm(service: "Connection", model: str, version: str, as_json: bool) -> Non
 @click.option("--since", metavar="TIME", help="Only predictions from this time on, in ISO 8601.")
 @click.option("--until", metavar="TIME", help="Only predictions made before this time.")
 @click.option("--min-age", type=float, metavar="SECONDS", help="Leave out younger predictions.")
+@click.option("--by", metavar="SEGMENT", help="Also report on each value of this segment.")
 @JSON_OPTION
 def calibration(service: "Connection", model: str, as_json: bool, **query: Any) -> None:
     """Report how well the recorded predictions of MODEL match their outcomes."""

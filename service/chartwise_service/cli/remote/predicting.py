@@ -48,6 +48,12 @@ _ROWS_OPTIONS = together(
 @_ROWS_OPTIONS
 @file_options("group")
 @click.option(
+    "--segment",
+    metavar="COLUMN",
+    multiple=True,
+    help="A column to monitor calibration by. It may be a feature. May be repeated.",
+)
+@click.option(
     "--include",
     type=click.Choice(["details", "interval", "explanation"]),
     multiple=True,
@@ -70,6 +76,8 @@ def predict(service: "Connection", **options: Any) -> None:
       chartwise predict risk new.csv --id sample -o answers.csv
     """
     if options["id"] is None:
+        if options["segment"]:
+            raise click.UsageError("--segment needs --id, as only rows with ids are recorded.")
         # The names of a file's samples are echoed, but not recorded.
         options["record"] = "off"
     _answer(service, "predict", **options)

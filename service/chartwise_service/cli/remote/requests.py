@@ -1,8 +1,11 @@
 """The paths and bodies of requests."""
 
 import json
+import re
 from typing import Any
 from urllib.parse import quote
+
+_HEADER = re.compile(rb'(?:"[^"]*"|[^"\n])*+\n')
 
 
 def model_path(name: str, *rest: object) -> str:
@@ -21,3 +24,9 @@ def as_form(fields: dict[str, Any]) -> dict[str, Any]:
     files = {name: (name, fields.pop(name)) for name in ("file", "metadata") if name in fields}
     texts = {name: v if isinstance(v, str) else json.dumps(v) for name, v in fields.items()}
     return {"files": files, "data": texts}
+
+
+def split_header(csv: bytes) -> tuple[bytes, bytes]:
+    """A CSV reply's header, whose names may hold line ends, and its rows."""
+    end = found.end() if (found := _HEADER.match(csv)) else 0
+    return csv[:end], csv[end:]

@@ -25,9 +25,12 @@ class Spool:
         self._names: tuple[str, ...] | None = None
         self._declared: dict[int, Declared] = {}
         self._coded: set[int] = set()
+        self._segments: list[str] = []
         # Without a name, it is a temporary file.
         self._database = sqlite3.connect("")
-        self._database.execute("CREATE TABLE spooled (place, id, subject, numbers, texts)")
+        self._database.execute(
+            "CREATE TABLE spooled (place, id, subject, numbers, texts, segments)"
+        )
         self._database.execute("CREATE INDEX by_place ON spooled (place)")
 
     def add(self, part: Part) -> None:
@@ -47,16 +50,18 @@ class Spool:
             msgspec.msgpack.encode(dict(zip(table.levels, cells, strict=True)))
             for cells in zip(*columns, strict=True)
         )
-        rows = zip_longest(places, ids, part.groups or [], numbers, texts)
-        self._database.executemany("INSERT INTO spooled VALUES (?, ?, ?, ?, ?)", rows)
+        self._segments = list(segments := part.segments or {})
+        values = map(msgspec.msgpack.encode, zip(*segments.values(), strict=True))
+        rows = zip_longest(places, ids, part.groups or [], numbers, texts, values)
+        self._database.executemany("INSERT INTO spooled VALUES (?, ?, ?, ?, ?, ?)", rows)
 
     def shuffled(self, max_rows: int) -> Iterator[Part]:
         """The rows of one id keep their order, so that its first record still stands."""
         found = self._database.execute(
-            "SELECT id, subject, numbers, texts FROM spooled ORDER BY place, rowid"
+            "SELECT id, subject, numbers, texts, segments FROM spooled ORDER BY place, rowid"
         )
         while rows := found.fetchmany(max_rows):
-            ids, groups, numbers, texts = map(list, zip(*rows, strict=True))
+            ids, groups, numbers, texts, packed = map(list, zip(*rows, strict=True))
             values = np.frombuffer(bytearray().join(numbers)).reshape(len(ids), -1)
             by_row: list[dict[int, Cell]] = [
                 _DECODER.decode(text or _NO_TEXTS) for text in texts if self._coded
@@ -67,7 +72,9 @@ class Spool:
                 cells = [row.get(at, cell) for row, cell in zip(by_row, plain, strict=True)]
                 levels[at], values[:, at] = coded_cells(cells)
             table = Table(values, self._names, levels, self._declared)
-            yield Part(0, table, ids, None if groups[0] is None else groups)
+            columns = zip(*map(_DECODER.decode, filter(None, packed)), strict=True)
+            segments = dict(zip(self._segments, map(list, columns), strict=True))
+            yield Part(0, table, ids, None if groups[0] is None else groups, segments or None)
 
     def close(self) -> None:
         self._database.close()

@@ -61,6 +61,7 @@ class Part(NamedTuple):
     table: Table
     ids: list[str] | None
     groups: list[str] | None
+    segments: dict[str, list[str]] | None = None
 
     def take(self, start: int, end: int | None = None) -> "Part":
         rows = slice(start, end)
@@ -70,7 +71,8 @@ class Part(NamedTuple):
             table, values=table.values[rows], file=file, first_row=self.first_row + start
         )
         ids, groups = self.ids and self.ids[rows], self.groups and self.groups[rows]
-        return Part(self.first_row + start, table, ids, groups)
+        segments = self.segments and {name: v[rows] for name, v in self.segments.items()}
+        return Part(self.first_row + start, table, ids, groups, segments)
 
 
 def read_in_parts(
@@ -93,7 +95,7 @@ def read_in_parts(
         except ChartwiseError as error:
             raise error.shifted(first_row) from None
         table = replace(content["table"], first_row=first_row)
-        return Part(first_row, table, content.get("ids"), content.get("groups"))
+        return Part(first_row, table, *map(content.get, ("ids", "groups", "segments")))
 
     if _is_container(file):
         yield read(unpacked(file.read(), _NO_LIMITS), 0)

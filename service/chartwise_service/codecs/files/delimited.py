@@ -30,7 +30,7 @@ from chartwise_service.codecs.files.skip_rows import (
     without_clutter,
 )
 from chartwise_service.codecs.forms import FileOptions
-from chartwise_service.codecs.text import as_utf8, whole_lines
+from chartwise_service.codecs.text import as_utf8, unescape_formulas, whole_lines
 
 _BLOCK_BYTES = 1 << 20
 
@@ -131,7 +131,7 @@ def _has_labels(names: list[str], first_row: list[str], numeric: list[bool]) -> 
 
 
 def _as_text(data: bytes) -> bytes:
-    data = as_utf8(data)
+    data = unescape_formulas(as_utf8(data))
     if b"\0" in data[:4096]:
         raise Undecodable("The file is in no format that is read here: it holds zero bytes.")
     return data if b"\n" in data else data.replace(b"\r", b"\n")

@@ -15,6 +15,8 @@ from pathlib import Path
 KEY_START, KEY_END = b"\xfe", b"\xff"
 """Stored keys lie between these, which no UTF-8 contains."""
 _KEY = re.compile(b"%b[^%b%b]+%b" % (KEY_START, KEY_START, KEY_END, KEY_END))
+_MAX_SEARCHES = 4
+"""Up to here, a pass over the file for each key is quicker than one that stops at every key."""
 
 
 def may_contain(path: str, keys: Iterable[bytes]) -> bool:
@@ -26,4 +28,6 @@ if __name__ == "__main__":
     wanted = set(_KEY.findall(sys.stdin.buffer.read()))
     with Path(sys.argv[1]).open("rb") as file:
         content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    if len(wanted) <= _MAX_SEARCHES:
+        sys.exit(any(content.find(key) >= 0 for key in wanted))
     sys.exit(any(match[0] in wanted for match in _KEY.finditer(content)))

@@ -117,6 +117,7 @@ monitoring_settings = Table(
     Column("outcome_wait", Double, nullable=False),
     Column("window", Double, nullable=False),
     Column("retention", Double),
+    Column("store_inputs", Boolean),
 )
 
 # A stream is the predictions of one version. No foreign key ties the tables below to the
@@ -162,6 +163,9 @@ predictions = Table(
     Column("outcome", Double),
     # Half the width of a regression's 95% prediction interval, which is centred on `value`.
     Column("margin", Double),
+    # Ids in `segments`, and the row's cells as MessagePack. Whatever deletes a record takes both.
+    Column("segments", Text),
+    Column("inputs", LargeBinary),
     Index("predictions_by_id", "id_key", "version_id", unique=True),
     Index(
         "predictions_by_group",
@@ -172,6 +176,28 @@ predictions = Table(
         postgresql_where=text("group_key IS NOT NULL"),
     ),
     sqlite_with_rowid=False,
+)
+
+segments = Table(
+    "segments",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("version_id", Integer, nullable=False),
+    # Its name and value.
+    Column("key", LargeBinary, nullable=False),
+    # The records that are in it.
+    Column("n_rows", BigInteger, nullable=False),
+    Index("segments_by_version", "version_id"),
+    sqlite_autoincrement=True,
+)
+
+# JSON: the alarms of all of a version's segments, once they have passed the records up to `at`.
+segment_checkpoints = Table(
+    "segment_checkpoints",
+    metadata,
+    Column("version_id", Integer, primary_key=True),
+    Column("at", BigInteger, primary_key=True),
+    Column("state", Text, nullable=False),
 )
 
 # A batch of outcomes that is too large for one transaction. Its row goes after its last outcome.

@@ -73,7 +73,7 @@ def _refuse_unused(scope: Scope, contract: Contract) -> None:
         raise InvalidInput(message("This route takes no query parameters; leave out {}.", names))
     bodies = contract.replies.values()
     if not contract.gives_files and any(body and not isinstance(body, Media) for body in bodies):
-        codecs.choose_format(header(scope, b"accept"), (codecs.JSON,))
+        codecs.choose_format(header(scope, b"accept"), (codecs.JSON, *contract.file_types))
 
 
 def require(scope: Scope, access: Access) -> None:

@@ -35,6 +35,8 @@ class Contract:
     """Whether `body` is a form that a table file can stand in for."""
     gives_files: bool = False
     """Whether `Accept` selects the format of the reply."""
+    file_types: tuple[str, ...] = ()
+    """The formats that `Accept` selects besides JSON, if they are not those of `gives_files`."""
     has_binary_tensors: bool = False
     """Whether raw cells may follow the JSON of the request and of the reply."""
     example: Any = None

@@ -226,7 +226,7 @@ def _bodies(contract: Contract, schemas: _Schemas) -> Json:
 def _response(status: int, contract: Contract, schemas: _Schemas) -> Json:
     response: Json = {"description": HTTPStatus(status).phrase}
     if (body := contract.replies[status]) is not None:
-        files = Media(tuple(codecs.REPLY_TYPES) if contract.gives_files else ())
+        files = Media(tuple(codecs.REPLY_TYPES) if contract.gives_files else contract.file_types)
         response["content"] = _content(files, schemas) | _content(body, schemas)
         if contract.has_binary_tensors:
             response["content"] |= _content(_BYTES, schemas)

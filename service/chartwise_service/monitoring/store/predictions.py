@@ -50,9 +50,10 @@ _TYPES: dict[str, ColumnType] = {
     "standing": "integer",
     "label": "json",
     "outcome": "real",
+    "segments": "text",
+    "inputs": "bytes",
 }
-_ALL_TYPES = tuple(_TYPES.values())
-_ALL_COLUMNS = ", ".join(_TYPES)
+_ALL_TYPES, _ALL_COLUMNS = tuple(_TYPES.values()), tuple(_TYPES)
 # `insert` leaves it out, so that a classifier's records do not pay for it.
 _TYPES["margin"] = "real"
 ANSWER_COLUMNS = (
@@ -80,12 +81,22 @@ def as_key(text: str) -> bytes:
     return KEY_START + key + KEY_END
 
 
+def key_text(key: bytes) -> str:
+    """The id or group of a key, or what is known of a long one."""
+    if key[1:2] == b"\x80":
+        return "sha256:" + key[2:-1].decode()
+    return key[1:-1].decode(errors="replace")
+
+
 def insert(connection: sa.Connection, rows: Sequence[tuple[Any, ...]]) -> None:
-    """Each row is a version's id, a time, `ANSWER_COLUMNS`, a standing, a label and an outcome."""
-    for table, values in values_table(connection, _ALL_TYPES, rows):
-        sql = (
-            f"INSERT {or_fail(connection)} INTO predictions ({_ALL_COLUMNS}) SELECT * FROM {table}"
-        )
+    """Each row is a version's id, a time, `ANSWER_COLUMNS`, a standing, a label and an outcome.
+
+    Segments and inputs follow in all of the rows, or in none.
+    """
+    width = len(rows[0]) if rows else 0
+    columns = ", ".join(_ALL_COLUMNS[:width])
+    for table, values in values_table(connection, _ALL_TYPES[:width], rows):
+        sql = f"INSERT {or_fail(connection)} INTO predictions ({columns}) SELECT * FROM {table}"
         execute(connection, sql, *values)
 
 

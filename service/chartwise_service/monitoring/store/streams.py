@@ -1,6 +1,6 @@
 """Each version's stream of predictions, with its monitor's stored state and settings.
 
-`last_recorded_at`, `extend` and `save` run in every commit of predictions or outcomes, so they
+`recording_state`, `extend` and `save` run in every commit of predictions or outcomes, so they
 bypass SQLAlchemy.
 """
 
@@ -11,7 +11,7 @@ import msgspec
 import sqlalchemy as sa
 from msgspec import Meta
 
-from chartwise_service.infrastructure.database.bulk import execute, scalar
+from chartwise_service.infrastructure.database.bulk import execute
 from chartwise_service.infrastructure.database.engine import upsert
 from chartwise_service.infrastructure.database.tables import (
     monitoring_settings,
@@ -46,12 +46,21 @@ def last_recorded_at(
     connection: sa.Connection, version_id: int, model: str, version: int
 ) -> int | None:
     """When a version last recorded, 0 if it never has, or None if it is deleted."""
+    return recording_state(connection, version_id, model, version)[0]
+
+
+def recording_state(
+    connection: sa.Connection, version_id: int, model: str, version: int
+) -> tuple[int | None, bool | None]:
+    """`last_recorded_at`, and whether the model stores inputs. A second query would cost more."""
     sql = (
-        "SELECT coalesce(last_at, 0) FROM versions LEFT JOIN streams ON version_id = id "
+        "SELECT coalesce(last_at, 0), store_inputs FROM versions "
+        "LEFT JOIN streams ON version_id = id "
+        "LEFT JOIN monitoring_settings AS settings ON settings.model = versions.model "
         "WHERE id = ? AND versions.model = ? AND version = ?"
     )
-    last_at: int | None = scalar(connection, sql, version_id, model, version)
-    return last_at
+    rows = execute(connection, sql, version_id, model, version).fetchall()
+    return rows[0] if rows else (None, None)
 
 
 def extend(connection: sa.Connection, version_id: int, model: str, last_at: int, due: int) -> None:
@@ -88,7 +97,7 @@ def mark_due(connection: sa.Connection, model: str, now: int) -> None:
 
 
 class MonitoringSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """A model's settings, in seconds. What a request leaves out stays as it is."""
+    """A model's settings. Times are in seconds. What a request leaves out stays as it is."""
 
     outcome_wait: Annotated[
         float, Meta(ge=0, le=_CENTURY, description="How long the alarm waits for an outcome.")
@@ -100,13 +109,16 @@ class MonitoringSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True
         Annotated[float, Meta(gt=0, le=_CENTURY)] | None,
         Meta(description="The age at which records are deleted. With null, they are kept."),
     ] = None
+    store_inputs: Annotated[
+        bool, Meta(description="Whether new records hold their rows too, for the log to export.")
+    ] = False
 
 
 def load_settings(connection: sa.Connection, model: str) -> MonitoringSettings:
     row = connection.execute(monitoring_settings.select().filter_by(model=model)).first()
     if row is None:
         return MonitoringSettings()
-    return MonitoringSettings(row.outcome_wait, row.window, row.retention)
+    return MonitoringSettings(row.outcome_wait, row.window, row.retention, bool(row.store_inputs))
 
 
 def save_settings(connection: sa.Connection, model: str, settings: MonitoringSettings) -> None:

@@ -1,0 +1,24 @@
+import pytest
+
+from tests.service.monitoring.monitored import LOGISTIC, MonitoredModel
+from tests.service.monitoring.test_segments import opposite_sites
+from tests.service.ui.browsing import HOSTILE, Visitor
+
+pytestmark = pytest.mark.setups("folder")
+
+
+def test_a_firing_segment_turns_the_pages_red(server, name, page):
+    model, visitor = MonitoredModel(server, name, LOGISTIC), Visitor(page, server)
+    ids, _, _, y = opposite_sites(model)
+    model.label(ids, y)
+    model.traffic(4, segments={HOSTILE[0]: [text[:200] for text in HOSTILE]})
+
+    visitor.go(f"/ui/models/{name}/calibration")
+    visitor.inspect("calibration-segments")
+    assert "no longer hold in 2 segments" in visitor.text("#alarm")
+    assert "Where site is west, they have been too high since" in visitor.text("#alarm")
+    assert "Calibrated" not in visitor.text()
+    assert HOSTILE[1] in visitor.text("#segment-1")
+    assert visitor.text("#segment-2").count("Firing") == 2
+    visitor.go(f"/ui/models/{name}")
+    assert "Alarm firing" in visitor.text()
