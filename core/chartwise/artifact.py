@@ -10,6 +10,7 @@ import numpy as np
 
 from chartwise.data.duplicates import RepeatedRows
 from chartwise.data.schema import Schema
+from chartwise.drift import TrainingBins
 from chartwise.errors import InvalidArtifact, LimitExceeded, quoted
 from chartwise.kinds.registry import AnyFit
 from chartwise.limits import Limits
@@ -39,6 +40,7 @@ class Contents(msgspec.Struct, frozen=True, eq=False):
     warnings: tuple[str, ...] = ()
     """About the table. The fit has its own."""
     repeated_rows: RepeatedRows | None = None
+    bins: TrainingBins | None = None
 
     def validate(self) -> None:
         self.fit.validate()
@@ -49,6 +51,8 @@ class Contents(msgspec.Struct, frozen=True, eq=False):
             self.encoder.validate(self.schema, self.fit.n_features, self.fit.accepts_missing)
         elif not self.schema.is_numeric.all():
             raise ValueError("categories and dates need an encoder")
+        if self.bins is not None:
+            self.bins.validate(self.schema)
         if self.recalibration and not self.fit.label_classes:
             raise ValueError("only a classifier can be recalibrated")
 

@@ -3,7 +3,7 @@
 import hashlib
 import io
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -32,6 +32,7 @@ from chartwise.data.leakage import leakage_warnings
 from chartwise.data.schema import Column, Missing, Rows, Schema, complete_numbers
 from chartwise.data.segments import as_segments
 from chartwise.data.table import Table, column_label
+from chartwise.drift import ColumnDrift, TrainingBins
 from chartwise.errors import InvalidInput, UnsupportedOperation, message, quoted
 from chartwise.kinds.base import ClassifierSpec, Extra, Fit, FitContext, Operation, Spec
 from chartwise.kinds.pipeline import PipelineFit, PipelineSpec
@@ -104,6 +105,19 @@ class Model:
         """Whether it predicts a number with an interval, whose coverage reports then give."""
         return self.fit.label_classes is None and "interval" in self.fit.extras
 
+    @cached_property
+    def training_bins(self) -> TrainingBins | None:
+        """Format 1 stored none, but some of its fits hold the rows that they are learned from."""
+        contents, fit = self.contents, self.fit
+        if (
+            contents.bins is None
+            and contents.encoder is None
+            and (X := fit.training_rows) is not None
+        ):
+            n_groups = None if contents.group_hashes is None else len(contents.group_hashes)
+            return TrainingBins.learn(contents.schema, X, fit.is_compositional, n_groups)
+        return contents.bins
+
     @property
     def warnings(self) -> tuple[str, ...]:
         recalibration = self.contents.recalibration
@@ -133,6 +147,8 @@ class Model:
         _ = self.hints, self.row_cost, self._takes_columns_as_they_are
         for levels in self.contents.schema.categories.values():
             levels.warm_up()
+        if bins := self.training_bins:
+            bins.count(np.full((1, self.contents.schema.count), np.nan))
 
     def predict(
         self,
@@ -142,8 +158,10 @@ class Model:
         absent: Absent | None = None,
         unknown: Unknown | None = None,
         missing: Missing | None = None,
+        observe: Callable[[FloatArray], None] | None = None,
     ) -> Outputs:
-        rows, diagnostics, is_novel = self._rows("predict", X, absent, unknown, missing)
+        """`observe` gets the rows once they are answered, as `training_bins` counts them."""
+        rows, diagnostics, is_novel, read = self._rows("predict", X, absent, unknown, missing)
         extras = cast(
             "frozenset[Extra]", frozenset([include] if isinstance(include, str) else include)
         )
@@ -161,6 +179,8 @@ class Model:
         outputs["diagnostics"] |= diagnostics
         if is_novel is not None:
             outputs["diagnostics"]["out_of_support"] |= is_novel
+        if observe:
+            observe(read)
         if recalibration := self.contents.recalibration:
             classes, spec = self._classifier("be recalibrated")
             return recalibration.apply(outputs, classes, spec.threshold)
@@ -224,6 +244,24 @@ class Model:
         )
         return report | msgspec.structs.asdict(mismatch) | {"notes": notes}
 
+    def drift(
+        self,
+        X: Any,
+        *,
+        absent: Absent | None = None,
+        unknown: Unknown | None = None,
+        missing: Missing | None = None,
+    ) -> list[ColumnDrift]:
+        """How far each column of these rows is from the training table's, most drifted first."""
+        if (bins := self.training_bins) is None:
+            raise UnsupportedOperation(
+                f"This {self.spec.kind} model has no bins of its columns: it was stored in "
+                "artifact format 1, or takes other columns than its training table's."
+            )
+        operation: Operation = "predict" if "predict" in self.fit.operations else "project"
+        *_, read = self._rows(operation, X, absent, unknown, missing)
+        return bins.reference(self.contents.schema).compare(bins.count(read))
+
     def recalibrated(self, recalibration: Recalibration) -> "Model":
         """This model with its log odds mapped, by `fit_recalibration` on its own predictions."""
         self._classifier("be recalibrated")
@@ -238,14 +276,17 @@ class Model:
         absent: Absent | None = None,
         unknown: Unknown | None = None,
         missing: Missing | None = None,
+        observe: Callable[[FloatArray], None] | None = None,
     ) -> Outputs:
         """With `include="explanation"`, a PCA names the columns behind each `t2` and `q`."""
-        rows, diagnostics, _ = self._rows("project", X, absent, unknown, missing)
+        rows, diagnostics, _, read = self._rows("project", X, absent, unknown, missing)
         if include and self._projection_extras(include):
             outputs = self.fit.project_and_explain(rows, *self._sources_and_names)
         else:
             outputs = self.fit.project(rows)
         outputs["diagnostics"] |= diagnostics
+        if observe:
+            observe(read)
         return outputs
 
     def reconstruct(
@@ -289,7 +330,7 @@ class Model:
         unknown: Unknown | None = None,
         missing: Missing | None = None,
     ) -> Outputs:
-        rows, _, _ = self._rows("impute", X, absent, unknown, missing)
+        rows, *_ = self._rows("impute", X, absent, unknown, missing)
         return self._table(self.fit.impute(rows))
 
     def simulate(self, n: int, *, seed: int = 0) -> Outputs:
@@ -353,8 +394,8 @@ class Model:
         absent: Absent | None,
         unknown: Unknown | None,
         missing: Missing | None,
-    ) -> tuple[FloatArray, Outputs, BoolArray | None]:
-        """The encoded rows, what reading them found, and which are unlike any training row."""
+    ) -> tuple[FloatArray, Outputs, BoolArray | None, FloatArray]:
+        """The encoded rows, what reading found, which are novel, and the rows before encoding."""
         self.require(operation)
         fit, schema, encoder = self.fit, self.contents.schema, self.contents.encoder
         table = as_table(X, limits=self.limits)
@@ -371,7 +412,7 @@ class Model:
         if unknown == "ignore" and fit.is_compositional:
             diagnostics["unknown_share"] = _ignored_share(rows, schema)
         if encoder is None:
-            return rows.X, diagnostics, None
+            return rows.X, diagnostics, None, rows.X
         if rows.is_complete:
             filled, unseen, is_novel = np.zeros(n_rows, np.int64), np.zeros(n_rows, np.int64), None
         else:
@@ -384,7 +425,7 @@ class Model:
         diagnostics["filled"] = filled if rows.zeroed is None else filled + rows.zeroed
         diagnostics["unseen"] = unseen
         is_ready = rows.is_complete and self._takes_columns_as_they_are
-        return rows.X if is_ready else encoder.encode(rows.X), diagnostics, is_novel
+        return rows.X if is_ready else encoder.encode(rows.X), diagnostics, is_novel, rows.X
 
     @cached_property
     def _explainer(self) -> Explainer:
@@ -454,10 +495,14 @@ def fit(
         last = spec.steps[-1] if isinstance(spec, PipelineSpec) else spec
         folds = getattr(last, "folds", None)
         _, repeated = find_repeated_rows(encoded, folds, spec.is_compositional)
-    if not trained.keeps_columns:
+    bins = None
+    if trained.keeps_columns:
+        n_groups = None if group_hashes is None else len(group_hashes)
+        bins = TrainingBins.learn(schema, rows, spec.is_compositional, n_groups)
+    else:
         schema, encoder = Schema(trained.n_features), None
     contents = artifact.Contents(
-        schema, len(rows), trained, id_hashes, group_hashes, None, encoder, warnings, repeated
+        schema, len(rows), trained, id_hashes, group_hashes, None, encoder, warnings, repeated, bins
     )
     return Model(contents, context.limits)
 

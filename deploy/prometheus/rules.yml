@@ -104,6 +104,13 @@ groups:
         annotations:
           summary: "{{ $labels.model }} version {{ $labels.version }} flags {{ $value | humanizePercentage }} of its rows as {{ $labels.signal }}."
           runbook_url: docs/alerts.md#chartwiseinputsdrifting
+      - alert: ChartwiseColumnsDrifting
+        expr: max by (model, version) (chartwise_drift_columns) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.model }} version {{ $labels.version }} gets rows that differ from its training table in {{ $value }} of their columns."
+          runbook_url: docs/alerts.md#chartwisecolumnsdrifting
       - alert: ChartwiseProbabilitiesDrifting
         expr: >-
           version:chartwise_probability_moved:share1h > 0.25

@@ -199,6 +199,10 @@ class ChartFit(Fit, frozen=True, kw_only=True, eq=False, dict=True, tag="chart")
         return any(view.geometry.is_compositional for view in self.views)
 
     @property
+    def training_rows(self) -> FloatArray:
+        return self.X
+
+    @property
     def n_parts(self) -> int:
         """The number of columns before any covariates."""
         return self.n_features - (self.column_map.n_covariates if self.column_map else 0)

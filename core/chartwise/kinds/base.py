@@ -148,6 +148,11 @@ class Fit(msgspec.Struct, frozen=True, kw_only=True, eq=False, dict=True, tag_fi
         return True
 
     @property
+    def training_rows(self) -> FloatArray | None:
+        """The table that it was trained on, if it holds that as it was given."""
+        return None
+
+    @property
     def row_cost(self) -> float:
         """Rough microseconds for one row, so that a server knows what to keep off its loop."""
         return 0.001 * self.n_features * max(self.n_scores, 4)

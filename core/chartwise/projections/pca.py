@@ -158,6 +158,10 @@ class PcaFit(Projection, frozen=True, kw_only=True, tag="pca"):
         return not self.spec.dual
 
     @property
+    def training_rows(self) -> FloatArray | None:
+        return self.training.rows if self.keeps_columns else None
+
+    @property
     def projection_extras(self) -> frozenset[Extra]:
         return frozenset({"explanation"})
 

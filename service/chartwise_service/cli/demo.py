@@ -28,7 +28,8 @@ _SPEC = {
     "ridge": 1,
 }
 _DAYS, _DRIFTING_DAYS, _LONGEST_DELAY_DAYS = 35, 18, 2
-_VISITS = 200 * _DAYS
+_VISITS_PER_DAY = 200
+_VISITS = _VISITS_PER_DAY * _DAYS
 
 
 def seed_demo(services: Services) -> None:
@@ -69,13 +70,17 @@ def _add_records(services: Services, entry: Entry, model: chartwise.Model) -> No
     random = np.random.default_rng(1)
     days_ago = np.sort(random.uniform(0, _DAYS, _VISITS))[::-1]
     drift = np.clip(1 - days_ago / _DRIFTING_DAYS, 0, 1) ** 0.5 * (entry.model == DRIFTING_NAME)
-    outputs = model.predict(_draw(random, drift)[0])
+    X = _draw(random, drift)[0]
+    outputs = model.predict(X)
     ids = [f"synthetic-{visit}" for visit in range(_VISITS)]
     times = (clock.now() - days_ago * 86_400e6).astype(np.int64).tolist()
     batches = [
         PredictionBatch(entry, at, outputs, ids, None, [row]) for row, at in enumerate(times)
     ]
     write_batches(services.monitoring.store, batches)
+    for start in range(0, _VISITS, _VISITS_PER_DAY):
+        day = slice(start, start + _VISITS_PER_DAY)
+        services.monitoring.columns.counter.add_past(entry.id, model, X[day], times[day])
 
     risk = expit(log_odds(outputs["probability"]) + 1.2 * drift)
     y = (random.random(_VISITS) < risk).astype(float)

@@ -47,6 +47,7 @@ class Inference:
     ) -> None:
         self._cache, self._executor, self._batcher = cache, executor, MicroBatcher()
         self._traffic, self._record = monitoring.metrics.traffic, monitoring.record
+        self._observe = monitoring.columns.counter.observe
 
     async def infer(
         self, name: str, ref: Ref, adapter: Adapter[R_co], *, is_counted: bool = True
@@ -93,6 +94,9 @@ class Inference:
                 cost *= _EXPLANATION_FACTOR
         if model.is_judged_by_interval and operation == "predict" and request.ids is not None:
             options["include"] = frozenset({*fields.include, "interval"})
+        key = entry.model, entry.version, operation, is_counted, *options.values()
+        if is_counted:
+            options["observe"] = partial(self._observe, entry.id, model)
 
         def counted(outputs: Outputs) -> Outputs:
             if is_counted:
@@ -101,7 +105,6 @@ class Inference:
 
         if not can_share(table, cost):
             return counted(await self._executor.run(cost, partial(method, table, **options)))
-        key = entry.model, entry.version, operation, is_counted, *options.values()
         return await self._batcher.run(
             key, lambda rows: counted(method(rows, **options)), table, cost
         )

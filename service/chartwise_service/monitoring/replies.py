@@ -8,6 +8,7 @@ from msgspec import Meta
 
 from chartwise.calibration import AlarmStatus, BrierDifference, Histogram, Report
 from chartwise.calibration.top_label import TopLabelFigures
+from chartwise.drift import ColumnDrift
 
 
 class Waiting(msgspec.Struct, frozen=True):
@@ -177,13 +178,21 @@ class Signal(msgspec.Struct, frozen=True):
 
 
 class Drift(msgspec.Struct, frozen=True, kw_only=True):
-    """How a version's traffic differs from its validation. This needs no outcomes."""
+    """How a version's traffic differs from its validation and training table, without outcomes."""
 
     model: str
     version: int
     n: int
     """Recorded predictions."""
     drifting: bool
+    """Whether any signal or column is."""
+    columns: list[ColumnDrift]
+    """Most drifted first. They cover all replicas' rows, with or without ids, and projected too."""
+    n_counted: int
+    """The rows behind `columns`."""
+    counted_since: datetime | None
+    """When the first of them came. Counts are kept by period, so it may precede the time range."""
+    counted_until: datetime | None
     signals: dict[str, Signal]
     """Those that apply, of `fallback`, `out_of_support`, `outlier` and `probabilities`.
 

@@ -20,6 +20,7 @@ from chartwise.numerics.arrays import AnyArray, FloatArray, IntArray
 from chartwise_service.infrastructure.database.bulk import Rows, concatenate, take
 from chartwise_service.infrastructure.names import Ref, check_name
 from chartwise_service.monitoring.alarm import AlarmState, Verdict
+from chartwise_service.monitoring.column_drift import ColumnMonitor, Findings, column_notes
 from chartwise_service.monitoring.metrics import Baseline, MonitoringMetrics, Traffic
 from chartwise_service.monitoring.monitor import Durations, MonitorState, RunningSums, count_pending
 from chartwise_service.monitoring.outcomes import finish_staged_batches
@@ -152,9 +153,14 @@ def _as_microseconds(time: datetime) -> int:
 
 class Reports:
     def __init__(
-        self, store: MonitoringStore, scheduler: Scheduler, metrics: MonitoringMetrics
+        self,
+        store: MonitoringStore,
+        scheduler: Scheduler,
+        metrics: MonitoringMetrics,
+        columns: ColumnMonitor,
     ) -> None:
         self._store, self._scheduler, self._metrics = store, scheduler, metrics
+        self._columns = columns
 
     def calibration(
         self, name: str, ref: Ref, time_range: TimeRange, by: str | None = None
@@ -182,7 +188,7 @@ class Reports:
         records = read_records(
             self._store, entry, time_range, ("made_at", "value", "status", *_FLAG_COLUMNS)
         )
-        return self._drift(entry, version, records)
+        return self._drift(entry, version, time_range, records)
 
     def overview(
         self, name: str, ref: Ref, time_range: TimeRange, periods: int = DEFAULT_PERIODS
@@ -191,7 +197,7 @@ class Reports:
         state = self._scheduler.catch_up(entry.id)
         known = self._segments(entry)
         records = self._report_records(entry, version, time_range, *_FLAG_COLUMNS, by=known)
-        drift = self._drift(entry, version, records)
+        drift = self._drift(entry, version, time_range, records)
         if "predict" not in version.operations:
             return Overview(None, None, drift)
         history = _history(version, records, periods)
@@ -279,12 +285,13 @@ class Reports:
             entry = index.resolve(ref)
             return entry, registry_store.version(connection, index, entry)
 
-    def _drift(self, entry: Entry, version: Version, records: Records) -> Drift:
+    def _drift(
+        self, entry: Entry, version: Version, time_range: TimeRange, records: Records
+    ) -> Drift:
         traffic = self._metrics.traffic.find(entry.model, entry.version)
         baseline = Baseline.of(version.summary)
-        return _compute_drift(
-            entry, *records, baseline, traffic, has_probabilities=version.classes is not None
-        )
+        findings = self._columns.report(entry, *time_range.bounds())
+        return _compute_drift(version, *records, baseline, traffic, findings)
 
     def _segments(self, entry: Entry) -> dict[int, Segment]:
         with self._store.read() as connection:
@@ -503,13 +510,12 @@ def status_shares(rows: Rows, statuses: Sequence[str]) -> dict[str, float]:
 
 
 def _compute_drift(
-    entry: Entry,
+    version: Version,
     rows: Rows,
     statuses: Sequence[str],
     baseline: Baseline,
     traffic: Traffic | None,
-    *,
-    has_probabilities: bool,
+    findings: Findings,
 ) -> Drift:
     n, signals, notes = len(rows["status"]), {}, []
     # Older records of other kinds than charts do not say.
@@ -524,7 +530,7 @@ def _compute_drift(
             "since it started, whatever the time range."
         )
     histogram = None
-    if has_probabilities:
+    if version.classes is not None:
         histogram = Histogram.of(rows["value"][~np.isnan(rows["value"])])
         if baseline.histogram is None:
             notes.append(
@@ -539,16 +545,21 @@ def _compute_drift(
     if any(signal.n < _MIN_ROWS for signal in signals.values()):
         notes.append(f"No signal counts as drifting on fewer than {_MIN_ROWS} rows.")
     return Drift(
-        model=entry.model,
-        version=entry.version,
+        model=version.model,
+        version=version.version,
         n=n,
-        drifting=any(signal.drifting for signal in signals.values()),
+        drifting=any(signal.drifting for signal in signals.values())
+        or any(column.drifting for column in findings.columns),
+        columns=findings.columns,
+        n_counted=findings.n_rows,
+        counted_since=findings.since,
+        counted_until=findings.until,
         signals=signals,
         status_shares=status_shares(rows, statuses),
         expected_status_shares=baseline.status_shares,
         histogram=histogram,
         expected_histogram=baseline.histogram,
-        notes=tuple(notes),
+        notes=(*notes, *column_notes(version, findings)),
     )
 
 

@@ -229,7 +229,7 @@ async def calibration_history(
 async def drift(
     request: AnyRequest, monitoring: NamedDependency[Monitoring], name: FromPath[str]
 ) -> Response[Any]:
-    """Compare a version's traffic with its validation figures. This needs no outcomes."""
+    """Compare a version's traffic with its validation and training table. It needs no outcomes."""
     query = parse_time_range_query(request, TimeRangeQuery)
     ref = parse_ref(query.version)
     return _with_version_headers(

@@ -12,13 +12,15 @@ from chartwise.errors import InvalidInput, id_ref, message
 from chartwise.numerics.arrays import Outputs
 from chartwise_service.codecs import Decoded, PredictForm
 from chartwise_service.infrastructure.database.engine import Database
-from chartwise_service.infrastructure.errors import Conflict
+from chartwise_service.infrastructure.errors import Conflict, Unavailable
 from chartwise_service.infrastructure.executor import LONG, BoundedExecutor
 from chartwise_service.infrastructure.lifecycle import periodically
 from chartwise_service.infrastructure.limits import limits_of
+from chartwise_service.infrastructure.logs import log
 from chartwise_service.infrastructure.metrics import Metrics
 from chartwise_service.infrastructure.object_store import ObjectStore
 from chartwise_service.infrastructure.settings import Settings
+from chartwise_service.monitoring.column_drift import FLUSH_SECONDS, ColumnMonitor
 from chartwise_service.monitoring.erasure import Eraser
 from chartwise_service.monitoring.inputs import Inputs
 from chartwise_service.monitoring.log_reader import LogReader
@@ -68,7 +70,9 @@ class Monitoring:
         self.log = LogReader(store)
         self.eraser = Eraser(store, catalog, objects, limits)
         self.scheduler = Scheduler(store, catalog, metrics)
-        self.reports = Reports(store, self.scheduler, metrics)
+        self.columns = ColumnMonitor(store, catalog)
+        registry.registry.register(self.columns)
+        self.reports = Reports(store, self.scheduler, metrics, self.columns)
         self.recalibrator = Recalibrator(store, self.reports, versions, objects, limits)
         # Threads of their own, so that neither delays predictions or the other.
         self._readers = BoundedExecutor(settings.max_queued_batches, threads=2)
@@ -128,12 +132,14 @@ class Monitoring:
         intervals = dict.fromkeys(
             [self._update_monitors, self._finish_staged_batches], _SCHEDULER_SECONDS
         )
+        intervals[self._update_columns] = FLUSH_SECONDS
         try:
             async with periodically(intervals | {self._forget_deleted: _FORGET_SECONDS}):
                 try:
                     yield
                 finally:
                     await self._shadow.drain(_SHADOW_DRAIN_SECONDS)
+                    await self._flush_columns()
         finally:
             for threads in (self._prediction_log, self._readers, self._writers):
                 threads.close()
@@ -145,9 +151,19 @@ class Monitoring:
 
     async def _forget_deleted(self) -> None:
         self.metrics.forget_deleted(lambda *version: self._catalog.find(*version) is not None)
+        self.columns.forget_deleted()
 
     async def _update_monitors(self) -> None:
         await asyncio.to_thread(self.scheduler.run_due)
+
+    async def _update_columns(self) -> None:
+        await asyncio.to_thread(self.columns.run_due)
+
+    async def _flush_columns(self) -> None:
+        try:
+            await asyncio.to_thread(self.columns.counter.flush)
+        except Unavailable as error:
+            log.warning("column counts lost", code=error.code)
 
     async def _finish_staged_batches(self) -> None:
         """Apply the batches of outcomes whose request was interrupted."""

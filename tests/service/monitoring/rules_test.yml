@@ -125,6 +125,18 @@ tests:
           - {labels: '{alertname="ChartwiseInputsDrifting",model="m",signal="out_of_support"}', value: 1}
           - {labels: '{alertname="ChartwiseInputsDrifting",model="pca",signal="outlier"}', value: 1}
 
+  - name: a drifting column alerts once for all replicas, and only if it lasts
+    interval: 1m
+    input_series:
+      - *alive
+      - {series: 'chartwise_drift_columns{model="m",version="1",instance="a"}', values: 1x30}
+      - {series: 'chartwise_drift_columns{model="m",version="1",instance="b"}', values: 1x30}
+      - {series: 'chartwise_drift_columns{model="brief",version="1"}', values: 0x20 1x10}
+    promql_expr_test:
+      - expr: count by (alertname, model) (ALERTS{alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{labels: '{alertname="ChartwiseColumnsDrifting",model="m"}', value: 1}]
+
   - name: probabilities move to the upper half
     interval: 1m
     input_series:

@@ -100,6 +100,7 @@ def test_every_query_of_the_dashboards_has_an_answer(model, prometheus):
         for each in (model, chart):
             each.traffic(20, seed=next(seeds), segments={"site": ["east", "west"] * 10})
         server.use("pca", "project", X=rows(5))
+        server.use("risk", "predict", X=[[0, 0.5, 0.5]] * 200)
         server.fit("pca-again", {"kind": "pca"})
         unanswered[:] = [query for query in unanswered if not is_answered(query)]
         assert next(seeds) < 150, unanswered

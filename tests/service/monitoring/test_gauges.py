@@ -84,6 +84,7 @@ def test_the_series_stay_bounded_as_200_versions_come_and_go(start, store):
     model = MonitoredModel(server := start(), "risk", LOGISTIC)
     model.traffic(5)
     eventually(lambda: model.gauge("outcomes") == 5)
+    eventually(lambda: server.samples("chartwise_drift_rows"))
     of_one_version = n_series()
     fitted = chartwise.load(io.BytesIO(model.send("GET", "versions/1/artifact").content))
     services = Services(Settings(data_dir=str(store.folder)))

@@ -78,8 +78,41 @@ def calibration(service: "Connection", model: str, as_json: bool, **query: Any) 
     click.echo(json.dumps(report) if as_json else "\n\n".join(paragraphs(report)))
 
 
+@remote_command("drift")
+@click.argument("model")
+@click.option("--version", default="production", show_default=True, help="A number or an alias.")
+@click.option("--since", help="Only rows from this time on, such as 2027-01-31T09:00Z.")
+@click.option("--until", help="Only rows before this time.")
+@click.option(
+    "--top", type=click.IntRange(1), default=10, show_default=True, help="Columns to list."
+)
+@JSON_OPTION
+def drift(
+    service: "Connection", model: str, top: int, as_json: bool, **options: str | None
+) -> None:
+    """Show which columns of MODEL's traffic have moved away from its training table."""
+    report = service.json("GET", model_path(model, "drift"), params=given(options))
+    if as_json:
+        click.echo(json.dumps(report))
+        return
+    verb, columns = "is" if report["drifting"] else "is not", report["columns"]
+    click.echo(f"The traffic of {model}, version {report['version']}, {verb} drifting.")
+    click.echo(f"Rows counted: {report['n_counted']:,}")
+    if signals := [name for name, signal in report["signals"].items() if signal["drifting"]]:
+        click.echo(f"Drifting signals: {', '.join(signals)}")
+    if columns:
+        n_drifting = sum(column["drifting"] for column in columns)
+        click.echo(f"Drifting columns: {n_drifting:,} of {len(columns):,}")
+        click.echo("DISTANCE  DRIFTING  COLUMN")
+    for column in columns[:top]:
+        name = column["name"] if column["name"].isprintable() else json.dumps(column["name"])
+        click.echo(f"{column['distance']:8.2f}  {'yes' if column['drifting'] else 'no':8}  {name}")
+    for note in report["notes"]:
+        click.echo(note)
+
+
 def _minute(time: str) -> str:
     return f"{time[:16].replace('T', ' ')} UTC"
 
 
-COMMANDS = [alarm, calibration]
+COMMANDS = [alarm, calibration, drift]

@@ -200,6 +200,32 @@ segment_checkpoints = Table(
     Column("state", Text, nullable=False),
 )
 
+# What a version's counts are compared with, so that no report has to load its artifact.
+column_references = Table(
+    "column_references",
+    metadata,
+    Column("version_id", Integer, primary_key=True, autoincrement=False),
+    # JSON, and two arrays of float64.
+    Column("names", Text, nullable=False),
+    Column("shares", LargeBinary, nullable=False),
+    Column("effective_rows", LargeBinary, nullable=False),
+)
+
+# The rows that a version answered in a period, counted by column and training bin.
+column_counts = Table(
+    "column_counts",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("version_id", Integer, nullable=False),
+    Column("first_at", BigInteger, nullable=False),
+    Column("last_at", BigInteger, nullable=False),
+    Column("n_rows", BigInteger, nullable=False),
+    Column("squared_weights", Double, nullable=False),
+    # An array of float32.
+    Column("cells", LargeBinary, nullable=False),
+    Index("column_counts_by_time", "version_id", "first_at", "last_at"),
+)
+
 # A batch of outcomes that is too large for one transaction. Its row goes after its last outcome.
 outcome_batches = Table(
     "outcome_batches",

@@ -1,4 +1,4 @@
-"""More monitoring: records' intervals, segments and inputs, and the webhook's outbox."""
+"""Records' intervals, segments and inputs, the webhook's outbox, and counts for drift."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -37,3 +37,21 @@ def upgrade() -> None:
         sa.Column("due_at", sa.Double, nullable=False),
         sa.Column("attempts", sa.Integer, nullable=False),
     )
+    op.create_table(
+        "column_references",
+        sa.Column("version_id", sa.Integer, primary_key=True, autoincrement=False),
+        sa.Column("names", sa.Text, nullable=False),
+        sa.Column("shares", sa.LargeBinary, nullable=False),
+        sa.Column("effective_rows", sa.LargeBinary, nullable=False),
+    )
+    op.create_table(
+        "column_counts",
+        sa.Column("key", sa.Text, primary_key=True),
+        sa.Column("version_id", sa.Integer, nullable=False),
+        sa.Column("first_at", sa.BigInteger, nullable=False),
+        sa.Column("last_at", sa.BigInteger, nullable=False),
+        sa.Column("n_rows", sa.BigInteger, nullable=False),
+        sa.Column("squared_weights", sa.Double, nullable=False),
+        sa.Column("cells", sa.LargeBinary, nullable=False),
+    )
+    op.create_index("column_counts_by_time", "column_counts", ["version_id", "first_at", "last_at"])
