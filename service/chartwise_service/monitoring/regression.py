@@ -39,8 +39,8 @@ def errors_by_status(rows: Rows, statuses: Sequence[str]) -> dict[str, StatusErr
     return dict(sorted(figures.items()))
 
 
-def faults(rows: Rows, errors: Errors) -> tuple[str, ...]:
-    """The bias and the lack of coverage that chance does not explain."""
+def faults(rows: Rows, errors: Errors, n_reports: int) -> tuple[str, ...]:
+    """The bias and the lack of coverage that chance does not explain, among `n_reports`."""
     if errors.rmse is None:
         return ()
     report = RegressionReport(
@@ -49,7 +49,8 @@ def faults(rows: Rows, errors: Errors) -> tuple[str, ...]:
 
     def notes(report: RegressionReport, pairs: Rows, bounds: Any) -> tuple[str, ...]:
         weights, groups = np.ones(len(pairs["value"])), pairs["group_key"]
-        return regression_notes(report, pairs["value"], pairs["outcome"], weights, bounds, groups)
+        prediction, y = pairs["value"], pairs["outcome"]
+        return regression_notes(report, prediction, y, weights, bounds, groups, n_reports)
 
     found = notes(report, pairs := _pairs(rows), None)
     if errors.n_intervals:

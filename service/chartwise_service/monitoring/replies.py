@@ -101,7 +101,7 @@ class NumericSegmentReport(Errors, frozen=True, kw_only=True):
     out_of_support_share: float | None
     by_status: dict[str, StatusErrors]
     faults: tuple[str, ...]
-    """Each value is judged by itself, so among many values some have one by chance."""
+    """As in the whole report, allowing for the number of values that are judged."""
     notes: tuple[str, ...]
 
 

@@ -320,7 +320,9 @@ class Reports:
             rows, (name, value, _) = take(records.rows, own), chosen[key]
             alarm = AlarmState(verdict=state.segments.get(key, Verdict()))
             own_state = msgspec.structs.replace(state, alarm=alarm)
-            part = self._calibration(version, time_range, own_state, records._replace(rows=rows))
+            part = self._calibration(
+                version, time_range, own_state, records._replace(rows=rows), len(chosen)
+            )
             fields: dict[str, Any] = msgspec.structs.asdict(part) | {
                 "notes": tuple(note for note in part.notes if note not in report.notes),
                 "out_of_support_share": float(rows["out_of_support"].mean()) if len(own) else None,
@@ -337,10 +339,15 @@ class Reports:
         return msgspec.structs.replace(report, by_segment=dict(by_segment), notes=notes)
 
     def _calibration(
-        self, version: Version, time_range: TimeRange, state: MonitorState, records: Records
+        self,
+        version: Version,
+        time_range: TimeRange,
+        state: MonitorState,
+        records: Records,
+        n_reports: int = 1,
     ) -> Calibration | NumericCalibration:
         if version.classes is None:
-            return _numeric_calibration(version, time_range, records)
+            return _numeric_calibration(version, time_range, records, n_reports)
         with self._store.read() as connection:
             wait = Durations.of(streams.load_settings(connection, version.model)).wait
         rows, statuses = records
@@ -389,7 +396,7 @@ def _pair_columns(version: Version) -> tuple[str, ...]:
 
 
 def _numeric_calibration(
-    version: Version, time_range: TimeRange, records: Records
+    version: Version, time_range: TimeRange, records: Records, n_reports: int
 ) -> NumericCalibration:
     rows, notes = records.rows, []
     errors = errors_of(rows)
@@ -415,7 +422,7 @@ def _numeric_calibration(
         since=time_range.since,
         until=time_range.until,
         by_status=errors_by_status(*records),
-        faults=faults(rows, errors),
+        faults=faults(rows, errors, n_reports),
         notes=tuple(notes),
     )
 

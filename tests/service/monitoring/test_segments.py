@@ -5,9 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import confusion_matrix
 
 from chartwise.calibration import Alarm, StreamAlarm, hashed_order
 from tests.components import eventually
+from tests.core.supervised.test_external import EXTERNAL, draw
+from tests.service.cli.test_remote import run
+from tests.service.monitoring import test_regression as regression
 from tests.service.monitoring.monitored import LOGISTIC, MonitoredModel, new_ids, outcomes, rows
 from tests.service.running import expect, labelled_rows
 
@@ -20,6 +24,17 @@ def opposite_sites(model, n=2400, seed=1):
     p = model.predict(ids, seed=seed, segments={"site": site.tolist()})
     chance = p + np.resize([0.6, -0.6, 0], n) * np.minimum(p, 1 - p)
     return ids, site, p, (np.random.default_rng(seed).random(n) < chance).astype(int)
+
+
+def numeric_sites(server, name):
+    """A model of a number, whose predictions are too low in the east only."""
+    model, (X, y), ids = regression.fitted(server, name), regression.draw(600, 1), new_ids(600)
+    site = np.resize(["east", "west"], len(ids))
+    y += 3 * (site == "east")
+    model.configure(store_inputs=True)
+    model.predict(ids, X, segments={"site": site.tolist()})
+    model.label(ids, y)
+    return model, ids, site, np.array(X), y
 
 
 def firing(model, **query):
@@ -103,6 +118,60 @@ def test_retention_keeps_the_evidence_and_forgets_values_without_records(model):
     ((value, after),) = model.get(by="site")["by_segment"]["site"].items()
     assert (value, after["n"], after["alarm"]["firing"]) == ("east", 0, True)
     assert after["alarm"]["n"] == before["alarm"]["n"] == 800
+
+
+def test_a_segment_fires_once_the_wait_for_its_missing_outcomes_ends(model):
+    ids, site, _, y = opposite_sites(model, 4800)
+    is_sent = np.random.default_rng(0).random(len(ids)) < 0.5
+    model.label(np.array(ids)[is_sent].tolist(), y[is_sent])
+    recorded_at = time.time()
+    east = model.get(by="site")["by_segment"]["site"]["east"]
+    assert east["waiting"]["behind"] and not east["alarm"]["firing"]
+
+    # The wait ends later, so that only the scheduler can notice.
+    model.configure(outcome_wait=time.time() - recorded_at + 6)
+    eventually(lambda: gauges(model).get(("site", "east")) == 1, seconds=30)
+    east = model.get(by="site")["by_segment"]["site"]["east"]
+    assert east["waiting"]["passed_over"] == np.sum(~is_sent & (site == "east"))
+    assert east["waiting"]["behind"] is None
+
+
+def test_a_model_of_a_number_has_errors_by_segment_and_a_log(server, name):
+    model, ids, site, X, y = numeric_sites(server, name)
+
+    parts = model.get(by="site")["by_segment"]["site"]
+    for value, part in parts.items():
+        own = site == value
+        assert regression.figures(part) == regression.expected(model, X[own].tolist(), y[own])
+        assert part["n"] == part["n_intervals"] == 300 and "alarm" not in part
+    assert "too low" in parts["east"]["faults"][0]
+    assert not any("too low" in fault for fault in parts["west"]["faults"])
+    (record,) = model.get("predictions", id=ids[0])["items"]
+    (prediction,) = server.use(name, "predict", X=X[:1].tolist())["prediction"]
+    assert record["prediction"] == pytest.approx(prediction) and record["probability"] is None
+    assert (record["outcome"], record["segments"]) == (y[0], {"site": "east"})
+    assert list(record["inputs"].values()) == X[0].tolist()
+    assert model.get("drift")["n_counted"] >= len(ids)
+    printed = run(server.url, "calibration", name, "--by", "site").output
+    assert "site=east: The predictions are too low" in printed
+
+    model.erase(ids=np.array(ids)[site == "east"].tolist())
+    assert model.get(by="site")["by_segment"]["site"] == {"west": parts["west"]}
+    eventually(lambda: model.gauge("interval_outcomes") == 300)
+
+
+def test_segments_of_many_classes_have_figures_by_class(server, name):
+    (P, y), ids, site = draw(3), new_ids(400), np.resize(["east", "west"], 400)
+    model = MonitoredModel(server, name, EXTERNAL, X=P.tolist(), y=y.tolist())
+    model.predict(ids, P.tolist(), segments={"site": site.tolist()})
+    model.label(ids, y)
+
+    for value, part in model.get(by="site")["by_segment"]["site"].items():
+        counts = confusion_matrix(y[site == value], P[site == value].argmax(axis=1))
+        assert part["confusion"] == counts.tolist()
+        assert [each["n"] for each in part["by_class"]] == counts.sum(axis=1).tolist()
+    # An external model's columns are its probabilities.
+    assert len(model.get("drift")["columns"]) == 3
 
 
 def test_names_and_values_stay_text(model):

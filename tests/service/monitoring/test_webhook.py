@@ -13,6 +13,7 @@ from chartwise_service.infrastructure.database.engine import Database
 from chartwise_service.infrastructure.settings import Settings
 from tests.components import eventually
 from tests.service.monitoring.monitored import LOGISTIC, MonitoredModel
+from tests.service.monitoring.test_segments import opposite_sites
 from tests.service.running import expect, run
 
 SECRET = "t0ps3cret"
@@ -105,6 +106,29 @@ def test_replicas_send_one_message_for_each_firing_though_nobody_looks(start, st
     first, second = receiver.wait_for(2)
     assert second["alarm"]["direction"] == "too_high" and second["id"] != first["id"]
     assert sum(metric(each, "attempts_total", result="delivered") for each in servers) == 2
+
+
+def test_segments_that_fire_together_are_one_message(start, store, receiver):
+    servers = [start(**receiver.settings) for _ in range(2)]
+    model = MonitoredModel(servers[0], "risk", LOGISTIC)
+    ids, _, _, y = opposite_sites(model)
+    model.label(ids, y)
+
+    (message,) = receiver.wait_for(1)
+    assert (message["event"], message["n_segments"]) == ("segment_alarms_fired", 2)
+    assert message["segments"] == model.get()["firing_segments"]
+    assert "Where 'site' is 'west', its probabilities have been too high" in message["text"]
+
+    # Those two are no news when others fire.
+    values = [f"<{at % 25}>" for at in range(2500)]
+    model.on(servers[1]).traffic(len(values), shift=6, seed=2, segments={"ward": values})
+    receiver.wait_for(3)
+    eventually(lambda: not store.rows()["outbox"])
+    _, *later = receiver.wait_for(3)
+    own, message = sorted(later, key=lambda each: each["event"])
+    assert (own["event"], message["n_segments"]) == ("alarm_fired", 25)
+    assert [each["segment"] for each in message["segments"]] == ["ward"] * 20
+    assert "<" not in message["text"]
 
 
 @pytest.mark.setups("folder")
