@@ -27,6 +27,7 @@ _GAP_MAP_SIDE = 200
 _BLOCK_CELLS = 2**20
 
 _OPERATIONS: frozenset[Operation] = frozenset({"project", "reconstruct", "impute", "simulate"})
+_MIN_SHARE_RATIO = 0.9
 _MAX_SHARE_ROUNDS = 100
 _MIN_SHARE = 1e-6
 
@@ -237,8 +238,7 @@ class Projection(Fit, frozen=True, kw_only=True):
             check_compositions(np.nan_to_num(X))
         filled, missing = X.copy(), np.isnan(X)
         if (rows := np.flatnonzero(missing.any(axis=1))).size:
-            by_geometry = {"hellinger": self._estimate_roots, "aitchison": self._estimate_logs}
-            estimate = by_geometry.get(self.scaling.geometry.name, self._estimate)
+            estimate = self._estimate_composition if self.is_compositional else self._estimate
             filled[rows] = np.where(missing[rows], estimate(X[rows]), X[rows])
         return filled
 
@@ -273,18 +273,17 @@ class Projection(Fit, frozen=True, kw_only=True):
         fitted = self.scaling.unstandardize(self._combine(scores[:, :-1], basis))
         return np.asarray(fitted + size * scores[:, -1:] * level)
 
-    def _estimate_roots(self, X: FloatArray) -> FloatArray:
-        """A missing part hides the row's total, which multiplies all its roots, and the centre.
+    def _estimate_composition(self, X: FloatArray) -> FloatArray:
+        """A missing part hides the row's total, so iterate on the share that was observed."""
+        geometry, observed = self.scaling.geometry, ~np.isnan(X)
 
-        Iterating on the observed share can end at 0, where the observed cells fit any model.
-        """
-        totals = np.nansum(X, axis=1, keepdims=True)
-        roots = self._fit_with_level(np.sqrt(X / totals), self.scaling.offset)
-        return np.asarray(totals * np.maximum(roots, 0) ** 2)
-
-    def _estimate_logs(self, X: FloatArray) -> FloatArray:
-        """The mean logarithm is hidden. So is the pseudocount's size, which takes iterations."""
-        observed, level = ~np.isnan(X), np.ones(self.n_features)
+        def refit(parts: FloatArray) -> FloatArray:
+            if geometry.name == "hellinger":
+                scores = fit_observed(self.scaling.standardize(np.sqrt(parts)), self._basis)
+                return self._inverse_transform(scores, self._basis)
+            # The mean of a row's logarithms is hidden too.
+            logs = np.log(parts + geometry.pseudocount)
+            return self.scaling.unprepare(self._fit_with_level(logs, np.ones(self.n_features)))
 
         def observed_share(rows: IntArray) -> FloatArray:
             share: FloatArray = (estimate[rows] * observed[rows]).sum(axis=1, keepdims=True)
@@ -295,14 +294,20 @@ class Projection(Fit, frozen=True, kw_only=True):
         shares = observed_share(rows)
         for _ in range(_MAX_SHARE_ROUNDS):
             before = shares[rows]
-            Y = np.log(X[rows] / totals[rows] * before + self.scaling.geometry.pseudocount)
-            estimate[rows] = self.scaling.unprepare(self._fit_with_level(Y, level))
+            estimate[rows] = refit(X[rows] / totals[rows] * before)
             shares[rows] = observed_share(rows)
             rows = rows[np.abs(shares[rows] - before)[:, 0] > 1e-9]
             if not rows.size:
                 break
-        scaled: FloatArray = estimate * (totals / shares)
-        return scaled
+        estimate /= shares
+        if geometry.name == "hellinger":
+            # The share can slide towards 0, where the observed roots fit any model. It cannot if
+            # the total is fitted at once, as a multiple of the centre.
+            roots = self._fit_with_level(np.sqrt(X / totals), self.scaling.offset)
+            direct = np.maximum(roots, 0) ** 2
+            has_slid = shares[:, 0] * direct.sum(axis=1) < _MIN_SHARE_RATIO
+            estimate[has_slid] = direct[has_slid]
+        return np.asarray(estimate * totals)
 
 
 def describe_variance(sdev: FloatArray, total_variance: float) -> Outputs:
