@@ -27,7 +27,7 @@ _GAP_MAP_SIDE = 200
 _BLOCK_CELLS = 2**20
 
 _OPERATIONS: frozenset[Operation] = frozenset({"project", "reconstruct", "impute", "simulate"})
-_MIN_SHARE_RATIO = 0.9
+_MIN_SHARE_RATIO = 0.8
 _MAX_SHARE_ROUNDS = 100
 _MIN_SHARE = 1e-6
 

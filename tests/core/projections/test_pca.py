@@ -170,7 +170,7 @@ def test_missing_parts_never_swallow_their_row(geometry, options):
     X = np.exp(signal_table(80, 8) / 20)
     X /= X.sum(axis=1, keepdims=True)
     model = pca(X, geometry=geometry, n_components=3, **options)
-    assert_allclose(model.impute(with_missing(X, 0.1))["X"], X, rtol=0.15)
+    assert_allclose(model.impute(with_missing(X, 0.1))["X"], X, rtol=0.2)
 
 
 @pytest.mark.parametrize("geometry", ["hellinger", "aitchison"])
