@@ -1,6 +1,7 @@
 """Messages for the webhook, stored with the change that they announce until they are delivered."""
 
 import html
+import re
 import time
 import uuid
 from datetime import UTC, datetime
@@ -14,6 +15,8 @@ from chartwise_service.infrastructure.database.tables import outbox
 from chartwise_service.infrastructure.logs import log
 
 MAX_MESSAGES = 10_000
+# Within @name, [label](address) and scheme://address.
+_INSIDE_MARKUP = re.compile(r"(?<=@)|(?<=\])(?=\()|(?<=:)(?=//)")
 
 
 class Message(NamedTuple):
@@ -33,13 +36,17 @@ def enqueue(
     """
     key, now = str(uuid.uuid4()), time.time()
     head = {"id": key, "event": event, "time": datetime.fromtimestamp(now, UTC), "model": model}
-    # Chat services would read <…> in a user's text as a link or a mention.
-    body = msgspec.json.encode(head | {"text": html.escape(text, quote=False)} | fields).decode()
+    body = msgspec.json.encode(head | {"text": _for_chat(text)} | fields).decode()
     row = {"id": key, "model": model, "body": body, "created_at": now, "due_at": now, "attempts": 0}
     connection.execute(outbox.insert().values(row))
     oldest = sa.select(outbox.c.id).order_by(outbox.c.created_at.desc()).offset(MAX_MESSAGES)
     if n_dropped := connection.execute(outbox.delete().where(outbox.c.id.in_(oldest))).rowcount:
         log.warning("webhook messages dropped", count=n_dropped)
+
+
+def _for_chat(text: str) -> str:
+    """Chat services would make links and mentions of a user's text, in <…> or as in Markdown."""
+    return _INSIDE_MARKUP.sub("\N{ZERO WIDTH SPACE}", html.escape(text, quote=False))
 
 
 class Outbox:

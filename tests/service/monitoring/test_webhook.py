@@ -120,7 +120,7 @@ def test_segments_that_fire_together_are_one_message(start, store, receiver):
     assert "Where 'site' is 'west', its probabilities have been too high" in message["text"]
 
     # Those two are no news when others fire.
-    values = [f"<{at % 25}>" for at in range(2500)]
+    values = [f"<{at % 25}> @all [a](b) c://d" for at in range(2500)]
     model.on(servers[1]).traffic(len(values), shift=6, seed=2, segments={"ward": values})
     receiver.wait_for(3)
     eventually(lambda: not store.rows()["outbox"])
@@ -128,7 +128,9 @@ def test_segments_that_fire_together_are_one_message(start, store, receiver):
     own, message = sorted(later, key=lambda each: each["event"])
     assert (own["event"], message["n_segments"]) == ("alarm_fired", 25)
     assert [each["segment"] for each in message["segments"]] == ["ward"] * 20
-    assert "<" not in message["text"]
+    assert not any(markup in message["text"] for markup in ("<", "@all", "](", "://"))
+    assert "&gt; @all [a](b) c://d" in message["text"].replace("\u200b", "")
+    assert {each["value"] for each in message["segments"]} <= set(values)
 
 
 @pytest.mark.setups("folder")
