@@ -19,6 +19,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from chartwise import Model
+from chartwise.data.levels import MIN_PUBLIC_ROWS
 from chartwise.drift import MAX_COLUMNS, MIN_ROWS, ColumnDrift, Counts, TrainingBins
 from chartwise.numerics.arrays import FloatArray
 from chartwise_service.infrastructure.errors import Unavailable
@@ -278,8 +279,10 @@ def _compare(connection: sa.Connection, version_id: int, periods: list[Period]) 
     if not periods:
         return Findings([])
     counts = column_counts.total(connection, periods)
+    # The distances of one row would tell a reader which bin each of its cells is in.
+    is_public = counts.n_rows >= MIN_PUBLIC_ROWS
     return Findings(
-        column_counts.load_reference(connection, version_id).compare(counts),
+        column_counts.load_reference(connection, version_id).compare(counts) if is_public else [],
         counts.n_rows,
         as_time(min(each.first_at for each in periods) / 1e6),
         as_time(max(each.last_at for each in periods) / 1e6),
@@ -297,7 +300,9 @@ def column_notes(version: Version, findings: Findings) -> list[str]:
             "training rows to derive them from."
         ]
     notes = []
-    if 0 < findings.n_rows < MIN_ROWS:
+    if 0 < findings.n_rows < MIN_PUBLIC_ROWS:
+        notes.append(f"Columns are not compared on fewer than {MIN_PUBLIC_ROWS} rows.")
+    elif 0 < findings.n_rows < MIN_ROWS:
         notes.append(f"No column counts as drifting on fewer than {MIN_ROWS} rows.")
     if findings.n_rows and version.n_features > MAX_COLUMNS:
         notes.append(

@@ -53,6 +53,17 @@ def test_all_answered_rows_count_once_and_as_in_python(model):
     assert model.get("drift")["columns"] == msgspec.to_builtins(expected)
 
 
+def test_a_few_rows_have_no_distances_to_give_their_cells_away(model):
+    model.server.use(model.name, "predict", X=rows(9))
+    few = model.get("drift")
+    assert (few["n_counted"], few["columns"]) == (9, [])
+    assert "fewer than 10 rows" in few["notes"][-1]
+    eventually(lambda: gauges(model, "largest_distance") == {None: 0})
+
+    model.server.use(model.name, "predict", X=rows(1))
+    assert len(model.get("drift")["columns"]) == 3
+
+
 def test_replicas_share_counts_which_outlive_them_and_a_restore(start, store, tmp_path):
     model = MonitoredModel(start(), "pca", {"kind": "pca", "n_components": 2}, X=rows(300, 5))
     other = start()
