@@ -29,7 +29,9 @@ from chartwise.supervised.linear import solve_linear
 from chartwise.supervised.logistic import Preconditioner, solve_logistic
 from chartwise.supervised.rules import LinearRule
 
-_FEW_COLUMNS, _MAX_COLUMNS = 40, 500
+_FEW_COLUMNS, _MANY_COLUMNS, _MAX_COLUMNS = 40, 100, 500
+_WIDE_ROUNDS, _WIDE_STEP = 160, 1.6
+"""On a wide table a round is dear, so the rounds are fewer and their steps longer."""
 _FOLD_CELLS = 2_000_000
 _MIN_FOLD_ROWS = 4000
 _PATIENCE = 2
@@ -98,6 +100,12 @@ class GlobalSpace(NamedTuple):
     name: GlobalName
     geometry: GeometryName
 
+    def layout(self, n_rows: int) -> tuple[GeometryName, int]:
+        """Its geometry and the most columns that it sees. Models that agree share their tables."""
+        # Trees on a short table can use only a few columns, and would spend their time on the rest.
+        n_columns = _MAX_COLUMNS if self.name == "linear" else max(n_rows // 4, _MANY_COLUMNS)
+        return self.geometry, min(n_columns, _MAX_COLUMNS)
+
 
 def global_spaces(spec: ChartSpec, n_rows: int) -> list[GlobalSpace]:
     names = spec.global_models
@@ -130,6 +138,7 @@ class Table:
     def of(
         cls,
         geometry: GeometryName,
+        max_columns: int,
         data: Dataset,
         family: Family,
         spec: ChartSpec,
@@ -146,7 +155,7 @@ class Table:
         # These models find each column's scale themselves, so only a weight of 0 matters.
         learned = learn_geometry(geometry, data, float(spec.covariate_weight not in (0, (0,))))
         Z = learned.prepare(data.X if len(rows) == len(data.X) else data.X[rows])
-        metric = screen_columns(Z, y, weights, family, _MAX_COLUMNS)
+        metric = screen_columns(Z, y, weights, family, max_columns)
         Z = metric.apply(Z) if metric else Z
         return cls(Coordinates(learned, metric), Z, y, weights / weights.mean())
 
@@ -201,12 +210,14 @@ class _Boosting(Path):
         rows = lightgbm.Dataset(Z, y, weight=np.r_[table.weights, 0], params=options)
         self._booster = lightgbm.Booster(options, rows)
         self._rounds: list[int] = []
+        is_wide = _is_wide(n_rows, table.Z.shape[1])
+        self._max_rounds = min(_MAX_TREES // family.width, _WIDE_ROUNDS if is_wide else _ROUNDS[-1])
 
     def walk(self, queries: FloatArray) -> Iterator[FloatArray]:
         booster, width = self._booster, self._family.width
         scores, done = np.zeros((len(queries), width)), 0
         for stop in _ROUNDS:
-            if done and stop * width > _MAX_TREES:
+            if done and stop > self._max_rounds:
                 return
             first = booster.num_trees() // width
             for _ in range(done, stop):
@@ -241,12 +252,17 @@ def _lightgbm() -> ModuleType:
     return lightgbm
 
 
+def _is_wide(n_rows: int, n_columns: int) -> bool:
+    return n_columns >= max(_MANY_COLUMNS, n_rows / 10)
+
+
 def _boosting_options(
     name: GlobalName, family: Family, n_rows: int, n_columns: int, seed: int
 ) -> dict[str, Any]:
     """Trees and steps grow with the table. Many classes take longer steps too."""
     own, size = _TREE_OPTIONS[name], max(n_rows / 4000, 1)
     rate = own["learning_rate"] * size**0.2 * math.sqrt(max(family.width / 4, 1))
+    rate *= _WIDE_STEP if _is_wide(n_rows, n_columns) else 1
     return own | {
         "objective": family.objective,
         "num_class": family.width,
@@ -384,7 +400,7 @@ def fit_global(
     space: GlobalSpace, weights: FloatArray, data: Dataset, family: Family, spec: ChartSpec
 ) -> GlobalMember:
     """On all the training rows, with these weights on the stops."""
-    table = Table.of(space.geometry, data, family, spec, sampled=False)
+    table = Table.of(*space.layout(len(data.X)), data, family, spec, sampled=False)
     path = _path(space.name, table, family, spec.seed, len(data.X))
     for _ in zip(np.trim_zeros(weights, "b"), path.walk(table.Z[:0]), strict=False):
         pass

@@ -18,7 +18,7 @@ from chartwise.supervised.importance import Importance, ImportanceMeter
 
 # Tuning predicts each row with hundreds of charts, and learns its metrics besides.
 _PASSES = 4
-_MIN_ROWS, _MIN_CELLS = 4000, 4_000_000
+_MIN_ROWS, _MIN_CELLS = 3000, 600_000
 """A small table may have this many predictions, unless they would hold more cells than this."""
 _SCREENING_ROWS = 24
 

@@ -81,7 +81,10 @@ def score_candidates(
     held_out, rows, folds, weights = _scored_rows(data, family, spec, labels)
     targets, wholes = family.targets(data.y[rows]), global_spaces(spec, len(data.X))
     outside: dict[bool, list[BoolArray]] = {space.is_compositional: [] for space in grid}
-    tables: dict[GeometryName, list[tuple[Table, FloatArray]]] = {s.geometry: [] for s in wholes}
+    layouts = [space.layout(len(data.X)) for space in wholes]
+    tables: dict[tuple[GeometryName, int], list[tuple[Table, FloatArray]]] = {
+        layout: [] for layout in layouts
+    }
 
     def tasks() -> Iterator[tuple[Any, ...]]:
         for fold, own in enumerate(held_out):
@@ -92,14 +95,14 @@ def score_candidates(
             for is_compositional, flags in outside.items():
                 flags.append(np.zeros(len(queries), np.bool_))
                 Extent.learn(training, is_compositional, spec.seed).flag(queries, flags[-1])
-            for geometry, made in tables.items():
-                table = Table.of(geometry, training, family, spec, sampled=True)
+            for layout, made in tables.items():
+                table = Table.of(*layout, training, family, spec, sampled=True)
                 made.append((table, table.view.coordinates(queries)))
             for space, charts in grid.items():
                 yield _score_space, space, charts, training, queries, family, spec
-        for name, geometry in wholes:
+        for (name, _), layout in zip(wholes, layouts, strict=True):
             shared = targets, weights, family, spec.seed, len(data.X)
-            yield score_path, name, tables[geometry], *shared
+            yield score_path, name, tables[layout], *shared
 
     parts, n_local = [], len(held_out) * len(grid)
     for part in in_parallel(tasks()):
