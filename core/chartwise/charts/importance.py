@@ -18,9 +18,9 @@ from chartwise.supervised.importance import Importance, ImportanceMeter
 
 # Tuning predicts each row with hundreds of charts, and learns its metrics besides.
 _PASSES = 4
-_MIN_ROWS, _MIN_CELLS = 3000, 600_000
+_MIN_ROWS, _MIN_CELLS = 3000, 450_000
 """A small table may have this many predictions, unless they would hold more cells than this."""
-_SCREENING_ROWS = 24
+_SCREENING_ROWS = 12
 
 
 def measure_importance(
@@ -56,5 +56,5 @@ def measure_importance(
 
 def _squared_effects(ensemble: Ensemble, X: FloatArray) -> FloatArray:
     rows = np.ascontiguousarray(spaced_rows(X, _SCREENING_ROWS))
-    effects, _ = Sensitivity(ensemble, spaced_rows(X, 200))(rows, ensemble(rows))
+    effects, _ = Sensitivity(ensemble, spaced_rows(X, 50))(rows, ensemble(rows))
     return np.asarray(np.abs(effects).mean(axis=0) ** 2)
