@@ -20,7 +20,7 @@ from chartwise.supervised.importance import Importance, ImportanceMeter
 _PASSES = 4
 _MIN_ROWS, _MIN_CELLS = 3000, 450_000
 """A small table may have this many predictions, unless they would hold more cells than this."""
-_SCREENING_ROWS = 12
+_MIN_SCREENING_ROWS, _MAX_SCREENING_ROWS = 12, 100
 
 
 def measure_importance(
@@ -55,6 +55,7 @@ def measure_importance(
 
 
 def _squared_effects(ensemble: Ensemble, X: FloatArray) -> FloatArray:
-    rows = np.ascontiguousarray(spaced_rows(X, _SCREENING_ROWS))
-    effects, _ = Sensitivity(ensemble, spaced_rows(X, 50))(rows, ensemble(rows))
+    count = min(max(len(X) // 12, _MIN_SCREENING_ROWS), _MAX_SCREENING_ROWS)
+    rows = np.ascontiguousarray(spaced_rows(X, count))
+    effects, _ = Sensitivity(ensemble, spaced_rows(X, 4 * count))(rows, ensemble(rows))
     return np.asarray(np.abs(effects).mean(axis=0) ** 2)

@@ -149,8 +149,8 @@ def unpacked(data: bytes, limits: Limits) -> bytes:
 
 
 def check_file_shape(name: str, n_rows: int, n_columns: int, limits: Limits) -> None:
-    """A few of a file's columns have roles, and do not count against the limits."""
-    limits.check_shape(name, n_rows, max(n_columns - len(ROLES), 1))
+    """A few of a file's columns have roles, and do not count against the limits. Segments do."""
+    limits.check_shape(name, n_rows, max(n_columns - len(ROLES.keys() - {"segment"}), 1))
 
 
 def check_unpacked(size: int, limits: Limits) -> None:

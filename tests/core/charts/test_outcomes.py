@@ -241,7 +241,7 @@ def test_trees_follow_a_sharp_rule_and_explain_it_and_a_chart_still_diagnoses():
 def test_an_interaction_among_many_columns_is_found_important():
     table = np.random.default_rng(0).normal(size=(600, 60))
     spec = {"kind": "chart", "metric": ["relevance"], "geometry": "standardized"}
-    importance = chartwise.fit(spec, table, table[:, 7] * table[:, 41] > 0).summary()["importance"]
+    importance = chartwise.fit(spec, table, table[:, 7] * table[:, 41]).summary()["importance"]
     assert importance["n_tried"] < 60
     assert {each["name"] for each in importance["columns"][:2]} == {7, 41}
 

@@ -19,7 +19,8 @@ def main(url, name):
     y = [int(row + row * 3 % 20 > 38) for row in range(60)]
 
     def fitted(model, spec):
-        body = models.FitForm(spec=spec, x=X, y=y, features=["a", "b", "c"])
+        rows = [[row / 60] for row in range(60)] if spec.kind.value == "external" else X
+        body = models.FitForm(spec=spec, x=rows, y=y, features=list("abc"[: len(rows[0])]))
         version = fit.sync(model, client=client, body=body)
         assert isinstance(version, models.Version), version
         return version

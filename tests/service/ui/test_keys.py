@@ -44,7 +44,8 @@ def test_a_read_key_sees_the_pages_and_is_told_what_needs_more(sign_in, server, 
     visitor.click("Version 1")
 
     visitor.inspect("version-read-key")
-    assert visitor.page.locator("#plots img").count() == 1
+    sources = [image.get_attribute("src") for image in visitor.page.locator("#plots img").all()]
+    assert len(sources) == 2 and "/reliability" in sources[0] and "/roc" in sources[1]
     assert "scope predict" in visitor.text("#try")
     assert "scope manage" in visitor.text("#withheld")
     visitor.click("Calibration")
