@@ -32,7 +32,7 @@ def main(url, name):
             pca = models.PcaSpec(kind=models.PcaSpecKind.PCA)
             steps = {"steps": [pca]} if kind.value == "pipeline" else {}
             fitted(f"{name}-{kind.value}", spec_class(kind=kind, **steps))
-    scores = project.sync(f"{name}-pca", client=client, body=models.RowsForm(x=X[:2]))
+    scores = project.sync(f"{name}-pca", client=client, body=models.ProjectForm(x=X[:2]))
     assert len(scores.scores) == len(scores.diagnostics.t2) == 2
 
     fitted(name, models.ChartSpec(kind=models.ChartSpecKind.CHART))
