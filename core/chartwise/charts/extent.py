@@ -30,7 +30,7 @@ class Extent(msgspec.Struct, frozen=True, eq=False):
 
     @classmethod
     def learn(cls, data: Dataset, is_compositional: bool, seed: int) -> "Extent":
-        weights = np.ones(len(data.X)) if data.weights is None else data.weights
+        weights = data.row_weights
         if not is_compositional:
             return cls(None, Support.learn(data.X, weights, False, seed))
         parts = Support.learn(Geometry("hellinger").prepare(data.parts), weights, True, seed)

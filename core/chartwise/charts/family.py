@@ -118,10 +118,6 @@ class Family:
         prior = self.prior_rows / max(self.width, 2)
         return (len(y) * self._plain_means(y, weights) + prior) / (len(y) + self.prior_rows)
 
-    def class_shares(self, y: FloatArray, weights: FloatArray | None) -> FloatArray:
-        means = self._plain_means(y, weights)
-        return means if self.width > 1 else np.r_[1 - means, means]
-
     def sample(
         self, y: FloatArray, weights: FloatArray, max_count: int, seed: int
     ) -> tuple[IntArray, FloatArray]:

@@ -100,8 +100,8 @@ class ChartFit(Fit, frozen=True, kw_only=True, eq=False, dict=True, tag="chart")
                 del scores
                 has_parts = any(space.is_compositional for space in choice.members.charts)
                 extent = Extent.learn(data, has_parts, spec.seed)
-                if classes:
-                    link_error = shared_error(choice, data, family, has_parts)
+                if outcomes:
+                    link_error = shared_error(choice, data, family, outcomes.shares, has_parts)
             else:
                 choice = Choice(
                     Members({s: {chart: 1.0} for s, (chart,) in grid.items()}, {}, Link())
@@ -145,12 +145,12 @@ class ChartFit(Fit, frozen=True, kw_only=True, eq=False, dict=True, tag="chart")
         total = sum(charts) + sum(member.weight for member in self.global_members)
         if not 0 < len(charts) <= MAX_CHARTS or abs(total - 1) > 1e-9:
             raise ValueError(f"a chart has at most {MAX_CHARTS} members, whose weights sum to 1")
-        for member in self.global_members:
-            member.check(self.n_features, self.family)
         for view in (*self.views, *self.global_members):
             view.validate(self.n_features)
             if view.geometry.n_covariates != self.n_features - self.n_parts:
                 raise ValueError("every view must have the model's covariates")
+        for member in self.global_members:
+            member.validate_model(self.n_features, self.family)
         if self.extent is not None:
             n_parts = self.n_parts * self.is_compositional
             self.extent.validate(n_parts, self.n_features - n_parts)

@@ -88,8 +88,7 @@ class GlobalMember(Coordinates, frozen=True, eq=False, kw_only=True):
             {"trees": len(self.model.roots)} if isinstance(self.model, Trees) else {}
         )
 
-    def check(self, n_features: int, family: Family) -> None:
-        self.validate(n_features)
+    def validate_model(self, n_features: int, family: Family) -> None:
         n_columns = n_features if self.metric is None else len(self.metric.columns)
         if self.metric is not None and self.metric.mixing is not None:
             raise ValueError("a global member's metric only selects columns")
@@ -147,7 +146,7 @@ class Table:
     ) -> "Table":
         """All folds' tables are held at once, so those are `sampled`."""
         assert data.y is not None
-        weights = np.ones(len(data.X)) if data.weights is None else data.weights
+        weights = data.row_weights
         max_rows = max(_FOLD_CELLS // min(data.X.shape[1], _MAX_COLUMNS), _MIN_FOLD_ROWS)
         max_rows = max_rows if sampled else len(weights)
         rows, rates = family.sample(data.y, weights, max_rows, spec.seed)

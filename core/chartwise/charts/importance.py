@@ -35,8 +35,7 @@ def measure_importance(
     if outcomes is not None:
         targets, weights = outcomes.targets, outcomes.population_weights
     else:
-        targets = family.decode(data.y)
-        weights = np.ones(len(targets)) if data.weights is None else data.weights
+        targets, weights = family.decode(data.y), data.row_weights
     budget = max(_PASSES * len(scores.rows), min(_MIN_ROWS, _MIN_CELLS // data.X.shape[1]))
     meter = ImportanceMeter(data, scores.held_out, targets, weights, budget=budget, seed=spec.seed)
     link = members.link.shifted(outcomes.shift if outcomes else 0.0)

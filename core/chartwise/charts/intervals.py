@@ -32,15 +32,18 @@ def margins(spreads: FloatArray, slope: float, shared_error: float) -> FloatArra
     )
 
 
-def shared_error(choice: Choice, data: Dataset, family: Family, has_parts: bool) -> float:
+def shared_error(
+    choice: Choice, data: Dataset, family: Family, shares: FloatArray, has_parts: bool
+) -> float:
     """The standard error that no member can see: the link's, and that of the signal left unlearned.
 
     If a variance V of log odds is spread over p directions, rows with information N learn the part
     V·N / (V·N + p) of it. The held-out scores show how much was learned, which gives the rest.
+    `shares` are those of the classes.
     """
-    assert data.y is not None and choice.tuning is not None
-    shares, held_out = family.class_shares(data.y, data.weights), choice.held_out_scores
-    information = len(data.y) * (shares**2 @ (1 - shares)) + 0.25
+    assert choice.tuning is not None
+    held_out = choice.held_out_scores
+    information = len(data.X) * (shares**2 @ (1 - shares)) + 0.25
     variances = [
         family.focus(held_out, np.full(len(held_out), code)).var() for code in range(family.width)
     ]

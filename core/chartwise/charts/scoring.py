@@ -145,7 +145,7 @@ def _scored_rows(
         labels=labels,
         every_class=family.width == 1,
     )
-    weights = np.ones(len(data.X)) if data.weights is None else data.weights
+    weights = data.row_weights
     fold_of_row = np.full(len(data.X), -1)
     for fold, own in enumerate(held_out):
         fold_of_row[own] = fold

@@ -61,7 +61,7 @@ class View(Coordinates, frozen=True, eq=False):
         assert data.y is not None
         geometry = learn_geometry(space.geometry, data, space.covariate_weight or 0.0)
         prepared = geometry.prepare(data.X)
-        weights = np.ones(len(data.X)) if data.weights is None else data.weights
+        weights = data.row_weights
         metric = learn_metric(space.metric, prepared, data.y, weights, family, seed)
         return cls(geometry, metric), metric.apply(prepared) if metric else prepared
 
@@ -88,9 +88,12 @@ def fit_view(
     space: Space, weights: dict[Chart, float], data: Dataset, family: Family, spec: ChartSpec
 ) -> View:
     """Learn a space from all the training rows, for charts with these weights."""
-    view = View.learn(space, data, family, spec.seed)[0].with_members(weights)
-    live = LiveView(view, data, family, spec)
-    limits = live.atlas.radius_limits(live.plan, data.groups, spec.seed).tolist()
+    assert data.y is not None
+    learned, coordinates = View.learn(space, data, family, spec.seed)
+    view = learned.with_members(weights)
+    atlas = Atlas(coordinates, data.y, data.weights, family, spec, space.on_surface)
+    plan = atlas.plan([member.chart for member in view.members])
+    limits = atlas.radius_limits(plan, data.groups, spec.seed).tolist()
     members = (replace(m, radius_limit=r) for m, r in zip(view.members, limits, strict=True))
     return replace(view, members=tuple(members))
 

@@ -96,6 +96,11 @@ class Dataset:
         return self.origin.data.raw if self.origin else self
 
     @property
+    def row_weights(self) -> FloatArray:
+        """The weights, or else 1 for each row."""
+        return np.ones(len(self.X)) if self.weights is None else self.weights
+
+    @property
     def n_covariates(self) -> int:
         return self.column_map.n_covariates if self.column_map else 0
 

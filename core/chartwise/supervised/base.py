@@ -160,7 +160,7 @@ class Outcomes:
             )
         limits.check_shape("The table of class probabilities", len(y), n_classes)
         limits.check_shape("The table of classes by columns", n_classes, data.X.shape[1])
-        weights = np.ones(len(y)) if data.weights is None else data.weights
+        weights = data.row_weights
         outcomes = cls(
             classes, classes.targets(y), weights, data.groups, spec.prevalence, spec.threshold
         )

@@ -53,7 +53,7 @@ class LinearFit(Fit, frozen=True, kw_only=True, tag="linear"):
     @classmethod
     def train(cls, spec: LinearSpec, data: Dataset, context: FitContext) -> Self:
         data, y = with_duplicates_grouped(data, None), numeric_outcomes(data, spec.kind)
-        weights = np.ones(len(y)) if data.weights is None else data.weights
+        weights = data.row_weights
 
         def fit_on(X: FloatArray, rows: IntArray) -> LinearRule:
             if not weights[rows].any():

@@ -307,7 +307,9 @@ class Reports:
         chosen: Mapping[int, Segment],
     ) -> Calibration | NumericCalibration:
         """The report, with the alarms of the `known` segments and reports on the `chosen`."""
-        report = self._calibration(version, time_range, state, records)
+        with self._store.read() as connection:
+            wait = Durations.of(streams.load_settings(connection, version.model)).wait
+        report = self._calibration(version, time_range, state, records, wait)
         form: type[msgspec.Struct] = NumericSegmentReport
         if isinstance(report, Calibration):
             form, firing = SegmentReport, firing_segments(known, state.segments)
@@ -321,7 +323,7 @@ class Reports:
             alarm = AlarmState(verdict=state.segments.get(key, Verdict()))
             own_state = msgspec.structs.replace(state, alarm=alarm)
             part = self._calibration(
-                version, time_range, own_state, records._replace(rows=rows), len(chosen)
+                version, time_range, own_state, records._replace(rows=rows), wait, len(chosen)
             )
             fields: dict[str, Any] = msgspec.structs.asdict(part) | {
                 "notes": tuple(note for note in part.notes if note not in report.notes),
@@ -344,12 +346,11 @@ class Reports:
         time_range: TimeRange,
         state: MonitorState,
         records: Records,
+        wait: int,
         n_reports: int = 1,
     ) -> Calibration | NumericCalibration:
         if version.classes is None:
             return _numeric_calibration(version, time_range, records, n_reports)
-        with self._store.read() as connection:
-            wait = Durations.of(streams.load_settings(connection, version.model)).wait
         rows, statuses = records
         paired, excluded = ~np.isnan(rows["outcome"]), rows["standing"] == EXCLUDED
         verdict = state.alarm.verdict
